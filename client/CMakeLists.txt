@@ -1,0 +1,9 @@
+add_library(qreduce SHARED
+  c_api.cc device_choice.cc fork_guard.cc membership.cc session.cc settings.cc shared_memory.cc
+  submit.cc watcher.cc)
+target_include_directories(qreduce PUBLIC include)
+target_link_libraries(qreduce PRIVATE qr_kernels)
+# It registers fork handlers and starts threads, so it stays loaded.
+target_link_options(qreduce PRIVATE LINKER:-z,nodelete)
+set_target_properties(qreduce PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+qr_limit_exports(qreduce)

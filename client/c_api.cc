@@ -1,0 +1,158 @@
+// The exported functions. No exception passes them.
+#include <cstddef>
+#include <exception>
+#include <new>
+
+#include "client/communicator.h"
+#include "client/sized_struct.h"
+#include "qreduce.h"
+
+namespace qr::client {
+namespace {
+
+// The structs' sizes in the first release. They stay as they are when fields are added.
+constexpr size_t kFirstOptionsBytes = 64;
+constexpr size_t kFirstCallBytes = 48;
+constexpr size_t kFirstInfoBytes = 120;
+static_assert(sizeof(qr_comm_options) == kFirstOptionsBytes);
+static_assert(sizeof(qr_call) == kFirstCallBytes);
+static_assert(sizeof(qr_comm_info) == kFirstInfoBytes);
+
+template <class Internal>
+constexpr bool same(int32_t c_value, Internal value) {
+  return c_value == static_cast<int32_t>(value);
+}
+static_assert(same(QR_DEVICE_ERROR, Status::kDeviceError) && same(QR_I64, Dtype::kI64) &&
+              same(QR_PROD, Op::kProd) && same(QR_CODEC_FP6, Codec::kFp6) &&
+              same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, Link::kHost) &&
+              same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
+              same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot));
+
+// A plain array needs no allocation and no destructor.
+thread_local std::array<char, 2048> last_error{};
+
+qr_status report(Status status, std::string_view message) {
+  last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return static_cast<qr_status>(status);
+}
+
+template <class Body>
+qr_status guarded(Body body) noexcept {
+  try {
+    const Result<> outcome = body();
+    return outcome ? QR_OK : report(outcome.error().status, outcome.error().message);
+  } catch (const std::exception& failure) {
+    // The standard library throws when memory or threads run out.
+    return report(Status::kOutOfMemory, failure.what());
+  }
+}
+
+template <class Body>
+qr_status with(qr_comm* handle, Body body) noexcept {
+  return guarded([&]() -> Result<> {
+    if (handle == nullptr) return error(Status::kInvalidArgument, "the communicator is NULL");
+    auto& comm = *reinterpret_cast<Communicator*>(handle);
+    if (!comm.is_of_this_process()) {
+      return error(Status::kInvalidArgument,
+                   "this communicator belongs to the parent process; a forked child must join a "
+                   "group itself");
+    }
+    Result<> outcome = body(comm);
+    if (!outcome) comm.log(LogLevel::kError, outcome.error().message);
+    return outcome;
+  });
+}
+
+Error is_null(const char* argument) {
+  return error(Status::kInvalidArgument, "the argument `{}` is NULL", argument);
+}
+
+}  // namespace
+}  // namespace qr::client
+
+using namespace qr;          // NOLINT(google-build-using-namespace)
+using namespace qr::client;  // NOLINT(google-build-using-namespace)
+
+qr_status qr_comm_join(const char* group, int rank, int world, const qr_comm_options* options,
+                       qr_comm** comm) {
+  return guarded([&]() -> Result<> {
+    if (comm == nullptr) return is_null("comm");
+    *comm = nullptr;
+    if (group == nullptr) return is_null("group");
+    qr_comm_options known{};
+    if (options != nullptr) {
+      known = QR_TRY(read_struct(options, kFirstOptionsBytes, "qr_comm_options"));
+    }
+    *comm =
+        reinterpret_cast<qr_comm*>(QR_TRY(Communicator::join(group, rank, world, known)).release());
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_leave(qr_comm* comm) {
+  return with(comm, [](Communicator& leaving) -> Result<> {
+    delete &leaving;
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_abort(qr_comm* comm) {
+  return with(comm, [](Communicator& own) -> Result<> {
+    own.abort();
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_status(qr_comm* comm) {
+  return with(comm, [](Communicator& own) { return own.status(); });
+}
+
+qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (info == nullptr) return is_null("info");
+    return write_struct(own.info(), info, kFirstInfoBytes, "qr_comm_info");
+  });
+}
+
+qr_status qr_buffer_alloc(qr_comm* comm, size_t bytes, void** buffer) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (buffer == nullptr) return own.refuse(is_null("buffer"));
+    *buffer = nullptr;
+    *buffer = QR_TRY(own.allocate(bytes));
+    return Ok{};
+  });
+}
+
+qr_status qr_buffer_free(qr_comm* comm, void* buffer) {
+  return with(comm, [&](Communicator& own) { return buffer == nullptr ? Ok{} : own.free(buffer); });
+}
+
+qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (call == nullptr) return own.refuse(is_null("call"));
+    const Result<qr_call> known = read_struct(call, kFirstCallBytes, "qr_call");
+    return known ? own.submit(*known, stream) : own.refuse(known.error());
+  });
+}
+
+qr_status qr_all_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        qr_op op, qr_codec codec, void* stream) {
+  qr_call call{};
+  call.collective = QR_ALL_REDUCE;
+  call.dtype = dtype;
+  call.op = op;
+  call.codec = codec;
+  call.in = in;
+  call.out = out;
+  call.count = count;
+  return with(comm, [&](Communicator& own) { return own.submit(call, stream); });
+}
+
+const char* qr_last_error() { return last_error.data(); }
+
+const char* qr_status_name(qr_status status) {
+  return status >= QR_OK && status <= QR_DEVICE_ERROR ? name(static_cast<Status>(status))
+                                                      : "unknown";
+}
+
+const char* qr_version() { return QR_RELEASE; }

@@ -1,0 +1,70 @@
+// One rank's membership of one group.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "client/session.h"
+#include "client/settings.h"
+#include "client/shared_memory.h"
+#include "client/watcher.h"
+#include "kernels/backend.h"
+#include "qreduce.h"
+
+namespace qr::client {
+
+class Communicator {
+ public:
+  static Result<std::unique_ptr<Communicator>> join(std::string_view group, int rank, int world,
+                                                    const qr_comm_options& options);
+
+  Communicator(Settings settings, Session session, std::unique_ptr<Device> device, int rank);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  // Leaves the group.
+  ~Communicator();
+
+  bool is_of_this_process() const { return generation_ == fork_generation(); }
+  void log(LogLevel level, std::string_view message) const;
+
+  Result<> submit(const qr_call& request, void* stream);
+  // For a call that never reached submit(). If peers made theirs, the next call is a mismatch.
+  Error refuse(Error reason);
+
+  Result<std::byte*> allocate(size_t size_bytes);
+  Result<> free(const void* buffer);
+
+  void abort();
+  Result<> status() { return board_->status(); }
+  qr_comm_info info();
+
+ private:
+  Result<> enter(const Join& join);
+  Result<> check_peers_allocate();
+  Member member() { return {session_, *device_, rank_}; }
+
+  Result<Task> prepare(const qr_call& request, void* stream);
+  Result<Place> locate(const void* data, size_t size_bytes, const char* role, BufferId& id) const;
+  Result<> hand_off(const Task& task, void* stream);
+
+  // Members are destroyed from the last: the memory is unmapped before the lease ends.
+  const uint64_t generation_ = fork_generation();
+  const Settings settings_;
+  const int rank_;
+  Session session_;
+  const std::unique_ptr<Device> device_;
+  Plan plan_{};
+  std::unique_ptr<Board> board_;
+  SharedMemory bounce_;
+  std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Watcher> watcher_;
+
+  uint64_t calls_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t posted_ = 0;
+  uint16_t refused_ = 0;
+};
+
+}  // namespace qr::client

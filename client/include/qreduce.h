@@ -1,0 +1,172 @@
+/* qreduce: collectives between the processes of one machine.
+ *
+ * Every function returns a qr_status, and qr_last_error() then gives the cause in words.
+ * One thread at a time may use a communicator, except for qr_comm_abort, qr_comm_status and
+ * qr_comm_get_info, which any thread may call until qr_comm_leave begins.
+ *
+ * Each struct starts with its own size. Zero the struct, set `struct_size` to its sizeof, and fill
+ * in what you need: zero means the default in every field. Later releases only append fields, and
+ * a library refuses a non-zero field that it does not know.
+ */
+#ifndef QREDUCE_H_
+#define QREDUCE_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define QR_ENUM(name) enum name : int32_t
+extern "C" {
+#else
+#define QR_ENUM(name) enum name
+#endif
+
+#define QR_API __attribute__((visibility("default")))
+
+typedef QR_ENUM(qr_status){
+    QR_OK = 0,
+    QR_INVALID_ARGUMENT = 1,
+    QR_UNSUPPORTED = 2,
+    QR_NO_DAEMON = 3,
+    QR_VERSION_MISMATCH = 4, /* library and daemon have no protocol version in common */
+    QR_DENIED = 5,
+    QR_OUT_OF_MEMORY = 6,
+    QR_MISMATCH = 7, /* ranks disagree on a call or on the options of a join */
+    QR_TIMEOUT = 8,
+    QR_PEER_LOST = 9,
+    QR_DAEMON_LOST = 10,
+    QR_ABORTED = 11,
+    QR_DEVICE_ERROR = 12} qr_status;
+
+typedef QR_ENUM(qr_dtype){QR_F16 = 0, QR_BF16 = 1, QR_F32 = 2, QR_F64 = 3,
+                          QR_I8 = 4,  QR_U8 = 5,   QR_I32 = 6, QR_I64 = 7} qr_dtype;
+
+typedef QR_ENUM(qr_op){QR_SUM = 0, QR_AVG = 1, QR_MIN = 2, QR_MAX = 3, QR_PROD = 4} qr_op;
+
+/* A lossy codec serves the sum and average of f16, bf16 and f32. */
+typedef QR_ENUM(qr_codec){QR_CODEC_AUTO = 0, /* the group's codec where it is faster, else exact */
+                          QR_CODEC_EXACT = 1, QR_CODEC_Q8 = 2,  QR_CODEC_Q6 = 3, QR_CODEC_Q4 = 4,
+                          QR_CODEC_Q3 = 5,    QR_CODEC_FP8 = 6, QR_CODEC_FP6 = 7} qr_codec;
+
+typedef QR_ENUM(qr_collective){QR_ALL_REDUCE = 0} qr_collective;
+
+typedef QR_ENUM(qr_backend){QR_BACKEND_AUTO = 0, /* the thread's current GPU, else the CPU */
+                            QR_BACKEND_CPU = 1, QR_BACKEND_CUDA = 2, QR_BACKEND_HIP = 3} qr_backend;
+
+typedef QR_ENUM(qr_executor){
+    QR_EXECUTOR_AUTO = 0,   /* daemon where ranks share a GPU without MPS, else inline */
+    QR_EXECUTOR_INLINE = 1, /* the library runs the kernels, on the caller's stream */
+    QR_EXECUTOR_DAEMON = 2  /* the daemon runs them */
+} qr_executor;
+
+typedef QR_ENUM(qr_link){
+    QR_LINK_AUTO = 0, /* peer if real writes prove that it works, else host */
+    QR_LINK_PEER = 1, /* staging in GPU memory */
+    QR_LINK_HOST = 2  /* staging in host memory */
+} qr_link;
+
+typedef QR_ENUM(qr_algorithm){QR_ALGORITHM_AUTO = 0, QR_ALGORITHM_ONE_SHOT = 1,
+                              QR_ALGORITHM_TWO_SHOT = 2} qr_algorithm;
+
+typedef struct qr_comm qr_comm;
+
+/* A field that is zero takes its value from the variable named beside it, if that is set. All
+ * ranks of a group must end up with the same values in the first six. */
+typedef struct qr_comm_options {
+  uint32_t struct_size;
+  qr_backend backend;      /* QREDUCE_BACKEND */
+  qr_executor executor;    /* QREDUCE_EXECUTOR */
+  qr_link link;            /* QREDUCE_LINK */
+  qr_algorithm algorithm;  /* QREDUCE_ALGORITHM */
+  qr_codec codec;          /* QREDUCE_CODEC: what QR_CODEC_AUTO may use; exact by default */
+  uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: thread blocks a rank, to leave room for compute */
+  uint32_t timeout_ms;     /* QREDUCE_TIMEOUT_MS: the longest wait for a peer; 600,000 */
+  uint32_t saturate;       /* QREDUCE_SATURATE: 1 sets qr_call.saturate in every call */
+  uint32_t reserved;       /* must be zero */
+  const char* device;      /* QREDUCE_DEVICE: a GPU's ordinal or UUID; the thread's current GPU */
+  const char* job;         /* QREDUCE_JOB: keeps jobs apart; the launcher's job id */
+  const char* runtime_dir; /* QREDUCE_RUNTIME_DIR: the daemon's folder; /run/qreduce */
+} qr_comm_options;
+
+typedef struct qr_call {
+  uint32_t struct_size;
+  qr_collective collective;
+  qr_dtype dtype;
+  qr_op op;
+  qr_codec codec;
+  uint32_t saturate; /* 1: an infinite sum, average or product becomes the type's largest value */
+  const void* in;
+  void* out;      /* may equal `in`, but not overlap it otherwise */
+  uint64_t count; /* of values */
+} qr_call;
+
+typedef struct qr_comm_info {
+  uint32_t struct_size; /* set by the caller */
+  int32_t rank;
+  int32_t world;
+  /* The plan. Only `algorithm` can be AUTO, which means a choice by size. */
+  qr_backend backend;
+  qr_executor executor;
+  qr_link link;
+  qr_algorithm algorithm;
+  qr_codec codec;
+  uint32_t blocks; /* thread blocks a rank at most */
+  uint32_t timeout_ms;
+  uint64_t staging_bytes;   /* memory that the group adds to each rank */
+  uint64_t codec_min_bytes; /* QR_CODEC_AUTO uses `codec` from this size */
+  /* Calls that this rank submitted, and their input bytes. Graph replays are not counted. */
+  uint64_t calls;
+  uint64_t bytes;
+  qr_status failure; /* as qr_comm_status returns it */
+  int32_t culprit;   /* the lowest rank that was lost, late, different or aborted; else -1 */
+  char device[40];   /* the GPU's UUID; empty on the CPU */
+} qr_comm_info;
+
+/* Joins the group of this name, and blocks until all `world` ranks have. `options` may be NULL. */
+QR_API qr_status qr_comm_join(const char* group, int rank, int world,
+                              const qr_comm_options* options, qr_comm** comm);
+
+/* Waits for this rank's queued calls, then frees the communicator and its buffers. It does not
+ * wait for peers to leave. Graphs that captured its calls must not be replayed afterwards. */
+QR_API qr_status qr_comm_leave(qr_comm* comm);
+
+/* Fails the group: every waiting and later call of every rank gets QR_ABORTED. */
+QR_API qr_status qr_comm_abort(qr_comm* comm);
+
+/* The group's first failure, or QR_OK. After synchronizing, it says whether GPU calls succeeded. */
+QR_API qr_status qr_comm_status(qr_comm* comm);
+
+QR_API qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info);
+
+/* Collective: every rank asks for the same size, and gets zeroed memory on its own device. A call
+ * whose input and output lie in group buffers needs no staging copy. Ranks must then pass the same
+ * buffers, at any offsets. */
+QR_API qr_status qr_buffer_alloc(qr_comm* comm, size_t bytes, void** buffer);
+
+/* Waits for this rank's queued calls. The memory is returned when every rank has freed it. */
+QR_API qr_status qr_buffer_free(qr_comm* comm, void* buffer);
+
+/* On a GPU the call is queued on `stream` (a cudaStream_t or hipStream_t) and returns at once; if
+ * it fails later, its float output is filled with NaN. On the CPU it blocks and ignores `stream`.
+ */
+QR_API qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream);
+
+QR_API qr_status qr_all_reduce(qr_comm* comm, const void* in, void* out, size_t count,
+                               qr_dtype dtype, qr_op op, qr_codec codec, void* stream);
+
+/* This thread's last failure in words. Never NULL; valid until the thread's next failure. */
+QR_API const char* qr_last_error(void);
+
+/* "QR_TIMEOUT" for QR_TIMEOUT, and so on. */
+QR_API const char* qr_status_name(qr_status status);
+
+/* The library's release, as "major.minor.patch". */
+QR_API const char* qr_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#undef QR_ENUM
+
+#endif /* QREDUCE_H_ */

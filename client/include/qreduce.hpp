@@ -1,0 +1,108 @@
+// qreduce for C++17 and later: owners for the handles of qreduce.h, and exceptions for its
+// statuses.
+#ifndef QREDUCE_HPP_
+#define QREDUCE_HPP_
+
+#include <cstddef>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "qreduce.h"
+
+namespace qreduce {
+
+class Error : public std::runtime_error {
+ public:
+  Error(qr_status status, const std::string& message)
+      : std::runtime_error(qr_status_name(status) + (": " + message)), status_(status) {}
+
+  qr_status status() const noexcept { return status_; }
+
+ private:
+  qr_status status_;
+};
+
+inline void check(qr_status status) {
+  if (status != QR_OK) throw Error(status, qr_last_error());
+}
+
+// A group buffer. The rank stays in the group while one of its buffers lives.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  template <class T = void>
+  T* data() const noexcept {
+    return static_cast<T*>(memory_.get());
+  }
+  size_t size_bytes() const noexcept { return memory_ ? size_bytes_ : 0; }
+
+ private:
+  friend class Communicator;
+
+  struct Free {
+    std::shared_ptr<qr_comm> comm;
+    void operator()(void* memory) const noexcept { qr_buffer_free(comm.get(), memory); }
+  };
+
+  Buffer(std::shared_ptr<qr_comm> comm, void* memory, size_t size_bytes)
+      : memory_(memory, Free{std::move(comm)}), size_bytes_(size_bytes) {}
+
+  std::unique_ptr<void, Free> memory_;
+  size_t size_bytes_ = 0;
+};
+
+// Joins on construction and leaves on destruction. `struct_size` fields are filled in for you.
+class Communicator {
+ public:
+  Communicator(const std::string& group, int rank, int world, qr_comm_options options = {}) {
+    options.struct_size = sizeof options;
+    qr_comm* comm = nullptr;
+    check(qr_comm_join(group.c_str(), rank, world, &options, &comm));
+    comm_.reset(comm, qr_comm_leave);
+  }
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  Communicator(Communicator&&) noexcept = default;
+  Communicator& operator=(Communicator&&) noexcept = default;
+  ~Communicator() = default;
+
+  qr_comm* get() const noexcept { return comm_.get(); }
+
+  void submit(qr_call call, void* stream = nullptr) const {
+    call.struct_size = sizeof call;
+    check(qr_submit(get(), &call, stream));
+  }
+
+  void all_reduce(const void* in, void* out, size_t count, qr_dtype dtype, qr_op op = QR_SUM,
+                  qr_codec codec = QR_CODEC_AUTO, void* stream = nullptr) const {
+    check(qr_all_reduce(get(), in, out, count, dtype, op, codec, stream));
+  }
+
+  // Collective.
+  Buffer allocate(size_t size_bytes) const {
+    void* memory = nullptr;
+    check(qr_buffer_alloc(get(), size_bytes, &memory));
+    return {comm_, memory, size_bytes};
+  }
+
+  qr_comm_info info() const {
+    qr_comm_info info{};
+    info.struct_size = sizeof info;
+    check(qr_comm_get_info(get(), &info));
+    return info;
+  }
+
+  qr_status status() const noexcept { return qr_comm_status(get()); }
+  void throw_if_failed() const { check(status()); }
+  void abort() const { check(qr_comm_abort(get())); }
+
+ private:
+  std::shared_ptr<qr_comm> comm_;
+};
+
+}  // namespace qreduce
+
+#endif  // QREDUCE_HPP_

@@ -1,0 +1,163 @@
+// Joining and leaving a group, its buffers, and what can be asked of it.
+#include <bit>
+#include <cstdio>
+
+#include "client/communicator.h"
+#include "client/device_choice.h"
+#include "proto/staging.h"
+#include "proto/text_field.h"
+
+namespace qr::client {
+
+Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group, int rank,
+                                                         int world,
+                                                         const qr_comm_options& options) {
+  Settings settings = QR_TRY(read_settings(options));
+  QR_TRY(validate_place(group, rank, world, settings.wishes.backend));
+  ChosenDevice chosen = QR_TRY(open_device(settings));
+  Session session = QR_TRY(Session::connect(settings.runtime_dir, settings.timeout));
+
+  Join join{};
+  join.rank = rank;
+  join.world = world;
+  join.wishes = settings.wishes;
+  join.wishes.backend = chosen.backend;
+  join.device = chosen.device->info();
+  write_text(join.group, group);
+  write_text(join.job, settings.job);
+
+  auto comm = std::make_unique<Communicator>(std::move(settings), std::move(session),
+                                             std::move(chosen.device), rank);
+  if (const Result<> entered = comm->enter(join); !entered) {
+    comm->log(LogLevel::kError, entered.error().message);
+    return entered.error();
+  }
+  const Plan& plan = comm->plan_;
+  comm->log(LogLevel::kInfo,
+            fmt::format("joined {}: {} ranks, {} back end, {} executor, {} link, {} codec",
+                        in_quotes(group), world, name(plan.backend), name(plan.executor),
+                        name(plan.link), name(plan.codec)));
+  return comm;
+}
+
+Communicator::Communicator(Settings settings, Session session, std::unique_ptr<Device> device,
+                           int rank)
+    : settings_(std::move(settings)),
+      rank_(rank),
+      session_(std::move(session)),
+      device_(std::move(device)) {}
+
+Result<> Communicator::enter(const Join& join) {
+  Answer welcome = QR_TRY(session_.join(join));
+  plan_ = welcome.reply.plan;
+  const MemoryGrant& page = welcome.reply.memory;
+  const Mapping whole = QR_TRY(map_host_memory(welcome.fds.at(0), page.host_bytes));
+  board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), join.world, rank_,
+                                   settings_.timeout);
+  std::vector<PrivateFd> pidfds;
+  pidfds.reserve(join.world);
+  for (int rank = 0; rank < join.world; ++rank) {
+    pidfds.emplace_back(std::move(welcome.fds.at(1 + rank)));
+  }
+  welcome.fds.clear();
+
+  SharedMemory staging = QR_TRY(set_up_staging(member(), plan_));
+  const bool by_daemon = plan_.executor == Executor::kDaemon;
+  if (by_daemon) {
+    const Answer granted = QR_TRY(session_.ask(AskKind::kBounce));
+    bounce_ = QR_TRY(take_buffer(member(), granted, plan_.bounce_bytes));
+  }
+  auto engine = device_->make_engine({plan_, board_.get(), std::move(staging.parts)});
+  QR_TRY(session_.agree(engine ? Result<>(Ok{}) : engine.error()));
+  watcher_ = QR_TRY(Watcher::start(*board_, std::move(pidfds), by_daemon ? session_.socket() : -1));
+  QR_TRY(session_.ask(AskKind::kStart));
+  engine_ = std::move(*engine);
+  return Ok{};
+}
+
+Communicator::~Communicator() {
+  if (!engine_) return;
+  if (const Result<> drained = engine_->drain(); !drained) {
+    board_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
+                               fmt::format("rank {}: {}", rank_, drained.error().message)));
+  }
+  board_->mark_left();
+}
+
+void Communicator::log(LogLevel level, std::string_view message) const {
+  if (level > settings_.log) return;
+  (void)std::fputs(fmt::format("qreduce: rank {}: {}\n", rank_, message).c_str(), stderr);
+}
+
+// A peer that makes a call while this rank allocates would otherwise wait out its deadline.
+Result<> Communicator::check_peers_allocate() {
+  for (int peer = 0; peer < board_->world(); ++peer) {
+    if (load_acquire(board_->page().rank(peer).calls) <= calls_) continue;
+    return board_->raise(
+        make_failure(Status::kMismatch, RankSet{1} << peer,
+                     fmt::format("call {}: rank {} called qr_buffer_alloc, rank {} a collective",
+                                 calls_ + 1, rank_, peer)));
+  }
+  return status();
+}
+
+Result<std::byte*> Communicator::allocate(size_t size_bytes) {
+  QR_TRY(status());
+  const Result<Answer> granted =
+      session_.ask(AskKind::kAllocate, size_bytes, [this] { return check_peers_allocate(); });
+  Result<SharedMemory> buffer =
+      granted ? take_buffer(member(), *granted, size_bytes) : granted.error();
+  if (!buffer) {
+    // A daemon that does not answer cannot tell the peers either.
+    if (buffer.error().status != Status::kTimeout) return buffer.error();
+    return board_->raise(make_failure(Status::kTimeout, 0, buffer.error().message));
+  }
+  std::byte* const own = buffer->parts[rank_].get();
+  buffers_.emplace(own, std::move(*buffer));
+  return own;
+}
+
+Result<> Communicator::free(const void* buffer) {
+  const auto found = buffers_.find(static_cast<const std::byte*>(buffer));
+  if (found == buffers_.end()) {
+    return error(Status::kInvalidArgument,
+                 "{} is not a buffer of this communicator, or was freed already", buffer);
+  }
+  QR_TRY(engine_->drain());
+  const BufferId id = found->second.id;
+  buffers_.erase(found);
+  session_.tell(AskKind::kFree, static_cast<uint64_t>(id));
+  return Ok{};
+}
+
+void Communicator::abort() {
+  board_->raise(make_failure(Status::kAborted, RankSet{1} << rank_,
+                             fmt::format("rank {} aborted the group", rank_)));
+  session_.tell(AskKind::kFailed);
+}
+
+qr_comm_info Communicator::info() {
+  qr_comm_info info{};
+  info.rank = rank_;
+  info.world = board_->world();
+  info.backend = static_cast<qr_backend>(plan_.backend);
+  info.executor = static_cast<qr_executor>(plan_.executor);
+  info.link = static_cast<qr_link>(plan_.link);
+  info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
+  info.codec = static_cast<qr_codec>(plan_.codec);
+  info.blocks = plan_.tuning.blocks;
+  info.timeout_ms = static_cast<uint32_t>(settings_.timeout.count());
+  info.staging_bytes = staging_layout(plan_).size_bytes + plan_.bounce_bytes;
+  info.codec_min_bytes = plan_.tuning.codec_min_bytes;
+  info.calls = load_acquire(board_->own().calls);
+  info.bytes = load_acquire(board_->own().bytes);
+  info.culprit = -1;
+  if (const auto failure = board_->failure()) {
+    info.failure = static_cast<qr_status>(failure->status);
+    if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);
+  }
+  if (plan_.backend != BackendKind::kCpu) write_text(info.device, to_string(device_->info().uuid));
+  return info;
+}
+
+}  // namespace qr::client

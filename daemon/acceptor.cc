@@ -1,0 +1,50 @@
+#include "daemon/acceptor.h"
+
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+
+#include "daemon/identity.h"
+#include "proto/error.h"
+#include "proto/socket.h"
+
+namespace qr::daemon {
+
+Result<std::unique_ptr<Acceptor>> Acceptor::listen(const std::filesystem::path& path, int type,
+                                                   Handler handler) {
+  Fd stop(eventfd(0, EFD_CLOEXEC));
+  if (!stop) return os_error(Status::kOutOfMemory, "cannot make an eventfd");
+  Fd listener = QR_TRY(listen_on(path, type));
+  return std::make_unique<Acceptor>(path, std::move(listener), std::move(stop), std::move(handler));
+}
+
+Acceptor::Acceptor(std::filesystem::path path, Fd listener, Fd stop, Handler handler)
+    : path_(std::move(path)),
+      listener_(std::move(listener)),
+      stop_(std::move(stop)),
+      handler_(std::move(handler)),
+      thread_([this] { run(); }) {}
+
+Acceptor::~Acceptor() {
+  unlink(path_.c_str());
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+void Acceptor::run() {
+  while (wait_readable(std::array{stop_.get(), listener_.get()}, kForever) == 1) {
+    Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!connection) {
+      if (errno != EMFILE && errno != ENFILE) continue;
+      spdlog::error("out of file descriptors: connections must wait");
+      wait_readable(std::array{stop_.get()}, std::chrono::seconds(1));
+      continue;
+    }
+    try {
+      if (const auto peer = credentials_of(connection)) handler_(std::move(connection), *peer);
+    } catch (const std::exception& failure) {
+      spdlog::error("dropped a connection: {}", failure.what());
+    }
+  }
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,34 @@
+#include "daemon/cli/control_client.h"
+
+#include <grpcpp/create_channel_posix.h>
+#include <sys/socket.h>
+
+#include "proto/attach.h"
+#include "proto/error.h"
+#include "proto/socket.h"
+
+namespace qr::cli {
+
+Result<ControlClient> ControlClient::connect(const std::filesystem::path& runtime_dir) {
+  // Connecting here gives a better error than gRPC's, and takes any character in the path.
+  Fd socket = QR_TRY(connect_to(runtime_dir / kControlSocketName, SOCK_STREAM, kDeadline));
+  ControlClient client;
+  client.stub_ =
+      api::Control::NewStub(grpc::CreateInsecureChannelFromFd("localhost", socket.release()));
+  return client;
+}
+
+Error ControlClient::to_error(const grpc::Status& status) {
+  switch (status.error_code()) {
+    case grpc::StatusCode::DEADLINE_EXCEEDED:
+      return error(Status::kTimeout, "the daemon did not answer within {} s", kDeadline.count());
+    case grpc::StatusCode::UNAVAILABLE:
+      return error(Status::kDaemonLost, "the daemon hung up: {}", status.error_message());
+    case grpc::StatusCode::PERMISSION_DENIED:
+      return {Status::kDenied, status.error_message()};
+    default:
+      return {Status::kInvalidArgument, status.error_message()};
+  }
+}
+
+}  // namespace qr::cli

@@ -1,0 +1,44 @@
+// The `qreduce` command's only way to the daemon.
+#pragma once
+
+#include <grpcpp/client_context.h>
+
+#include <filesystem>
+
+#include "proto/control.grpc.pb.h"
+#include "proto/result.h"
+
+namespace qr::cli {
+
+namespace api = qreduce::v1;
+
+class ControlClient {
+ public:
+  using Stub = api::Control::Stub;
+
+  static Result<ControlClient> connect(const std::filesystem::path& runtime_dir);
+
+  template <class Request, class Response>
+  Result<Response> call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                     Response*),
+                        const Request& request = {}) const {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kDeadline);
+    Response response;
+    const grpc::Status status = (*stub_.*method)(&context, request, &response);
+    if (!status.ok()) return to_error(status);
+    return response;
+  }
+
+  Stub& stub() const { return *stub_; }
+
+ private:
+  // Long enough for the daemon to start a GPU driver.
+  static constexpr std::chrono::seconds kDeadline{20};
+
+  static Error to_error(const grpc::Status& status);
+
+  std::unique_ptr<Stub> stub_;
+};
+
+}  // namespace qr::cli

@@ -1,0 +1,138 @@
+#include "daemon/cli/queries.h"
+
+#include <fmt/ranges.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "daemon/cli/control_client.h"
+#include "proto/error.h"
+#include "proto/limits.h"
+#include "proto/names.h"
+
+namespace qr::cli {
+namespace {
+
+using Stub = ControlClient::Stub;
+using Row = std::vector<std::string>;
+
+Result<> print_json(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  if (!google::protobuf::util::MessageToJsonString(message, &text, options).ok()) {
+    return error(Status::kInvalidArgument, "the daemon's answer cannot be written as JSON");
+  }
+  fmt::print("{}", text);
+  return Ok{};
+}
+
+void print_table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+std::string mebibytes(uint64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / kMiB);
+}
+
+std::string or_dash(const std::string& text) { return text.empty() ? "-" : printable(text); }
+
+Row row_of(const api::Group& group) {
+  std::string state = api::Group::State_Name(group.state());
+  std::ranges::transform(state, state.begin(), [](unsigned char c) { return std::tolower(c); });
+  const api::Plan& plan = group.plan();
+  return {std::to_string(group.id()),
+          printable(group.name()),
+          or_dash(group.job()),
+          std::to_string(group.uid()),
+          state,
+          fmt::format("{}/{}", std::ranges::count_if(group.ranks(), &api::Rank::connected),
+                      group.world()),
+          or_dash(plan.backend()),
+          or_dash(plan.executor()),
+          or_dash(plan.link()),
+          or_dash(plan.codec()),
+          std::to_string(group.ranks().empty() ? 0 : group.ranks(0).calls()),
+          mebibytes(group.memory_bytes())};
+}
+
+Result<uint64_t> find_group(const ControlClient& client, const AbortTarget& target) {
+  if (target.id) return *target.id;
+  const auto listed = QR_TRY(client.call(&Stub::ListGroups));
+  std::vector<uint64_t> live;
+  std::vector<uint64_t> ended;
+  std::vector<uint64_t> numbered;
+  for (const api::Group& group : listed.groups()) {
+    if (target.job && group.job() != *target.job) continue;
+    if (std::to_string(group.id()) == target.group) numbered.push_back(group.id());
+    if (group.name() != target.group) continue;
+    (group.state() < api::Group::CLOSING ? live : ended).push_back(group.id());
+  }
+  for (const auto& ids : {live, ended, numbered}) {
+    if (ids.size() == 1) return ids.front();
+    if (ids.empty()) continue;
+    return error(Status::kInvalidArgument,
+                 "groups {} are all named {}; choose one with --id or --job", fmt::join(ids, ", "),
+                 in_quotes(target.group));
+  }
+  return error(Status::kInvalidArgument, "there is no group {}; `qreduce groups` lists them",
+               in_quotes(target.group));
+}
+
+}  // namespace
+
+Result<> show_status(const QueryOptions& options) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  const api::DaemonStatus status = QR_TRY(client.call(&Stub::GetStatus));
+  if (options.json) return print_json(status);
+  print_table({
+      {"daemon", fmt::format("qreduced {}, pid {}, up {} s", status.version(), status.pid(),
+                             status.uptime_seconds())},
+      {"state", status.draining() ? "draining" : "serving"},
+      {"folder", printable(options.runtime_dir.native())},
+      {"protocol", fmt::format("{} to {}", status.oldest_protocol(), status.newest_protocol())},
+      {"groups", std::to_string(status.groups())},
+      {"ranks", std::to_string(status.ranks())},
+      {"memory", mebibytes(status.memory_bytes())},
+  });
+  return Ok{};
+}
+
+Result<> show_groups(const QueryOptions& options) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  const api::ListGroupsResponse listed = QR_TRY(client.call(&Stub::ListGroups));
+  if (options.json) return print_json(listed);
+  std::vector<Row> rows{{"ID", "NAME", "JOB", "UID", "STATE", "RANKS", "BACKEND", "EXECUTOR",
+                         "LINK", "CODEC", "CALLS", "MEMORY"}};
+  for (const api::Group& group : listed.groups()) rows.push_back(row_of(group));
+  print_table(rows);
+  for (const api::Group& group : listed.groups()) {
+    if (!group.has_failure()) continue;
+    fmt::print("group {} failed with {}: {}\n", group.id(), group.failure().status(),
+               printable(group.failure().message()));
+  }
+  return Ok{};
+}
+
+Result<> abort_group(const QueryOptions& options, const AbortTarget& target) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  api::AbortGroupRequest request;
+  request.set_id(QR_TRY(find_group(client, target)));
+  request.set_reason(target.reason);
+  const api::Group group = QR_TRY(client.call(&Stub::AbortGroup, request));
+  if (options.json) return print_json(group);
+  fmt::print("aborted group {} ({})\n", group.id(), in_quotes(group.name()));
+  return Ok{};
+}
+
+}  // namespace qr::cli

@@ -1,0 +1,36 @@
+// Serves gRPC on the control socket.
+//
+// gRPC hides a Unix socket's peer, and names a connection that it is handed by its descriptor's
+// number, which is reused. So each uid gets a gRPC server of its own, which knows whom it serves.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "daemon/acceptor.h"
+#include "daemon/registry.h"
+
+namespace qr::daemon {
+
+class ControlServer {
+ public:
+  ControlServer(Registry& registry, Services& services);
+  ControlServer(const ControlServer&) = delete;
+  ControlServer& operator=(const ControlServer&) = delete;
+  ~ControlServer();
+
+  Result<> listen(const std::filesystem::path& path);
+
+ private:
+  struct UserServer;
+
+  void adopt(Fd connection, uid_t uid);
+
+  Registry& registry_;
+  Services& services_;
+  const Clock::time_point started_ = Clock::now();
+  std::map<uid_t, std::unique_ptr<UserServer>> servers_;  // only the acceptor's thread adds to it
+  std::unique_ptr<Acceptor> acceptor_;
+};
+
+}  // namespace qr::daemon

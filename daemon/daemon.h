@@ -1,0 +1,21 @@
+// qreduced as a library.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "kernels/backend.h"
+
+namespace qr::daemon {
+
+struct Options {
+  std::filesystem::path runtime_dir = kSystemRuntimeDir;
+  // Tests replace these two, to break a link and to start counters just below a power of two.
+  std::function<Result<Backend*>(BackendKind)> load_backend = qr::load_backend;
+  uint64_t first_counter = 0;
+};
+
+// Serves until SIGTERM or SIGINT. Call it before the process starts any thread.
+Result<> serve(const Options& options);
+
+}  // namespace qr::daemon

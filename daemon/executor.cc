@@ -1,0 +1,130 @@
+#include "daemon/executor.h"
+
+#include <algorithm>
+
+#include "proto/error.h"
+
+namespace qr::daemon {
+namespace {
+
+using std::chrono::nanoseconds;
+using namespace std::chrono_literals;
+
+// A GPU cannot ring a bell, so its ready word is polled: at full speed for this long, and then with
+// naps that add at most a fiftieth to the wait.
+constexpr nanoseconds kPollFor = 5ms;
+constexpr int kNapFraction = 50;
+constexpr nanoseconds kLongestNap = 500ms;
+
+Result<std::byte*> checked_address(const GroupMemory& buffer, int rank, uint64_t offset,
+                                   uint64_t size_bytes) {
+  if (offset > buffer.part_bytes() || size_bytes > buffer.part_bytes() - offset) {
+    return error(Status::kInvalidArgument,
+                 "rank {} asked the daemon for {} bytes at offset {} of a buffer of {}", rank,
+                 size_bytes, offset, buffer.part_bytes());
+  }
+  return buffer.parts()[rank].get() + offset;
+}
+
+}  // namespace
+
+GroupExecutor::GroupExecutor(const Plan& plan, std::shared_ptr<Board> board,
+                             std::unique_ptr<Runner> runner, std::shared_ptr<GroupMemory> bounce)
+    : plan_(plan),
+      board_(std::move(board)),
+      runner_(std::move(runner)),
+      bounce_(std::move(bounce)),
+      thread_([this] { run(); }) {}
+
+GroupExecutor::~GroupExecutor() {
+  stopping_ = true;
+  ring(board_->page().daemon_bell);
+  thread_.join();
+}
+
+void GroupExecutor::add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer) {
+  const std::scoped_lock lock(buffers_mutex_);
+  buffers_[id] = std::move(buffer);
+}
+
+void GroupExecutor::remove_buffer(BufferId id) {
+  const std::scoped_lock lock(buffers_mutex_);
+  buffers_.erase(id);
+}
+
+Result<std::shared_ptr<GroupMemory>> GroupExecutor::find_buffer(BufferId id) {
+  const std::scoped_lock lock(buffers_mutex_);
+  const auto found = buffers_.find(id);
+  if (found != buffers_.end()) return found->second;
+  return error(Status::kInvalidArgument, "the group has no buffer {}", static_cast<uint32_t>(id));
+}
+
+void GroupExecutor::run() {
+  const bool on_cpu = plan_.backend == BackendKind::kCpu;
+  for (uint64_t ticket = 1; await(&RankPage::posted, ticket, true); ++ticket) {
+    const Result<Work> work = take_requests(ticket);
+    if (work && !await(&RankPage::ready, ticket, on_cpu)) return;
+    if (const Result<> ran = work ? runner_->run(work->task) : work.error(); !ran) {
+      board_->raise(make_failure(ran.error().status, 0, ran.error().message));
+      return;
+    }
+    for (int rank = 0; rank < board_->world(); ++rank) {
+      RankPage& page = board_->page().rank(rank);
+      // Pairs with the rank's wait on `done`: the output is written before it is counted.
+      std::atomic_ref(page.done).fetch_add(1, std::memory_order_release);
+      ring(page.bell);
+    }
+  }
+}
+
+// False if the group has failed or is ending. `rung` says that whoever raises the counter rings.
+bool GroupExecutor::await(uint64_t RankPage::* counter, uint64_t ticket, bool rung) {
+  const auto over = [&] { return stopping_ || board_->failed(); };
+  const auto news = [&] { return board_->behind(counter, ticket) == 0 || over(); };
+  for (const auto start = Clock::now(); !spin_until(news);) {
+    const nanoseconds waited = Clock::now() - start;
+    if (!rung && waited < kPollFor) continue;
+    sleep_until(board_->page().daemon_bell, news,
+                rung ? kLongestNap : std::min(waited / kNapFraction, kLongestNap));
+  }
+  return !over();
+}
+
+Result<GroupExecutor::Work> GroupExecutor::take_requests(uint64_t ticket) {
+  std::vector<Request> requests(plan_.world);
+  for (int rank = 0; rank < board_->world(); ++rank) {
+    requests[rank] = board_->page().rank(rank).requests[(ticket - 1) % kRequestSlots];
+  }
+  // Keeps the compiler from reading the page again in place of the copy.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+
+  const Request& first = requests[0];
+  for (int rank = 1; rank < board_->world(); ++rank) {
+    if (requests[rank].signature != first.signature || requests[rank].count != first.count) {
+      return board_->raise(
+          make_mismatch(first.call, 0, first.signature, rank, requests[rank].signature));
+    }
+  }
+
+  Work work{{}, bounce_, bounce_};
+  Call& call = work.task.call = read_signature(first.signature);
+  call.count = first.count;
+  QR_TRY(validate(call));
+  QR_TRY(check_policy(plan_, call));
+  const bool in_place = call.in_group_buffers();
+  if (in_place) {
+    work.in = QR_TRY(find_buffer(call.in_buffer));
+    work.out = QR_TRY(find_buffer(call.out_buffer));
+  }
+  for (int rank = 0; rank < board_->world(); ++rank) {
+    const Request& request = requests[rank];
+    work.task.in.push_back(QR_TRY(
+        checked_address(*work.in, rank, in_place ? request.in_offset : 0, call.size_bytes())));
+    work.task.out.push_back(QR_TRY(
+        checked_address(*work.out, rank, in_place ? request.out_offset : 0, call.size_bytes())));
+  }
+  work.task.route = route(plan_, call, true);
+  return work;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,70 @@
+// A group as the control plane shows it.
+#include <google/protobuf/stubs/common.h>
+
+#include "daemon/group.h"
+#include "proto/names.h"
+#include "proto/staging.h"
+
+namespace qr::daemon {
+namespace {
+
+// Protobuf's strings must be UTF-8, and a C caller's need not be.
+std::string as_utf8(const std::string& text) {
+  return google::protobuf::internal::IsStructurallyValidUTF8(text) ? text : printable(text);
+}
+
+void describe_plan(const Plan& plan, api::Plan& out) {
+  out.set_backend(name(plan.backend));
+  out.set_executor(name(plan.executor));
+  out.set_link(name(plan.link));
+  out.set_algorithm(name(plan.algorithm));
+  out.set_codec(name(plan.codec));
+  out.set_blocks(plan.tuning.blocks);
+  out.set_staging_bytes(staging_layout(plan).size_bytes + plan.bounce_bytes);
+}
+
+void describe_failure(const Failure& failure, int world, api::Failure& out) {
+  out.set_status(name(failure.status));
+  out.set_message(as_utf8(to_error(failure).message));
+  for (int rank = 0; rank < world; ++rank) {
+    if ((failure.culprits >> rank & 1) != 0) out.add_culprits(rank);
+  }
+}
+
+}  // namespace
+
+api::Group Group::describe_locked() {
+  api::Group out;
+  out.set_id(static_cast<uint64_t>(id_));
+  out.set_name(as_utf8(key_.name));
+  out.set_job(as_utf8(key_.job));
+  out.set_uid(key_.uid);
+  out.set_world(world_);
+  out.set_state(api::Group::FORMING);
+  if (resources_) {
+    describe_plan(resources_->plan(), *out.mutable_plan());
+    out.set_memory_bytes(resources_->total_bytes());
+    if (resources_->started()) out.set_state(api::Group::RUNNING);
+    if (resources_->board().left() != 0) out.set_state(api::Group::CLOSING);
+  }
+  if (failure_) {
+    out.set_state(api::Group::FAILED);
+    describe_failure(*failure_, world_, *out.mutable_failure());
+  }
+  for (int number = 0; number < world_; ++number) {
+    const Rank& rank = ranks_[number];
+    if (rank.seat == Seat::kEmpty) continue;
+    api::Rank& shown = *out.add_ranks();
+    shown.set_rank(number);
+    shown.set_pid(rank.pid);
+    if (rank.device.uuid != Uuid{}) shown.set_device(to_string(rank.device.uuid));
+    shown.set_mps(rank.device.mps != 0);
+    shown.set_connected(rank.seat == Seat::kTaken);
+    if (!resources_) continue;
+    shown.set_calls(load_acquire(resources_->board().page().rank(number).calls));
+    shown.set_bytes(load_acquire(resources_->board().page().rank(number).bytes));
+  }
+  return out;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,112 @@
+#include "daemon/group_resources.h"
+
+#include "proto/error.h"
+#include "proto/staging.h"
+
+namespace qr::daemon {
+namespace {
+
+Error out_of_order() {
+  return error(Status::kInvalidArgument, "the ranks' requests do not follow the attach protocol");
+}
+
+}  // namespace
+
+Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join> joins,
+                                                               const Policy& policy,
+                                                               Planner& planner,
+                                                               const BackendLoader& load) {
+  const int world = joins[0].world;
+  std::shared_ptr<GroupMemory> page = QR_TRY(GroupMemory::on_host(1, group_page_bytes(world)));
+  auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
+                                       std::chrono::milliseconds::max());
+  const Plan plan = QR_TRY(planner.settle(joins, policy, Link::kAuto, board));
+  const Result<Backend*> backend = load(plan.backend);
+  if (!backend) return error(backend.error().status, "in the daemon: {}", backend.error().message);
+
+  auto resources = std::make_unique<GroupResources>(std::move(joins), policy, planner, **backend);
+  resources->page_ = std::move(page);
+  resources->board_ = std::move(board);
+  resources->plan_ = plan;
+  return resources;
+}
+
+GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, Planner& planner,
+                               Backend& backend)
+    : joins_(std::move(joins)), policy_(policy), planner_(planner), backend_(backend) {
+  for (const Join& join : joins_) devices_.push_back(join.device.uuid);
+}
+
+uint64_t GroupResources::total_bytes() const {
+  uint64_t total = 0;
+  for (const auto& memory : {page_, staging_, bounce_}) total += memory ? memory->total_bytes() : 0;
+  for (const auto& [id, buffer] : buffers_) total += buffer.memory->total_bytes();
+  return total;
+}
+
+Result<Granted> GroupResources::serve(AskKind kind, uint64_t argument) {
+  if (started_) return kind == AskKind::kAllocate ? add_buffer(argument) : out_of_order();
+  if (kind == AskKind::kStage) return stage(static_cast<Link>(argument));
+  if (kind == AskKind::kBounce && staging_) return make_bounce();
+  if (kind == AskKind::kStart && staging_) return start();
+  return out_of_order();
+}
+
+Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size_t part_bytes) {
+  if (part_bytes > kMaxMessageBytes) {
+    return error(Status::kOutOfMemory, "{} bytes do not fit in memory", part_bytes);
+  }
+  if (on_host) return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes);
+  std::shared_ptr<GroupMemory> memory =
+      QR_TRY(GroupMemory::on_gpus(backend_, devices_, part_bytes));
+  if (plan_.executor == Executor::kDaemon) QR_TRY(memory->map(devices_, plan_.link == Link::kPeer));
+  return memory;
+}
+
+Result<Granted> GroupResources::stage(Link link) {
+  staging_.reset();
+  bounce_.reset();
+  if (link != Link::kAuto) plan_ = QR_TRY(planner_.settle(joins_, policy_, link, board_));
+  staging_ = QR_TRY(allocate(plan_.link == Link::kHost, staging_layout(plan_).size_bytes));
+  return Granted{staging_->grant(), staging_->fds()};
+}
+
+Result<Granted> GroupResources::make_bounce() {
+  bounce_ = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, plan_.bounce_bytes));
+  return Granted{bounce_->grant(), bounce_->fds()};
+}
+
+Result<Granted> GroupResources::start() {
+  if (plan_.executor == Executor::kDaemon) {
+    if (!bounce_) return out_of_order();
+    auto runner = QR_TRY(backend_.make_runner(plan_, devices_, staging_->parts()));
+    executor_ = std::make_unique<GroupExecutor>(plan_, board_, std::move(runner), bounce_);
+  }
+  started_ = true;
+  return Granted{};
+}
+
+Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
+  auto memory = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, size_bytes));
+  const auto id = static_cast<BufferId>(++last_buffer_);
+  buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world))};
+  if (executor_) executor_->add_buffer(id, memory);
+  Granted granted{memory->grant(), memory->fds()};
+  granted.memory.buffer = id;
+  return granted;
+}
+
+void GroupResources::release(int rank, BufferId id) {
+  const auto found = buffers_.find(id);
+  if (found == buffers_.end()) return;
+  found->second.holders &= ~(RankSet{1} << rank);
+  if (found->second.holders != 0) return;
+  if (executor_) executor_->remove_buffer(id);
+  buffers_.erase(found);
+}
+
+void GroupResources::release_all(int rank) {
+  for (auto next = buffers_.begin(); next != buffers_.end();) release(rank, (next++)->first);
+}
+
+}  // namespace qr::daemon

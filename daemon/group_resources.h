@@ -1,0 +1,70 @@
+// What the daemon holds for a group whose ranks have all joined: plan, memory and executor.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "daemon/executor.h"
+#include "daemon/planner.h"
+
+namespace qr::daemon {
+
+using BackendLoader = std::function<Result<Backend*>(BackendKind)>;
+
+// A reply's memory, with the descriptors that go with it.
+struct Granted {
+  MemoryGrant memory{};
+  std::vector<int> fds;
+};
+
+class GroupResources {
+ public:
+  static Result<std::unique_ptr<GroupResources>> create(std::vector<Join> joins,
+                                                        const Policy& policy, Planner& planner,
+                                                        const BackendLoader& load);
+
+  GroupResources(std::vector<Join> joins, const Policy& policy, Planner& planner, Backend& backend);
+
+  const Plan& plan() const { return plan_; }
+  Board& board() const { return *board_; }
+  Granted page() const { return {page_->grant(), page_->fds()}; }
+  bool started() const { return started_; }
+  uint64_t total_bytes() const;
+
+  // Does what every rank has asked for.
+  Result<Granted> serve(AskKind kind, uint64_t argument);
+
+  // A buffer is freed when every rank has released it, since HIP's must outlive their importers.
+  void release(int rank, BufferId id);
+  void release_all(int rank);
+
+ private:
+  struct Buffer {
+    std::shared_ptr<GroupMemory> memory;
+    RankSet holders;
+  };
+
+  Result<Granted> stage(Link link);
+  Result<Granted> make_bounce();
+  Result<Granted> add_buffer(size_t size_bytes);
+  Result<Granted> start();
+  Result<std::shared_ptr<GroupMemory>> allocate(bool on_host, size_t part_bytes);
+
+  const std::vector<Join> joins_;
+  const Policy policy_;
+  Planner& planner_;
+  Backend& backend_;
+  std::vector<Uuid> devices_;
+
+  std::shared_ptr<GroupMemory> page_;
+  std::shared_ptr<Board> board_;
+  Plan plan_{};
+  std::shared_ptr<GroupMemory> staging_;
+  std::shared_ptr<GroupMemory> bounce_;
+  std::map<BufferId, Buffer> buffers_;
+  uint32_t last_buffer_ = 0;
+  bool started_ = false;
+  std::unique_ptr<GroupExecutor> executor_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,134 @@
+#include "daemon/planner.h"
+
+#include <algorithm>
+
+#include "daemon/tuning.h"
+#include "proto/error.h"
+#include "proto/names.h"
+#include "proto/staging.h"
+
+namespace qr::daemon {
+namespace {
+
+// A hand-off costs context switches, so a GPU's pieces are large. The CPU's stay in cache.
+constexpr uint64_t kGpuBounceBytes = 32 * kMiB;
+constexpr uint64_t kCpuBounceBytes = kMiB;
+
+auto describe(const Wishes& wishes) {
+  return std::array{
+      fmt::format("the {} back end", name(wishes.backend)),
+      fmt::format("executor {}", name(wishes.executor)),
+      fmt::format("link {}", name(wishes.link)),
+      fmt::format("algorithm {}", name(wishes.algorithm)),
+      fmt::format("codec {}", name(wishes.codec)),
+      fmt::format("max_blocks {}", wishes.max_blocks),
+  };
+}
+
+Result<Wishes> common_wishes(std::span<const Join> joins) {
+  const auto first = describe(joins[0].wishes);
+  for (const Join& join : joins) {
+    const auto other = describe(join.wishes);
+    if (const auto [ours, theirs] = std::ranges::mismatch(first, other); ours != first.end()) {
+      return error(Status::kMismatch, "rank 0 joined with {}, rank {} with {}", *ours, join.rank,
+                   *theirs);
+    }
+  }
+  return joins[0].wishes;
+}
+
+template <class Enum>
+Result<Enum> under_policy(Enum wish, Enum fixed, const char* what) {
+  if (fixed == Enum::kAuto) return wish;
+  if (wish == Enum::kAuto || wish == fixed) return fixed;
+  return error(Status::kDenied, "the ranks asked for {0} {1}, but the group's policy says {0} {2}",
+               what, name(wish), name(fixed));
+}
+
+Result<Wishes> apply(const Policy& policy, Wishes wishes) {
+  wishes.executor = QR_TRY(under_policy(wishes.executor, policy.fixed.executor, "executor"));
+  wishes.link = QR_TRY(under_policy(wishes.link, policy.fixed.link, "link"));
+  wishes.algorithm = QR_TRY(under_policy(wishes.algorithm, policy.fixed.algorithm, "algorithm"));
+  if (policy.forbid_lossy) wishes.codec = Codec::kExact;
+  const uint32_t cap = policy.fixed.max_blocks;
+  if (cap != 0 && (wishes.max_blocks == 0 || wishes.max_blocks > cap)) wishes.max_blocks = cap;
+  return wishes;
+}
+
+BlockBudget::Needs gpus_of(std::span<const Join> joins) {
+  BlockBudget::Needs gpus;
+  if (joins[0].wishes.backend == BackendKind::kCpu) return gpus;
+  for (const Join& join : joins) {
+    BlockBudget::Need& need = gpus[join.device.uuid];
+    const uint32_t capacity = join.device.resident_blocks;
+    need.capacity = need.ranks++ == 0 ? capacity : std::min(need.capacity, capacity);
+  }
+  return gpus;
+}
+
+// Without MPS, processes take turns on a GPU, and a spinning kernel burns its whole turn.
+bool ranks_take_turns(std::span<const Join> joins, const BlockBudget::Needs& gpus) {
+  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
+    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
+  });
+}
+
+void tune(Plan& plan, const BlockBudget::Needs& gpus, uint32_t max_blocks) {
+  Setting setting{plan.backend, plan.executor, plan.link, plan.world, 0, UINT32_MAX};
+  for (const auto& [gpu, need] : gpus) {
+    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
+    setting.resident_blocks = std::min(setting.resident_blocks, need.capacity);
+  }
+  plan.tuning = default_tuning(setting);
+  plan.bounce_bytes = 0;
+  if (plan.executor == Executor::kDaemon) {
+    plan.bounce_bytes = gpus.empty() ? kCpuBounceBytes : kGpuBounceBytes;
+  }
+  uint32_t& blocks = plan.tuning.blocks;
+  blocks = std::min(blocks, max_blocks != 0 ? std::min(max_blocks, kMaxBlocks) : kMaxBlocks);
+  // The margin is for the driver, which allocates in units of 2 MiB.
+  const uint64_t room = kMaxStagingBytes - plan.bounce_bytes - 2 * kMiB;
+  while (blocks > 1 && staging_layout(plan).size_bytes > room) --blocks;
+}
+
+}  // namespace
+
+Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
+                             const std::shared_ptr<Board>& group) {
+  const Wishes asked = QR_TRY(common_wishes(joins));
+  const Wishes wishes = QR_TRY(apply(policy, asked));
+  const BlockBudget::Needs gpus = gpus_of(joins);
+
+  Plan plan{};
+  plan.world = static_cast<uint32_t>(joins.size());
+  plan.backend = wishes.backend;
+  plan.algorithm = wishes.algorithm;
+  plan.codec = wishes.codec;
+  plan.lossy_forbidden = policy.forbid_lossy ? 1 : 0;
+  plan.first_counter = first_counter_;
+  plan.link_is_fixed = wishes.link != Link::kAuto ? 1 : 0;
+  // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
+  const bool on_host =
+      gpus.empty() || (plan.link_is_fixed != 0 ? wishes.link : link) == Link::kHost;
+  plan.link = on_host ? Link::kHost : Link::kPeer;
+  plan.executor = wishes.executor;
+  if (plan.executor == Executor::kAuto) {
+    plan.executor = ranks_take_turns(joins, gpus) ? Executor::kDaemon : Executor::kInline;
+  }
+
+  tune(plan, gpus, wishes.max_blocks);
+  if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
+  plan.tuning.blocks = budget_.grant(group, gpus, plan.tuning.blocks);
+  if (plan.tuning.blocks > 0) return plan;
+  if (wishes.executor == Executor::kInline) {
+    return error(Status::kOutOfMemory,
+                 "other inline groups hold all of this GPU's thread blocks; leave one, give them a "
+                 "lower QREDUCE_MAX_BLOCKS, or use the daemon executor");
+  }
+  // The daemon's kernels never wait, so they need no share of the budget.
+  plan.executor = Executor::kDaemon;
+  tune(plan, gpus, wishes.max_blocks);
+  return plan;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,29 @@
+// Settles a group's plan from what its ranks report and wish, and from its policy.
+#pragma once
+
+#include <span>
+
+#include "daemon/block_budget.h"
+#include "proto/attach.h"
+
+namespace qr::daemon {
+
+struct Policy {
+  bool forbid_lossy = false;
+  Wishes fixed{};  // its executor, link, algorithm and max_blocks apply
+};
+
+class Planner {
+ public:
+  explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
+
+  // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
+  Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,
+                      const std::shared_ptr<Board>& group);
+
+ private:
+  const uint64_t first_counter_;
+  BlockBudget budget_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,23 @@
+add_library(qr_kernels STATIC
+  loader.cc cpu/cpu_backend.cc cpu/exact.cc cpu/lossy.cc cpu/pipeline.cc)
+target_compile_definitions(qr_kernels PRIVATE QR_LIBRARY_FOLDER="lib")
+target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
+
+set(gpu_kernels exact_kernels.cu lossy_kernels.cu move_kernel.cu)
+set(gpu_host engine.cc gpu.cc plugin.cc runner.cc stream_order.cc)
+list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
+list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
+
+# Builds the shared GPU source against the calling vendor folder's runtime.h and intrinsics.cuh.
+function(qr_add_gpu_plugin target)
+  add_library(${target} MODULE ${gpu_kernels} ${gpu_host} ${ARGN})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE qr_proto)
+  qr_limit_exports(${target})
+  add_dependencies(qr_plugins ${target})
+endfunction()
+add_custom_target(qr_plugins)
+
+if(QREDUCE_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

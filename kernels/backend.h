@@ -1,0 +1,152 @@
+// The back-end interface: all that the daemon and the library know of CUDA, HIP and the CPU.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "proto/attach.h"
+#include "proto/board.h"
+#include "proto/call.h"
+#include "proto/fd.h"
+#include "proto/host_memory.h"
+#include "proto/plan.h"
+#include "proto/result.h"
+
+namespace qr {
+
+// Base of the interfaces below, which are owned through pointers.
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+// Where a call's input or output lies.
+struct Place {
+  std::byte* data = nullptr;
+  // In a group buffer: every rank's part of it, as mapped here, and the offset in this rank's.
+  std::span<const Mapping> parts;
+  uint64_t offset = 0;
+};
+
+// One rank's part in one call.
+struct Task {
+  Call call;
+  Route route;
+  Place in;
+  Place out;
+};
+
+// One request to the daemon executor, which the library has already posted.
+struct HandOff {
+  uint64_t ticket;  // the value of `ready` and `done` that stands for this request
+  uint64_t call;
+  Dtype dtype;
+  size_t size_bytes;
+  const std::byte* in;
+  std::byte* out;
+  std::byte* bounce;  // null if the daemon reaches `in` and `out` itself
+};
+
+// A rank's side of a running group. GPU engines queue the work on `stream`; the CPU's does it.
+class Engine : public Interface {
+ public:
+  // Refuses what the device could not do, before anything is queued.
+  virtual Result<> check(const Task& task, void* stream) = 0;
+  // The inline executor.
+  virtual Result<> run(const Task& task, void* stream) = 0;
+  // The daemon executor.
+  virtual Result<> hand_off(const HandOff& hand_off, void* stream) = 0;
+  // Stands in for a call on a failed group.
+  virtual void poison(const Task& task, void* stream) = 0;
+  // Waits for all queued calls.
+  virtual Result<> drain() = 0;
+};
+
+// What an engine works on. The board outlives the engine.
+struct GroupView {
+  Plan plan;
+  Board* board;
+  std::vector<Mapping> staging;  // by rank
+};
+
+// A GPU, or the CPU, as one rank uses it.
+class Device : public Interface {
+ public:
+  virtual const DeviceInfo& info() const = 0;
+  // Maps GPU memory that the daemon allocated. A back end uses the descriptor or the handle.
+  virtual Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle,
+                                        size_t size_bytes) = 0;
+  // The device's address for host memory.
+  virtual Result<Mapping> pin(Mapping host, size_t size_bytes) = 0;
+  // These three return when the device has done them.
+  virtual Result<> zero(std::byte* memory, size_t size_bytes) = 0;
+  virtual Result<> write_word(uint64_t* word, uint64_t value) = 0;
+  virtual Result<uint64_t> read_word(const uint64_t* word) = 0;
+
+  virtual Result<std::unique_ptr<Engine>> make_engine(GroupView group) = 0;
+};
+
+// GPU memory that the daemon owns.
+class Allocation : public Interface {
+ public:
+  virtual size_t size_bytes() const = 0;
+  virtual int fd() const = 0;  // -1 if the back end uses handles
+  virtual IpcHandle handle() const = 0;
+  // For the daemon's own kernels on these GPUs. Called at most once.
+  virtual Result<Mapping> map(std::span<const Uuid> readers) = 0;
+};
+
+// One call of all ranks at once, with addresses that the daemon has checked.
+struct GroupTask {
+  Call call;
+  Route route;
+  std::vector<const std::byte*> in;
+  std::vector<std::byte*> out;
+};
+
+// The daemon executor's side of a group. It never waits for a rank.
+class Runner : public Interface {
+ public:
+  // Returns when every rank's output is written.
+  virtual Result<> run(const GroupTask& task) = 0;
+};
+
+struct GpuDescription {
+  DeviceInfo info;
+  std::vector<Uuid> peers;  // by the driver's word
+};
+
+class Backend : public Interface {
+ public:
+  virtual BackendKind kind() const = 0;
+  // In the order of this process's ordinals. It is an error for a GPU back end to have none.
+  virtual Result<std::vector<GpuDescription>> gpus() = 0;
+  // The ordinal of the GPU that this thread is using. Never starts the driver.
+  virtual std::optional<int> current_gpu() = 0;
+
+  // For the library.
+  virtual Result<std::unique_ptr<Device>> open(int ordinal) = 0;
+
+  // For the daemon. `devices` and `staging` go by rank.
+  virtual Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) = 0;
+  virtual Result<std::unique_ptr<Runner>> make_runner(const Plan& plan,
+                                                      std::span<const Uuid> devices,
+                                                      std::vector<Mapping> staging) = 0;
+};
+
+// Loads the plug-in on first use. Back ends live as long as the process.
+Result<Backend*> load_backend(BackendKind kind);
+
+// Whether this process has loaded the vendor's library, as any process that uses such a GPU has.
+bool vendor_library_is_loaded(BackendKind kind);
+
+// A plug-in's one exported function. It returns null if it is of another release than its caller.
+inline constexpr const char* kPluginEntryName = "qr_plugin_backend";
+using PluginEntry = Backend* (*)(const char* release);
+
+}  // namespace qr

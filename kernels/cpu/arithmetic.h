@@ -1,0 +1,36 @@
+// The CPU's vector loops. Each picks the best instruction set at run time. Pointers need no
+// alignment, and `out` may equal a source.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "kernels/numbers.h"
+#include "proto/types.h"
+
+namespace qr::cpu {
+
+using Sources = std::span<const std::byte* const>;
+
+// Combines the sources in their order.
+void reduce_exact(Dtype dtype, Rule rule, Sources sources, std::byte* out, size_t count);
+
+struct LossyFormat {
+  Dtype dtype;
+  Codec codec;
+};
+
+void encode(LossyFormat format, const std::byte* in, std::byte* wire, size_t count);
+void decode(LossyFormat format, const std::byte* wire, std::byte* out, size_t count);
+
+struct LossySum {
+  Rule rule;
+  Sources wires;
+  const std::byte* own;  // added unquantized, if not null
+  std::byte* sum_wire;   // if not null, the sum is encoded here and `out` gets its decoding
+  std::byte* out;
+};
+
+void reduce_lossy(LossyFormat format, const LossySum& sum, size_t count);
+
+}  // namespace qr::cpu

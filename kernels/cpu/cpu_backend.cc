@@ -1,0 +1,179 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/cpu/pipeline.h"
+#include "proto/error.h"
+
+namespace qr::cpu {
+namespace {
+
+Error no_gpu_memory() { return error(Status::kUnsupported, "the cpu back end has no GPU memory"); }
+
+class CpuEngine final : public Engine {
+ public:
+  explicit CpuEngine(GroupView group) : group_(std::move(group)), board_(*group_.board) {}
+
+  Result<> check(const Task&, void*) override { return Ok{}; }
+
+  Result<> run(const Task& task, void*) override {
+    const DefaultFloatMode mode;
+    const Pipeline pipeline(group_.plan, group_.staging, task.call, task.route, board_.rank(),
+                            steps_);
+    post(task);
+    if (task.route.form == Form::kDirect) return run_direct(task, pipeline);
+
+    for (uint32_t step = 0; step < task.route.steps(); ++step) {
+      pipeline.send(step, task.in.data);
+      if (step >= 1) QR_TRY(await());
+      if (step == 1) QR_TRY(compare_signatures());
+      pipeline.receive(step, task.in.data, task.out.data);
+      // The last step only reads. The next call's first step speaks for it.
+      if (step + 1 < task.route.steps()) publish();
+    }
+    return Ok{};
+  }
+
+  Result<> hand_off(const HandOff& piece, void*) override {
+    if (piece.bounce != nullptr) std::copy_n(piece.in, piece.size_bytes, piece.bounce);
+    // Pairs with the executor's acquire: the input is in place before it is called ready.
+    store_release(board_.own().ready, piece.ticket);
+    ring(board_.page().daemon_bell);
+    QR_TRY(board_.await_daemon(piece.ticket, piece.call));
+    if (piece.bounce != nullptr) std::copy_n(piece.bounce, piece.size_bytes, piece.out);
+    return Ok{};
+  }
+
+  // A CPU call returns its own failure, and has finished when it returns.
+  void poison(const Task&, void*) override {}
+  Result<> drain() override { return Ok{}; }
+
+ private:
+  Request& request_of(int rank) const {
+    return board_.page().rank(rank).requests[(calls_ - 1) % kRequestSlots];
+  }
+
+  // The first publish() of the call makes it visible.
+  void post(const Task& task) {
+    ++calls_;
+    request_of(board_.rank()) = {sign(task.call), calls_, task.in.offset, task.out.offset,
+                                 task.call.count};
+  }
+
+  void publish() {
+    // Pairs with the acquire in Board::await_ranks: a step's writes come before its count.
+    store_release(board_.own().steps, ++steps_);
+    ring(board_.own().bell);
+  }
+
+  Result<> await() { return board_.await_ranks(&RankPage::steps, steps_, calls_); }
+
+  Result<> compare_signatures() {
+    const Signature& ours = request_of(board_.rank()).signature;
+    for (int peer = 0; peer < board_.world(); ++peer) {
+      const Signature& theirs = request_of(peer).signature;
+      if (theirs != ours) {
+        return board_.raise(make_mismatch(calls_, board_.rank(), ours, peer, theirs));
+      }
+    }
+    return Ok{};
+  }
+
+  Result<> run_direct(const Task& task, const Pipeline& pipeline) {
+    publish();
+    QR_TRY(await());
+    QR_TRY(compare_signatures());
+    std::array<const std::byte*, kMaxRanks> in;
+    std::array<std::byte*, kMaxRanks> out;
+    for (int rank = 0; rank < board_.world(); ++rank) {
+      in[rank] = task.in.parts[rank].get() + request_of(rank).in_offset;
+      out[rank] = task.out.parts[rank].get() + request_of(rank).out_offset;
+    }
+    pipeline.reduce_in_place(in, out);
+    publish();
+    return await();
+  }
+
+  const GroupView group_;
+  Board& board_;
+  uint64_t calls_ = 0;
+  uint64_t steps_ = group_.plan.first_counter;
+};
+
+class CpuDevice final : public Device {
+ public:
+  const DeviceInfo& info() const override { return info_; }
+
+  Result<Mapping> import_memory(const Fd&, const IpcHandle&, size_t) override {
+    return no_gpu_memory();
+  }
+  Result<Mapping> pin(Mapping host, size_t) override { return host; }
+
+  // The daemon's host memory is new, so it is zero already.
+  Result<> zero(std::byte*, size_t) override { return Ok{}; }
+  Result<> write_word(uint64_t* word, uint64_t value) override {
+    *word = value;
+    return Ok{};
+  }
+  Result<uint64_t> read_word(const uint64_t* word) override { return *word; }
+
+  Result<std::unique_ptr<Engine>> make_engine(GroupView group) override {
+    return {std::make_unique<CpuEngine>(std::move(group))};
+  }
+
+ private:
+  DeviceInfo info_{};
+};
+
+class CpuRunner final : public Runner {
+ public:
+  CpuRunner(const Plan& plan, std::vector<Mapping> staging)
+      : plan_(plan), staging_(std::move(staging)) {}
+
+  Result<> run(const GroupTask& task) override {
+    const bool direct = task.route.form == Form::kDirect;
+    for (uint32_t step = 0; step < (direct ? 1 : task.route.steps()); ++step) {
+      for (int rank = 0; rank < static_cast<int>(plan_.world); ++rank) {
+        const Pipeline pipeline(plan_, staging_, task.call, task.route, rank, 0);
+        if (direct) {
+          pipeline.reduce_in_place(task.in, task.out);
+        } else {
+          pipeline.send(step, task.in[rank]);
+          pipeline.receive(step, task.in[rank], task.out[rank]);
+        }
+      }
+    }
+    return Ok{};
+  }
+
+ private:
+  const Plan plan_;
+  const std::vector<Mapping> staging_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  BackendKind kind() const override { return BackendKind::kCpu; }
+  Result<std::vector<GpuDescription>> gpus() override { return std::vector<GpuDescription>{}; }
+  std::optional<int> current_gpu() override { return std::nullopt; }
+
+  Result<std::unique_ptr<Device>> open(int) override { return {std::make_unique<CpuDevice>()}; }
+
+  Result<std::unique_ptr<Allocation>> allocate(const Uuid&, size_t) override {
+    return no_gpu_memory();
+  }
+  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid>,
+                                              std::vector<Mapping> staging) override {
+    return {std::make_unique<CpuRunner>(plan, std::move(staging))};
+  }
+};
+
+}  // namespace
+
+Backend& backend() {
+  static CpuBackend instance;
+  return instance;
+}
+
+}  // namespace qr::cpu

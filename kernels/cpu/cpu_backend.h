@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/backend.h"
+
+namespace qr::cpu {
+
+Backend& backend();
+
+}  // namespace qr::cpu

@@ -1,0 +1,158 @@
+// NVIDIA's side of the kernels' vocabulary. hip/intrinsics.cuh has the same functions.
+#pragma once
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+#include "kernels/gpu/atom.h"
+
+// Lets a kernel take references into its argument without a copy on the stack.
+#define QR_KERNEL_ARGUMENT const __grid_constant__
+#define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+
+namespace qr::gpu {
+
+// ---- Data. Plain accesses do: flags order them, and an acquire drops stale lines from L1.
+// Streamed data is marked evict-first, which leaves L2 to the staging ring.
+
+template <Sharing kSharing, class T>
+QR_DEVICE T load_native(Window window, uint32_t offset) {
+  const auto* from = reinterpret_cast<const T*>(window.base + offset);
+  T value{};
+  if (offset < window.size_bytes)
+    value = kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from);
+  return value;
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE void store_native(Window window, uint32_t offset, T value) {
+  auto* to = reinterpret_cast<T*>(window.base + offset);
+  if (offset < window.size_bytes)
+    kSharing == Sharing::kStaging ? __stcg(to, value) : __stcs(to, value);
+}
+
+template <size_t kBytes>
+using Native = std::conditional_t<
+    kBytes == 16, uint4,
+    std::conditional_t<kBytes == 8, uint2, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
+
+template <Sharing kSharing, class T>
+QR_DEVICE T load(Window window, uint32_t offset) {
+  return __builtin_bit_cast(T, load_native<kSharing, Native<sizeof(T)>>(window, offset));
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE void store(Window window, uint32_t offset, T value) {
+  store_native<kSharing>(window, offset, __builtin_bit_cast(Native<sizeof(T)>, value));
+}
+
+// ---- Flags, at system scope. PTX's memory model makes an aligned 64-bit access indivisible, and
+// treats a vector access as one such access for each element.
+
+QR_DEVICE uint64_t load_relaxed(const uint64_t* word) {
+  uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+QR_DEVICE uint64_t load_acquire(const uint64_t* word) {
+  uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+QR_DEVICE void store_relaxed(uint64_t* word, uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+QR_DEVICE void store_release(uint64_t* word, uint64_t value) {
+  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+QR_DEVICE void store_release(uint8_t* byte, uint8_t value) {
+  asm volatile("st.release.sys.global.u8 [%0], %1;" ::"l"(byte), "r"(uint32_t{value}) : "memory");
+}
+
+// Two adjacent 64-bit words, each indivisible.
+QR_DEVICE Atom load_word_pair(const std::byte* from) {
+  uint64_t low;
+  uint64_t high;
+  asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(low), "=l"(high)
+               : "l"(from)
+               : "memory");
+  return {{static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32),
+           static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)}};
+}
+
+QR_DEVICE void store_word_pair(std::byte* to, Atom pair) {
+  const uint64_t low = pair.word[0] | uint64_t{pair.word[1]} << 32;
+  const uint64_t high = pair.word[2] | uint64_t{pair.word[3]} << 32;
+  asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high)
+               : "memory");
+}
+
+// Before the block barrier that precedes a release by one thread. Here the barrier suffices: a
+// release covers every write that is ordered before it, whichever thread made it.
+QR_DEVICE void finish_own_accesses() {}
+
+QR_DEVICE uint64_t clock_ticks() {
+  uint64_t nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+  return nanoseconds;
+}
+
+// ---- Launch overlap. From sm_90 a kernel may start while the one before it ends, and must then
+// wait here before it touches memory.
+
+QR_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+QR_DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// ---- Across the 8 adjacent lanes that share a codec's block. Every lane of the warp must call.
+
+QR_DEVICE uint32_t max_of_8_lanes(uint32_t value) {
+  QR_UNROLL
+  for (int distance = 1; distance < 8; distance *= 2) {
+    value = max(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  return value;
+}
+
+QR_DEVICE uint32_t bits_of_8_lanes(bool bit) {
+  return __ballot_sync(~0U, bit) >> (threadIdx.x & 24) & 0xff;
+}
+
+// ---- Pairs of 16-bit values. Narrowing rounds to nearest even and gives the canonical NaN.
+
+QR_DEVICE FloatPair widen_f16(uint32_t pair) {
+  const float2 wide = __half22float2(*reinterpret_cast<const __half2*>(&pair));
+  return {wide.x, wide.y};
+}
+
+QR_DEVICE uint32_t narrow_f16(FloatPair pair) {
+  uint32_t packed;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(pair.high), "f"(pair.low));
+  return packed;
+}
+
+QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
+  uint32_t packed;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(pair.high), "f"(pair.low));
+  return packed;
+}
+
+QR_DEVICE uint32_t max_signed_halves(uint32_t a, uint32_t b) { return __vmaxs2(a, b); }
+QR_DEVICE uint32_t max_unsigned_halves(uint32_t a, uint32_t b) { return __vmaxu2(a, b); }
+
+}  // namespace qr::gpu

@@ -1,0 +1,96 @@
+// Shared GPU memory through CUDA's virtual memory management. The driver counts references, so the
+// memory outlives the daemon for as long as a rank maps it. Allocating it needs no context.
+#include <vector>
+
+#include "kernels/cuda/driver.h"
+#include "kernels/gpu/vendor.h"
+#include "proto/limits.h"
+
+namespace qr::gpu::vendor {
+namespace {
+
+using Handle = CUmemGenericAllocationHandle;
+
+Result<Mapping> map_handle(Handle handle, size_t size_bytes, std::span<const int> readers) {
+  CUdeviceptr address = 0;
+  QR_TRY(check_driver(cuMemAddressReserve(&address, size_bytes, 0, 0, 0), "reserve addresses"));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
+  const Mapping mapping(reinterpret_cast<std::byte*>(address), [=](std::byte*) {
+    cuMemUnmap(address, size_bytes);
+    cuMemAddressFree(address, size_bytes);
+  });
+  QR_TRY(check_driver(cuMemMap(address, size_bytes, 0, handle, 0), "map shared GPU memory"));
+  std::vector<CUmemAccessDesc> access(readers.size());
+  for (size_t i = 0; i < readers.size(); ++i) {
+    access[i].location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access[i].location.id = readers[i];
+    access[i].flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  }
+  QR_TRY(check_driver(cuMemSetAccess(address, size_bytes, access.data(), access.size()),
+                      "reach shared memory from this GPU"));
+  return mapping;
+}
+
+class VmmAllocation final : public Allocation {
+ public:
+  VmmAllocation(Handle handle, size_t size_bytes) : handle_(handle), size_bytes_(size_bytes) {}
+  ~VmmAllocation() override { cuMemRelease(handle_); }
+
+  Result<> export_fd() {
+    int fd = -1;
+    QR_TRY(check_driver(
+        cuMemExportToShareableHandle(&fd, handle_, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+        "export GPU memory"));
+    fd_.reset(fd);
+    return Ok{};
+  }
+
+  size_t size_bytes() const override { return size_bytes_; }
+  int fd() const override { return fd_.get(); }
+  IpcHandle handle() const override { return {}; }
+
+  Result<Mapping> map(std::span<const Uuid> readers) override {
+    std::vector<int> ordinals;
+    for (const Uuid& reader : readers) ordinals.push_back(QR_TRY(find_gpu(reader)));
+    return map_handle(handle_, size_bytes_, ordinals);
+  }
+
+ private:
+  Handle handle_;
+  size_t size_bytes_;
+  Fd fd_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = ordinal;
+  size_t granule = 0;
+  QR_TRY(check_driver(
+      cuMemGetAllocationGranularity(&granule, &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+      "share this GPU's memory"));
+  size_bytes = round_up(size_bytes, granule);
+  Handle handle = 0;
+  QR_TRY(check_driver(cuMemCreate(&handle, size_bytes, &properties, 0), "allocate GPU memory"));
+  auto allocation = std::make_unique<VmmAllocation>(handle, size_bytes);
+  QR_TRY(allocation->export_fd());
+  return {std::move(allocation)};
+}
+
+Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle&, size_t size_bytes) {
+  Handle handle = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes the descriptor as a pointer
+  void* const descriptor = reinterpret_cast<void*>(static_cast<intptr_t>(fd.get()));
+  QR_TRY(check_driver(
+      cuMemImportFromShareableHandle(&handle, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+      "import shared GPU memory"));
+  auto mapping = map_handle(handle, size_bytes, std::span(&ordinal, 1));
+  cuMemRelease(handle);  // the mapping holds its own reference
+  return mapping;
+}
+
+}  // namespace qr::gpu::vendor

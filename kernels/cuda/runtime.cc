@@ -1,0 +1,89 @@
+#include <algorithm>
+
+#include "kernels/cuda/driver.h"
+#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/vendor.h"
+#include "proto/error.h"
+#include "proto/text_field.h"
+
+namespace qr::gpu::vendor {
+
+Result<> check_driver(CUresult code, const char* action) {
+  if (code == CUDA_SUCCESS) return Ok{};
+  const char* text = "unknown error";
+  cuGetErrorString(code, &text);
+  return error(code == CUDA_ERROR_OUT_OF_MEMORY ? Status::kOutOfMemory : Status::kDeviceError,
+               "cuda cannot {}: {}", action, text != nullptr ? text : "unknown error");
+}
+
+std::optional<int> current_gpu() {
+  // Before cuInit, and in a thread without a context, this fails.
+  CUdevice device = 0;
+  return cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional<int>(device) : std::nullopt;
+}
+
+Result<DeviceInfo> describe(int ordinal) {
+  cudaDeviceProp properties{};
+  QR_TRY(check(cudaGetDeviceProperties(&properties, ordinal), "describe a GPU"));
+  DeviceInfo info{};
+  std::ranges::copy(properties.uuid.bytes, info.uuid.begin());
+  info.multiprocessors = properties.multiProcessorCount;
+  write_text(info.model, properties.name);
+  return info;
+}
+
+Result<Context> open(int ordinal, DeviceInfo& info) {
+  // Never released: the process's other users of this GPU share the context.
+  Context context = nullptr;
+  QR_TRY(check_driver(cuDevicePrimaryCtxRetain(&context, ordinal), "start the GPU"));
+  int mps = 0;
+  QR_TRY(check_driver(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal),
+                      "ask about MPS"));
+  info.mps = static_cast<uint8_t>(mps);
+  return context;
+}
+
+Result<uint32_t> clock_ticks_per_us(int) { return 1000; }
+
+bool can_reach(int ordinal, const void* address) {
+  cudaPointerAttributes attributes{};
+  if (!check(cudaPointerGetAttributes(&attributes, address), "")) return false;
+  if (attributes.type != cudaMemoryTypeUnregistered) return attributes.devicePointer != nullptr;
+  // Only where the GPU shares the CPU's page tables is plain host memory more than a mistake.
+  int shared = 0;
+  cudaDeviceGetAttribute(&shared, cudaDevAttrPageableMemoryAccessUsesHostPageTables, ordinal);
+  return shared != 0;
+}
+
+Result<> launch(const Launch& launch) {
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{};
+  config.gridDim = launch.grid;
+  config.blockDim = dim3(kThreads);
+  config.stream = launch.stream;
+  config.attrs = &overlap;
+  config.numAttrs = launch.may_overlap ? 1 : 0;
+  void* argument = launch.argument;
+  return check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launch a kernel");
+}
+
+// The stream waits without a kernel, so without MPS it gives up its time slice. The wait is bounded
+// by the library, which sets kReleased in `done` at the deadline.
+Result<> signal_and_wait(Stream stream, uint64_t* ready, uint64_t* done, uint64_t ticket,
+                         uint64_t) {
+  std::array<CUstreamBatchMemOpParams, 2> steps{};
+  // By default this write follows a system-wide fence.
+  steps[0].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+  steps[0].writeValue.address = reinterpret_cast<CUdeviceptr>(ready);
+  steps[0].writeValue.value64 = ticket;
+  steps[1].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+  steps[1].waitValue.address = reinterpret_cast<CUdeviceptr>(done);
+  steps[1].waitValue.value64 = ticket;
+  steps[1].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+  return check_driver(cuStreamBatchMemOp(stream, steps.size(), steps.data(), 0),
+                      "queue the hand-off to the daemon");
+}
+
+}  // namespace qr::gpu::vendor

@@ -1,0 +1,43 @@
+// CUDA's names for the shared host code.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include "proto/types.h"
+
+#define QR_GPU(name) cuda##name
+
+namespace qr::gpu::vendor {
+
+inline constexpr BackendKind kKind = BackendKind::kCuda;
+inline constexpr const char* kVisibleDevicesVariable = "CUDA_VISIBLE_DEVICES";
+
+using Context = CUcontext;
+
+// Only code compiled for sm_90 or later waits for the kernel before it.
+inline bool can_overlap_launches(const cudaFuncAttributes& kernel) {
+  return kernel.ptxVersion >= 90;
+}
+
+// Makes a GPU the thread's current one, and then restores the last. cudaSetDevice could not
+// restore "none": it would start GPU 0.
+class Scope {
+ public:
+  explicit Scope(Context context) {
+    cuCtxGetCurrent(&previous_);
+    changed_ = previous_ != context;
+    if (changed_) cuCtxSetCurrent(context);
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() {
+    if (changed_) cuCtxSetCurrent(previous_);
+  }
+
+ private:
+  Context previous_ = nullptr;
+  bool changed_;
+};
+
+}  // namespace qr::gpu::vendor

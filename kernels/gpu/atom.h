@@ -1,0 +1,41 @@
+// The types in which the shared kernels and a vendor's intrinsics.cuh talk to each other.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define QR_DEVICE __device__ __forceinline__
+#define QR_UNROLL _Pragma("unroll")
+#define QR_NO_UNROLL _Pragma("unroll 1")
+
+namespace qr::gpu {
+
+template <int kWords>
+struct Words {
+  uint32_t word[kWords];
+};
+
+// What a thread moves in one access.
+using Atom = Words<4>;
+inline constexpr uint32_t kAtomBytes = sizeof(Atom);
+
+// Memory with a bound: a load past it gives zeros, and a store past it is dropped. All threads of
+// a block use the same window, and an access lies wholly inside or outside it.
+struct Window {
+  std::byte* base;
+  uint32_t size_bytes;
+};
+
+// Who else touches the memory, which decides how caches may treat it.
+enum class Sharing : uint8_t {
+  kPrivate,  // this rank's input or output, streamed once
+  kBuffer,   // a group buffer, streamed once, which peers read and write
+  kStaging,  // staging, which peers read and write over and over
+};
+
+struct FloatPair {
+  float low;
+  float high;
+};
+
+}  // namespace qr::gpu

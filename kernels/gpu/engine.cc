@@ -1,0 +1,164 @@
+#include "kernels/gpu/engine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/gpu/stream_order.h"
+#include "proto/error.h"
+
+namespace qr::gpu {
+namespace {
+
+// Remembers the ranges that the driver has vouched for, so that a steady loop never asks again.
+class RangeCheck {
+ public:
+  bool is_on(const Gpu& gpu, const std::byte* data, size_t size_bytes) {
+    if (size_bytes == 0) return true;
+    const uint64_t hash = reinterpret_cast<uintptr_t>(data) * 0x9e37'79b9'7f4a'7c15;
+    Range& known = known_[hash >> (64 - kIndexBits)];
+    if (known.data == data && known.size_bytes >= size_bytes) return true;
+    const auto scope = gpu.make_current();
+    if (!vendor::can_reach(gpu.ordinal(), data) ||
+        !vendor::can_reach(gpu.ordinal(), data + size_bytes - 1)) {
+      return false;
+    }
+    known = {data, size_bytes};
+    return true;
+  }
+
+ private:
+  static constexpr int kIndexBits = 10;
+  struct Range {
+    const std::byte* data;
+    size_t size_bytes;
+  };
+  std::array<Range, 1 << kIndexBits> known_{};
+};
+
+class GpuEngine final : public Engine {
+ public:
+  GpuEngine(std::shared_ptr<Gpu> gpu, GroupView group, StreamOrder order)
+      : gpu_(std::move(gpu)),
+        group_(std::move(group)),
+        rank_(group_.board->rank()),
+        order_(std::move(order)),
+        args_(group_arguments(group_.plan, group_.staging)) {}
+
+  Result<> start() {
+    const Board& board = *group_.board;
+    // The board owns the page, and outlives this engine.
+    const Mapping page(Mapping(), reinterpret_cast<std::byte*>(&board.page()));
+    page_ = QR_TRY(gpu_->pin(page, group_page_bytes(board.world())));
+    args_.page = reinterpret_cast<GroupPage*>(page_.get());
+    args_.ranks = rank_;
+    args_.ticks_per_us = gpu_->ticks_per_us();
+    args_.timeout_ticks = uint64_t{1000} * board.timeout().count() * args_.ticks_per_us;
+    return group_.plan.executor == Executor::kInline ? make_local_state() : Ok{};
+  }
+
+  Result<> check(const Task& task, void* stream) override {
+    for (const auto& [place, role] : {std::pair{&task.in, "input"}, {&task.out, "output"}}) {
+      if (place->parts.empty() && !ranges_.is_on(*gpu_, place->data, task.call.size_bytes())) {
+        return error(Status::kInvalidArgument,
+                     "the {} ({} bytes at {}) is not memory that this communicator's GPU can "
+                     "reach; for host memory, join with the cpu back end",
+                     role, task.call.size_bytes(), fmt::ptr(place->data));
+      }
+    }
+    if (group_.plan.executor == Executor::kInline) return Ok{};
+    const auto scope = gpu_->make_current();
+    if (QR_TRY(capture_id(static_cast<Stream>(stream))) == 0) return Ok{};
+    return error(Status::kUnsupported,
+                 "the daemon executor cannot be captured in a graph; use the inline executor, "
+                 "under MPS if ranks share a GPU");
+  }
+
+  Result<> run(const Task& task, void* stream) override {
+    set_call(args_, task.call, task.route);
+    std::ranges::copy(sign(task.call), args_.greeting);
+    args_.greeting[kInOffsetWord] = task.in.offset;
+    args_.greeting[kOutOffsetWord] = task.out.offset;
+    if (task.route.form == Form::kDirect) {
+      for (uint32_t rank = 0; rank < group_.plan.world; ++rank) {
+        args_.in[rank] = task.in.parts[rank].get();
+        args_.out[rank] = task.out.parts[rank].get();
+      }
+    } else {
+      args_.in[rank_] = task.in.data;
+      args_.out[rank_] = task.out.data;
+    }
+    return in_order(stream, [&](Stream on) { return gpu_->launch(task.call, args_, 1, on); });
+  }
+
+  Result<> hand_off(const HandOff& piece, void* stream) override {
+    RankPage& own = args_.page->rank(rank_);
+    return in_order(stream, [&](Stream on) -> Result<> {
+      if (piece.bounce != nullptr) {
+        QR_TRY(gpu_->move({piece.bounce, piece.in, piece.size_bytes, 0, nullptr, 0}, on));
+      }
+      QR_TRY(vendor::signal_and_wait(on, &own.ready, &own.done, piece.ticket, args_.timeout_ticks));
+      // With no bounce buffer this copies nothing, but still poisons the output after a failure.
+      return gpu_->move({piece.out, piece.bounce != nullptr ? piece.bounce : piece.out,
+                         piece.size_bytes, nan_pattern(piece.dtype), &own.done, piece.ticket},
+                        on);
+    });
+  }
+
+  void poison(const Task& task, void* stream) override {
+    const MoveArgs fill{
+        task.out.data, nullptr, task.call.size_bytes(), nan_pattern(task.call.dtype), nullptr, 0};
+    // The caller is told of the group's failure, which matters more than one here.
+    (void)in_order(stream, [&](Stream on) { return gpu_->move(fill, on); });
+  }
+
+  // Graph replays are on streams that we never see, so this takes the whole device.
+  Result<> drain() override {
+    const auto scope = gpu_->make_current();
+    return gpu::check(QR_GPU(DeviceSynchronize)(), "finish its work");
+  }
+
+ private:
+  template <class Queue>
+  Result<> in_order(void* handle, Queue queue) {
+    auto* const stream = static_cast<Stream>(handle);
+    const auto scope = gpu_->make_current();
+    QR_TRY(order_.before_call(stream));
+    QR_TRY(queue(stream));
+    return order_.after_call(stream);
+  }
+
+  Result<> make_local_state() {
+    const uint64_t first = group_.plan.first_counter;
+    const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0});
+    const size_t counter_bytes = std::span(counters).size_bytes();
+    state_ = QR_TRY(gpu_->allocate_private(sizeof(LocalState) + counter_bytes));
+    args_.state = reinterpret_cast<LocalState*>(state_.get());
+    QR_TRY(gpu::check(QR_GPU(MemsetAsync)(args_.state, 0, sizeof(LocalState), gpu_->stream()),
+                      "clear memory"));
+    QR_TRY(gpu::check(QR_GPU(MemcpyAsync)(args_.state + 1, counters.data(), counter_bytes,
+                                          QR_GPU(MemcpyHostToDevice), gpu_->stream()),
+                      "set the counters"));
+    return gpu_->synchronize();
+  }
+
+  const std::shared_ptr<Gpu> gpu_;
+  const GroupView group_;
+  const int rank_;
+  StreamOrder order_;
+  KernelArgs args_;
+  Mapping page_;
+  Mapping state_;
+  RangeCheck ranges_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Engine>> make_engine(std::shared_ptr<Gpu> gpu, GroupView group) {
+  const auto scope = gpu->make_current();
+  StreamOrder order = QR_TRY(StreamOrder::create(*gpu));
+  auto engine = std::make_unique<GpuEngine>(std::move(gpu), std::move(group), std::move(order));
+  QR_TRY(engine->start());
+  return {std::move(engine)};
+}
+
+}  // namespace qr::gpu

@@ -1,0 +1,147 @@
+// The exact codec: values travel as they are, and are combined in rank order.
+//
+// A codec gives the steps their three forms of a thread's packet: Raw in the user's memory, Wire in
+// staging, and Sum in registers.
+#pragma once
+
+#include <limits>
+#include <type_traits>
+
+#include "kernels/gpu/floats.cuh"
+#include "kernels/gpu/span.cuh"
+
+namespace qr::gpu {
+
+template <class Float>
+class FloatSum {
+  using Wide = typename Float::Wide;
+  using Bits = std::conditional_t<sizeof(Wide) == 4, uint32_t, uint64_t>;
+
+ public:
+  // Starts from the value that changes nothing. For a sum that is -0, since +0 would lose a -0.
+  QR_DEVICE void start(Rule rule) {
+    constexpr Wide kInfinity = std::numeric_limits<Wide>::infinity();
+    Wide neutral = rule.op == Op::kProd ? Wide{1} : -Wide{0};
+    if (rule.op == Op::kMin) neutral = kInfinity;
+    if (rule.op == Op::kMax) neutral = -kInfinity;
+    QR_UNROLL
+    for (Wide& value : values_) value = neutral;
+  }
+
+  template <Op kOp>
+  QR_DEVICE void add(const Atom& atom) {
+    QR_UNROLL
+    for (int i = 0; i < Float::kValues; ++i) {
+      values_[i] = combine<kOp>(values_[i], Float::widen(atom, i));
+    }
+  }
+
+  QR_DEVICE Atom finish(Rule rule) {
+    if (rule.op == Op::kAvg) {
+      QR_UNROLL
+      for (Wide& value : values_) value /= static_cast<Wide>(rule.world);
+    }
+    if (rule.saturate) {
+      QR_UNROLL
+      for (Wide& value : values_) {
+        if (value > Float::kLargest) value = Float::kLargest;
+        if (value < -Float::kLargest) value = -Float::kLargest;
+      }
+    }
+    return Float::narrow(values_);
+  }
+
+ private:
+  template <Op kOp>
+  static QR_DEVICE Wide combine(Wide a, Wide b) {
+    if constexpr (kOp == Op::kSum) return a + b;
+    if constexpr (kOp == Op::kProd) return a * b;
+    // NaN passes on, and -0 counts as less than +0.
+    const Bits zeros =
+        kOp == Op::kMin ? bits_as<Bits>(a) | bits_as<Bits>(b) : bits_as<Bits>(a) & bits_as<Bits>(b);
+    const bool keep = (kOp == Op::kMin ? a < b : a > b) | isnan(a);
+    const Wide chosen = keep ? a : b;
+    return a == b ? bits_as<Wide>(zeros) : chosen;
+  }
+
+  Wide values_[Float::kValues];
+};
+
+template <class T>
+class IntegerSum {
+ public:
+  QR_DEVICE void start(Rule rule) {
+    T neutral = rule.op == Op::kProd ? 1 : 0;
+    if (rule.op == Op::kMin) neutral = std::numeric_limits<T>::max();
+    if (rule.op == Op::kMax) neutral = std::numeric_limits<T>::min();
+    sum_ = each_value(Atom{}, Atom{}, [=](T, T) { return neutral; });
+  }
+
+  template <Op kOp>
+  QR_DEVICE void add(const Atom& atom) {
+    sum_ = each_value(sum_, atom, [](T a, T b) { return combine_integers<kOp>(a, b); });
+  }
+
+  QR_DEVICE Atom finish(Rule rule) {
+    if (rule.op != Op::kAvg) return sum_;
+    const auto world = static_cast<T>(rule.world);
+    return each_value(sum_, sum_, [=](T sum, T) { return static_cast<T>(sum / world); });
+  }
+
+ private:
+  // The values stay packed, so that bytes do not take a register each.
+  template <class Function>
+  static QR_DEVICE Atom each_value(const Atom& a, const Atom& b, Function function) {
+    if constexpr (sizeof(T) == 8) {
+      return atom_of(function(long_word(a, 0), long_word(b, 0)),
+                     function(long_word(a, 1), long_word(b, 1)));
+    } else {
+      Atom result{};
+      QR_UNROLL
+      for (uint32_t byte = 0; byte < kAtomBytes; byte += sizeof(T)) {
+        const uint32_t word = byte / 4;
+        const uint32_t shift = byte % 4 * 8;
+        const T value =
+            function(static_cast<T>(a.word[word] >> shift), static_cast<T>(b.word[word] >> shift));
+        result.word[word] |= uint32_t{static_cast<std::make_unsigned_t<T>>(value)} << shift;
+      }
+      return result;
+    }
+  }
+
+  Atom sum_;
+};
+
+template <class AtomSum>
+struct Exact {
+  static constexpr bool kLossless = true;
+  using Raw = Packet<1>;
+  using Wire = Packet<1>;
+  using Sum = AtomSum;
+
+  static QR_DEVICE uint32_t wire_bytes(uint32_t raw_bytes) {
+    return round_up(raw_bytes, kAtomBytes);
+  }
+  static QR_DEVICE Wire read(Window slot, uint32_t packet) {
+    return {{load<Sharing::kStaging, Atom>(slot, packet * kAtomBytes)}};
+  }
+  static QR_DEVICE void write(Window slot, uint32_t packet, const Wire& wire) {
+    store<Sharing::kStaging>(slot, packet * kAtomBytes, wire.atom[0]);
+  }
+
+  static QR_DEVICE Wire encode(const Raw& raw) { return raw; }
+  static QR_DEVICE Raw decode(const Wire& wire) { return wire; }
+
+  // Runs `body` with a function that adds a Wire to a Sum.
+  template <class Body>
+  static QR_DEVICE void with_adder(Rule rule, Body body) {
+    with_op(rule.op, [&]<Op kOp>() {
+      body([](Sum& sum, const Wire& wire) { sum.template add<kOp>(wire.atom[0]); });
+    });
+  }
+
+  static QR_DEVICE Raw to_raw(Sum& sum, Rule rule) { return {{sum.finish(rule)}}; }
+  static QR_DEVICE Wire to_wire(Sum& sum, Rule rule) { return to_raw(sum, rule); }
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,116 @@
+// The float types: how an atom of each becomes the values that are summed, and back.
+#pragma once
+
+#include <limits>
+
+#include "intrinsics.cuh"
+#include "kernels/numbers.h"
+#include "kernels/scales.h"
+
+namespace qr::gpu {
+
+template <Dtype kDtype>
+struct HalfFloat {
+  using Wide = float;
+  static constexpr int kValues = 8;
+  static constexpr float kLargest = largest_finite(kDtype);
+
+  static QR_DEVICE FloatPair widen_pair(uint32_t pair) {
+    if constexpr (kDtype == Dtype::kF16) return widen_f16(pair);
+    return {bits_as<float>(pair << 16), bits_as<float>(pair & 0xffff'0000)};
+  }
+
+  static QR_DEVICE float widen(const Atom& atom, int index) {
+    const FloatPair pair = widen_pair(atom.word[index / 2]);
+    return index % 2 == 0 ? pair.low : pair.high;
+  }
+
+  static QR_DEVICE Atom narrow(const float* values) {
+    Atom atom;
+    QR_UNROLL
+    for (int i = 0; i < 4; ++i, values += 2) {
+      const FloatPair pair{values[0], values[1]};
+      atom.word[i] = kDtype == Dtype::kF16 ? narrow_f16(pair) : narrow_bf16(pair);
+    }
+    return atom;
+  }
+
+  // Compares two values at a time, before widening them.
+  template <int kAtoms>
+  static QR_DEVICE Extremes extremes(const Atom (&atoms)[kAtoms]) {
+    uint32_t as_signed = 0;
+    uint32_t as_unsigned = 0x8000'8000;
+    QR_UNROLL
+    for (int i = 0; i < kAtoms * 4; ++i) {
+      as_signed = max_signed_halves(as_signed, atoms[i / 4].word[i % 4]);
+      as_unsigned = max_unsigned_halves(as_unsigned, atoms[i / 4].word[i % 4]);
+    }
+    const auto magnitude = [](uint32_t pair) {
+      return bits_as<uint32_t>(widen_pair(max(pair & 0x7fff, pair >> 16 & 0x7fff)).low) & ~kSignBit;
+    };
+    return {magnitude(as_signed), magnitude(as_unsigned)};
+  }
+};
+
+using F16 = HalfFloat<Dtype::kF16>;
+using Bf16 = HalfFloat<Dtype::kBf16>;
+
+struct F32 {
+  using Wide = float;
+  static constexpr int kValues = 4;
+  static constexpr float kLargest = largest_finite(Dtype::kF32);
+
+  static QR_DEVICE float widen(const Atom& atom, int index) {
+    return bits_as<float>(atom.word[index]);
+  }
+
+  static QR_DEVICE Atom narrow(const float* values) {
+    Atom atom;
+    QR_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      atom.word[i] = isnan(values[i]) ? ~kSignBit : bits_as<uint32_t>(values[i]);
+    }
+    return atom;
+  }
+
+  template <int kAtoms>
+  static QR_DEVICE Extremes extremes(const Atom (&atoms)[kAtoms]) {
+    int32_t as_signed = 0;
+    uint32_t as_unsigned = 0;
+    QR_UNROLL
+    for (int i = 0; i < kAtoms * 4; ++i) {
+      as_signed = max(as_signed, static_cast<int32_t>(atoms[i / 4].word[i % 4]));
+      as_unsigned = max(as_unsigned, atoms[i / 4].word[i % 4]);
+    }
+    return Extremes::from_maxima(as_signed, as_unsigned);
+  }
+};
+
+QR_DEVICE uint64_t long_word(const Atom& atom, int index) {
+  const int low = 2 * index;
+  return atom.word[low] | uint64_t{atom.word[low + 1]} << 32;
+}
+
+QR_DEVICE Atom atom_of(uint64_t low, uint64_t high) {
+  return {{static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32),
+           static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)}};
+}
+
+struct F64 {
+  using Wide = double;
+  static constexpr int kValues = 2;
+  static constexpr double kLargest = std::numeric_limits<double>::max();
+
+  static QR_DEVICE double widen(const Atom& atom, int index) {
+    return bits_as<double>(long_word(atom, index));
+  }
+
+  static QR_DEVICE Atom narrow(const double* values) {
+    const auto bits = [](double value) {
+      return isnan(value) ? nan_pattern(Dtype::kF64) : bits_as<uint64_t>(value);
+    };
+    return atom_of(bits(values[0]), bits(values[1]));
+  }
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,147 @@
+#include "kernels/gpu/gpu.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "proto/error.h"
+#include "proto/names.h"
+
+namespace qr::gpu {
+namespace {
+
+const void* kernel_for(Dtype dtype, Codec codec, Algorithm algorithm, Form form) {
+  if (!is_lossy(codec)) return exact_kernel(dtype, algorithm, form);
+  return form == Form::kTiles ? lossy_kernel(dtype, codec, algorithm) : nullptr;
+}
+
+std::vector<const void*> all_kernels() {
+  std::vector<const void*> kernels{move_kernel()};
+  for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
+    for (size_t codec = 1; codec < names_of(Codec{}).size(); ++codec) {
+      for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
+        for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
+          kernels.push_back(
+              kernel_for(static_cast<Dtype>(dtype), static_cast<Codec>(codec), algorithm, form));
+        }
+      }
+    }
+  }
+  std::erase(kernels, nullptr);
+  return kernels;
+}
+
+// A deleter that runs `release` with the GPU current.
+template <class Release>
+auto released_on(vendor::Context context, Release release) {
+  return [=](auto* resource) mutable {
+    const vendor::Scope scope(context);
+    (void)check(release(resource), "");
+  };
+}
+
+}  // namespace
+
+Result<> check(QR_GPU(Error_t) code, const char* action) {
+  if (code == QR_GPU(Success)) return Ok{};
+  (void)QR_GPU(GetLastError)();  // or the application would take it for its own
+  return error(code == QR_GPU(ErrorMemoryAllocation) ? Status::kOutOfMemory : Status::kDeviceError,
+               "{} cannot {}: {}", name(vendor::kKind), action, QR_GPU(GetErrorString)(code));
+}
+
+Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
+  auto gpu = std::make_shared<Gpu>();
+  gpu->ordinal_ = ordinal;
+  gpu->info_ = QR_TRY(vendor::describe(ordinal));
+  gpu->context_ = QR_TRY(vendor::open(ordinal, gpu->info_));
+  gpu->ticks_per_us_ = QR_TRY(vendor::clock_ticks_per_us(ordinal));
+  const auto scope = gpu->make_current();
+  Stream stream = nullptr;
+  QR_TRY(check(QR_GPU(StreamCreateWithFlags)(&stream, QR_GPU(StreamNonBlocking)), "make a stream"));
+  gpu->stream_.reset(stream, released_on(gpu->context_, QR_GPU(StreamDestroy)));
+  QR_TRY(gpu->load_kernels());
+  return gpu;
+}
+
+Result<> Gpu::load_kernels() {
+  int resident = kBlocksPerMultiprocessor;
+  for (const void* kernel : all_kernels()) {
+    QR_GPU(FuncAttributes) attributes{};
+    QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
+                 "load qreduce's kernels (were they built for this GPU's architecture?)"));
+    overlaps_launches_ = vendor::can_overlap_launches(attributes);
+    int blocks = 0;
+    QR_TRY(check(QR_GPU(OccupancyMaxActiveBlocksPerMultiprocessor)(&blocks, kernel, kThreads, 0),
+                 "size the grid"));
+    resident = std::min(resident, blocks);
+  }
+  info_.resident_blocks = info_.multiprocessors * resident;
+  return Ok{};
+}
+
+Result<> Gpu::synchronize() const {
+  return check(QR_GPU(StreamSynchronize)(stream()), "finish its work");
+}
+
+Result<OwnedEvent> Gpu::make_event() const {
+  QR_GPU(Event_t) event = nullptr;
+  QR_TRY(check(QR_GPU(EventCreateWithFlags)(&event, QR_GPU(EventDisableTiming)), "make an event"));
+  return OwnedEvent(event, released_on(context_, QR_GPU(EventDestroy)));
+}
+
+Result<Mapping> Gpu::allocate_private(size_t size_bytes) const {
+  void* memory = nullptr;
+  QR_TRY(check(QR_GPU(Malloc)(&memory, size_bytes), "allocate GPU memory"));
+  return Mapping(static_cast<std::byte*>(memory), released_on(context_, QR_GPU(Free)));
+}
+
+Result<Mapping> Gpu::pin(Mapping host, size_t size_bytes) const {
+  constexpr unsigned kFlags = QR_GPU(HostRegisterMapped) | QR_GPU(HostRegisterPortable);
+  std::byte* const address = host.get();
+  QR_TRY(check(QR_GPU(HostRegister)(address, size_bytes, kFlags), "pin shared host memory"));
+  const Mapping pinned(address, released_on(context_, [host = std::move(host)](std::byte*) {
+                         return QR_GPU(HostUnregister)(host.get());
+                       }));
+  void* on_device = nullptr;
+  QR_TRY(check(QR_GPU(HostGetDevicePointer)(&on_device, address, 0), "map shared host memory"));
+  return Mapping(pinned, static_cast<std::byte*>(on_device));
+}
+
+Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const {
+  Mapping memory = QR_TRY(vendor::import_memory(ordinal_, fd, handle, size_bytes));
+  std::byte* const address = memory.get();
+  return Mapping(address, released_on(context_, [memory = std::move(memory)](std::byte*) mutable {
+                   memory.reset();
+                   return QR_GPU(Success);
+                 }));
+}
+
+Result<> Gpu::move(MoveArgs args, Stream stream) const {
+  if (args.size_bytes == 0) return Ok{};
+  const uint64_t blocks = std::min<uint64_t>(ceil_div<uint64_t>(args.size_bytes, kMoveBlockBytes),
+                                             uint64_t{2} * info_.resident_blocks);
+  return vendor::launch({move_kernel(), dim3(static_cast<uint32_t>(blocks)), &args, stream, false});
+}
+
+Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const {
+  const void* kernel = kernel_for(call.dtype, call.codec, args.route.algorithm, args.route.form);
+  return vendor::launch(
+      {kernel, dim3(args.route.blocks, ranks), &args, stream, overlaps_launches_});
+}
+
+KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
+  KernelArgs args{};
+  args.rule.world = plan.world;
+  args.layout = staging_layout(plan);
+  std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });
+  return args;
+}
+
+void set_call(KernelArgs& args, const Call& call, const Route& route) {
+  args.size_bytes = call.size_bytes();
+  args.rule.op = call.op;
+  args.rule.saturate = call.saturate;
+  args.route = route;
+  args.nan_pattern = nan_pattern(call.dtype);
+}
+
+}  // namespace qr::gpu

@@ -1,0 +1,56 @@
+// One started GPU: the owner of its private resources, and the launcher of its kernels.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/vendor.h"
+
+namespace qr::gpu {
+
+using OwnedEvent = std::shared_ptr<std::remove_pointer_t<QR_GPU(Event_t)>>;
+
+class Gpu {
+ public:
+  // Loads every kernel now: loading one later could wait for a kernel that is spinning.
+  static Result<std::shared_ptr<Gpu>> open(int ordinal);
+
+  int ordinal() const { return ordinal_; }
+  const DeviceInfo& info() const { return info_; }
+  uint32_t ticks_per_us() const { return ticks_per_us_; }
+
+  // The functions below need this GPU to be current. What they return frees itself from any thread.
+  [[nodiscard]] vendor::Scope make_current() const { return vendor::Scope(context_); }
+
+  // A stream of our own, which does not wait for the default stream.
+  Stream stream() const { return stream_.get(); }
+  Result<> synchronize() const;
+
+  Result<OwnedEvent> make_event() const;
+  Result<Mapping> allocate_private(size_t size_bytes) const;
+  Result<Mapping> pin(Mapping host, size_t size_bytes) const;
+  Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
+
+  Result<> move(MoveArgs args, Stream stream) const;
+  // `ranks` is the number of ranks in `args.ranks`.
+  Result<> launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const;
+
+ private:
+  Result<> load_kernels();
+
+  int ordinal_ = 0;
+  DeviceInfo info_{};
+  vendor::Context context_{};
+  uint32_t ticks_per_us_ = 0;
+  bool overlaps_launches_ = false;
+  std::shared_ptr<std::remove_pointer_t<Stream>> stream_;
+};
+
+// The arguments that stay the same for all calls of a group.
+KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging);
+
+// Sets those that describe a call, apart from its addresses.
+void set_call(KernelArgs& args, const Call& call, const Route& route);
+
+}  // namespace qr::gpu

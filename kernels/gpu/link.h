@@ -1,0 +1,20 @@
+// What the two wire forms, TileLink and WordLink, have in common.
+#pragma once
+
+#include <cstdint>
+
+namespace qr::gpu {
+
+enum class Exchange : uint8_t {
+  kInputs,  // one-shot: a rank's whole tile, to all
+  kShares,  // two-shot: share r of a rank's tile, to rank r
+  kSums,    // two-shot: a rank's summed share, to all
+};
+
+// One rank to receive from.
+struct Source {
+  uint32_t rank;
+  uint32_t raw_bytes;  // that its slot stands for; 0 if nothing is to be read
+};
+
+}  // namespace qr::gpu

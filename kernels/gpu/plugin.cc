@@ -1,0 +1,136 @@
+// The GPU back end, built once for each vendor.
+#include <string_view>
+
+#include "kernels/gpu/engine.h"
+#include "kernels/gpu/runner.h"
+#include "proto/error.h"
+#include "proto/names.h"
+
+namespace qr::gpu {
+namespace {
+
+Result<int> count_gpus() {
+  int count = 0;
+  const Result<> counted = check(QR_GPU(GetDeviceCount)(&count), "list its devices");
+  if (counted && count > 0) return count;
+  return error(Status::kUnsupported, "the {} back end finds no device{}", name(vendor::kKind),
+               counted ? "" : fmt::format(" ({})", counted.error().message));
+}
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(std::shared_ptr<Gpu> gpu, Mapping scratch)
+      : gpu_(std::move(gpu)), scratch_(std::move(scratch)) {}
+
+  const DeviceInfo& info() const override { return gpu_->info(); }
+
+  Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->import_memory(fd, handle, size_bytes);
+  }
+
+  Result<Mapping> pin(Mapping host, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->pin(std::move(host), size_bytes);
+  }
+
+  Result<> zero(std::byte* memory, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    QR_TRY(check(QR_GPU(MemsetAsync)(memory, 0, size_bytes, gpu_->stream()), "clear memory"));
+    return gpu_->synchronize();
+  }
+
+  // By kernel, since a copy engine could take a path that kernels cannot.
+  Result<> write_word(uint64_t* word, uint64_t value) override {
+    const auto scope = gpu_->make_current();
+    QR_TRY(
+        gpu_->move({reinterpret_cast<std::byte*>(word), nullptr, sizeof value, value, nullptr, 0},
+                   gpu_->stream()));
+    return gpu_->synchronize();
+  }
+
+  Result<uint64_t> read_word(const uint64_t* word) override {
+    const auto scope = gpu_->make_current();
+    uint64_t value = 0;
+    QR_TRY(gpu_->move(
+        {scratch_.get(), reinterpret_cast<const std::byte*>(word), sizeof value, 0, nullptr, 0},
+        gpu_->stream()));
+    QR_TRY(check(QR_GPU(MemcpyAsync)(&value, scratch_.get(), sizeof value,
+                                     QR_GPU(MemcpyDeviceToHost), gpu_->stream()),
+                 "read GPU memory"));
+    QR_TRY(gpu_->synchronize());
+    return value;
+  }
+
+  Result<std::unique_ptr<Engine>> make_engine(GroupView group) override {
+    return gpu::make_engine(gpu_, std::move(group));
+  }
+
+ private:
+  const std::shared_ptr<Gpu> gpu_;
+  const Mapping scratch_;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  BackendKind kind() const override { return vendor::kKind; }
+
+  Result<std::vector<GpuDescription>> gpus() override {
+    const int count = QR_TRY(count_gpus());
+    std::vector<GpuDescription> gpus(count);
+    for (int gpu = 0; gpu < count; ++gpu) gpus[gpu].info = QR_TRY(vendor::describe(gpu));
+    for (int gpu = 0; gpu < count; ++gpu) {
+      for (int peer = 0; peer < count; ++peer) {
+        int reaches = 0;
+        if (peer != gpu) {
+          QR_TRY(check(QR_GPU(DeviceCanAccessPeer)(&reaches, gpu, peer), "ask about peer access"));
+        }
+        if (reaches != 0) gpus[gpu].peers.push_back(gpus[peer].info.uuid);
+      }
+    }
+    return gpus;
+  }
+
+  std::optional<int> current_gpu() override { return vendor::current_gpu(); }
+
+  Result<std::unique_ptr<Device>> open(int ordinal) override {
+    const int count = QR_TRY(count_gpus());
+    if (ordinal < 0 || ordinal >= count) {
+      return error(Status::kInvalidArgument, "there is no GPU {}; this process sees {}", ordinal,
+                   count);
+    }
+    std::shared_ptr<Gpu> gpu = QR_TRY(Gpu::open(ordinal));
+    const auto scope = gpu->make_current();
+    Mapping scratch = QR_TRY(gpu->allocate_private(sizeof(uint64_t)));
+    return {std::make_unique<GpuDevice>(std::move(gpu), std::move(scratch))};
+  }
+
+  Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
+    const int ordinal = QR_TRY(find_gpu(gpu));
+    return vendor::allocate(ordinal, size_bytes);
+  }
+
+  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
+                                              std::vector<Mapping> staging) override {
+    return gpu::make_runner(plan, devices, std::move(staging));
+  }
+};
+
+}  // namespace
+
+Result<int> find_gpu(const Uuid& uuid) {
+  const int count = QR_TRY(count_gpus());
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    if (QR_TRY(vendor::describe(ordinal)).uuid == uuid) return ordinal;
+  }
+  return error(Status::kUnsupported, "the daemon does not see GPU {}; check its {}",
+               to_string(uuid), vendor::kVisibleDevicesVariable);
+}
+
+}  // namespace qr::gpu
+
+extern "C" __attribute__((visibility("default"))) qr::Backend* qr_plugin_backend(
+    const char* release) {
+  static qr::gpu::GpuBackend backend;
+  return std::string_view(release) == QR_RELEASE ? &backend : nullptr;
+}

@@ -1,0 +1,101 @@
+// The load and store steps: a stretch of a user's memory, of any length and alignment.
+#pragma once
+
+#include "intrinsics.cuh"
+#include "kernels/gpu/arguments.h"
+
+namespace qr::gpu {
+
+// A thread's piece of a span. Adjacent threads take adjacent packets.
+template <int kAtoms>
+struct Packet {
+  static constexpr uint32_t kBytes = kAtoms * kAtomBytes;
+  Atom atom[kAtoms];
+};
+
+template <Sharing kSharing = Sharing::kPrivate>
+class Span {
+ public:
+  QR_DEVICE Span(std::byte* data, uint32_t size_bytes)
+      : all_{data, size_bytes},
+        atoms_{data, reinterpret_cast<uintptr_t>(data) % kAtomBytes == 0 ? size_bytes & -kAtomBytes
+                                                                         : 0} {}
+
+  QR_DEVICE uint32_t size_bytes() const { return all_.size_bytes; }
+
+  // Loads packets `first`, `first + kThreads`, and so on. Zeros stand for what lies past the end.
+  template <int kAtoms, int kPackets>
+  QR_DEVICE void load(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
+    each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
+      atom = gpu::load<kSharing, Atom>(atoms_, offset);
+    });
+    if (atoms_.size_bytes == all_.size_bytes) return;
+    each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
+      if (is_ragged(offset)) atom = load_bytes(offset);
+    });
+  }
+
+  template <int kAtoms, int kPackets>
+  QR_DEVICE void store(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
+    each_atom(first, packets,
+              [&](uint32_t offset, Atom& atom) { gpu::store<kSharing>(atoms_, offset, atom); });
+    if (atoms_.size_bytes == all_.size_bytes) return;
+    each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
+      if (is_ragged(offset)) store_bytes(offset, atom);
+    });
+  }
+
+  // The whole block repeats these eight bytes over the span.
+  QR_DEVICE void fill(uint64_t pattern) const {
+    const auto low = static_cast<uint32_t>(pattern);
+    const auto high = static_cast<uint32_t>(pattern >> 32);
+    Packet<1> packets[1] = {{{{{low, high, low, high}}}}};
+    QR_NO_UNROLL
+    for (uint32_t i = threadIdx.x; i * kAtomBytes < size_bytes(); i += kThreads) store(i, packets);
+  }
+
+ private:
+  template <int kAtoms, int kPackets, class Body>
+  static QR_DEVICE void each_atom(uint32_t first, Packet<kAtoms> (&packets)[kPackets], Body body) {
+    QR_UNROLL
+    for (int i = 0; i < kPackets * kAtoms; ++i) {
+      const uint32_t packet = first + i / kAtoms * kThreads;
+      body((packet * kAtoms + i % kAtoms) * kAtomBytes, packets[i / kAtoms].atom[i % kAtoms]);
+    }
+  }
+
+  QR_DEVICE bool is_ragged(uint32_t offset) const {
+    return offset >= atoms_.size_bytes && offset < all_.size_bytes;
+  }
+
+  // The words move through the atom, so that the loops stay rolled and index no register.
+  QR_DEVICE Atom load_bytes(uint32_t offset) const {
+    Atom atom{};
+    QR_NO_UNROLL
+    for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
+      uint32_t word = 0;
+      QR_UNROLL
+      for (uint32_t i = 0; i < 4; ++i) {
+        word |= uint32_t{gpu::load<kSharing, uint8_t>(all_, at + i)} << 8 * i;
+      }
+      atom = {{atom.word[1], atom.word[2], atom.word[3], word}};
+    }
+    return atom;
+  }
+
+  QR_DEVICE void store_bytes(uint32_t offset, Atom atom) const {
+    QR_NO_UNROLL
+    for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
+      QR_UNROLL
+      for (uint32_t i = 0; i < 4; ++i) {
+        gpu::store<kSharing>(all_, at + i, static_cast<uint8_t>(atom.word[0] >> 8 * i));
+      }
+      atom = {{atom.word[1], atom.word[2], atom.word[3], 0}};
+    }
+  }
+
+  Window all_;
+  Window atoms_;  // the part that whole, aligned atoms cover
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,35 @@
+// Keeps a communicator's calls in host order when they go to different streams.
+#pragma once
+
+#include "kernels/gpu/gpu.h"
+
+namespace qr::gpu {
+
+// 0 if the stream is not being captured into a graph.
+Result<uint64_t> capture_id(Stream stream);
+
+class StreamOrder {
+ public:
+  static Result<StreamOrder> create(const Gpu& gpu);
+
+  // Costs nothing while the stream stays the same.
+  Result<> before_call(Stream stream);
+  // Records an event now, because the stream may be destroyed before the next call needs one.
+  Result<> after_call(Stream stream);
+
+ private:
+  // Captured and eager calls form separate chains: an event cannot cross between them.
+  struct Chain {
+    OwnedEvent event;
+    uint64_t capture = 0;
+    bool recorded = false;
+  };
+  Chain& chain_of(uint64_t capture) { return capture == 0 ? eager_ : captured_; }
+
+  Chain eager_;
+  Chain captured_;
+  Stream last_stream_ = nullptr;
+  Stream last_eager_stream_ = nullptr;
+};
+
+}  // namespace qr::gpu

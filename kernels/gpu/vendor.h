@@ -1,0 +1,55 @@
+// What the shared host code needs of a vendor, beyond the calls that CUDA and HIP spell alike.
+//
+// runtime.h, from the vendor's folder, defines QR_GPU(Name), which names such a call or type.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/backend.h"
+#include "runtime.h"
+
+namespace qr::gpu {
+
+using Stream = QR_GPU(Stream_t);
+
+// `action` completes "cannot …".
+Result<> check(QR_GPU(Error_t) code, const char* action);
+
+namespace vendor {
+
+std::optional<int> current_gpu();
+Result<DeviceInfo> describe(int ordinal);
+
+// Starts the GPU for this process, and adds to `info` what only that can tell.
+Result<Context> open(int ordinal, DeviceInfo& info);
+
+Result<uint32_t> clock_ticks_per_us(int ordinal);
+
+// Whether kernels on this GPU can use the byte at this address.
+bool can_reach(int ordinal, const void* address);
+
+Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes);
+Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& handle,
+                              size_t size_bytes);
+
+struct Launch {
+  const void* kernel;
+  dim3 grid;
+  void* argument;
+  Stream stream;
+  // The kernel calls await_previous_kernel(), so it may start before the last one has ended.
+  bool may_overlap;
+};
+Result<> launch(const Launch& launch);
+
+// Queues: store `ticket` in `ready`, then wait until `done` reaches it.
+Result<> signal_and_wait(Stream stream, uint64_t* ready, uint64_t* done, uint64_t ticket,
+                         uint64_t timeout_ticks);
+
+}  // namespace vendor
+
+// This process's ordinal for a GPU.
+Result<int> find_gpu(const Uuid& uuid);
+
+}  // namespace qr::gpu

@@ -1,0 +1,116 @@
+// The wire form for small messages: each 64-bit word holds 32 bits of data and the round's flag, so
+// data needs no fence and is usable as it arrives. Exact values only, and one tile a block.
+//
+// Rounds alternate between two sets of slots. A peer that has greeted this round has finished the
+// last, so nobody still reads the set that the next round writes.
+#pragma once
+
+#include "kernels/gpu/link.h"
+#include "kernels/gpu/span.cuh"
+#include "kernels/gpu/wait.cuh"
+
+namespace qr::gpu {
+
+class WordLink {
+  static_assert(kWordsShareBytes == kThreads * kAtomBytes, "a thread has one atom of a share");
+
+  // Flags repeat after 2^31 rounds. Wiping the slots far more often leaves no word that old.
+  static constexpr uint32_t kWipeEvery = 1U << 20;
+
+ public:
+  static constexpr bool kOnePass = true;
+
+  QR_DEVICE explicit WordLink(Channel& channel)
+      : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {
+    channel.greet<false>();
+    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe();
+  }
+
+  QR_DEVICE uint32_t first_step() const { return 0; }
+  QR_DEVICE uint32_t end_step(uint32_t steps) const { return steps; }
+
+  template <class Codec, Exchange kExchange = Exchange::kShares>
+  QR_DEVICE void send(uint32_t to, uint32_t raw_bytes, uint32_t packet,
+                      const Packet<1>& wire) const {
+    if (packet * kAtomBytes >= raw_bytes || !channel_.ok) return;
+    const uint32_t(&data)[4] = wire.atom[0].word;
+    std::byte* const at = slot(to, kExchange, channel_.rank, packet);
+    store_word_pair(at, {{data[0], flag_, data[1], flag_}});
+    store_word_pair(at + kWordsShareBytes, {{data[2], flag_, data[3], flag_}});
+  }
+
+  template <class Codec, Exchange kExchange>
+  QR_DEVICE void send_to_all(uint32_t raw_bytes, uint32_t packet, const Packet<1>& wire) const {
+    QR_NO_UNROLL
+    for (uint32_t to = 0; to < channel_.world; ++to) {
+      if (to != channel_.rank) send<Codec, kExchange>(to, raw_bytes, packet, wire);
+    }
+  }
+
+  template <class Codec, Exchange kExchange, int kSources, class Sources>
+  QR_DEVICE void receive(uint32_t packet, Sources source_of, Packet<1> (&wires)[kSources][1]) {
+    spin_until(channel_, [&] {
+      // All loads are in flight before the first is looked at.
+      Atom low[kSources];
+      Atom high[kSources];
+      QR_UNROLL
+      for (int i = 0; i < kSources; ++i) {
+        const Source source = source_of(i);
+        low[i] = high[i] = {{0, flag_, 0, flag_}};
+        if (packet * kAtomBytes >= source.raw_bytes) continue;
+        const std::byte* const at = slot(channel_.rank, kExchange, source.rank, packet);
+        low[i] = load_word_pair(at);
+        high[i] = load_word_pair(at + kWordsShareBytes);
+      }
+      uint32_t awaited = 0;
+      QR_UNROLL
+      for (int i = 0; i < kSources; ++i) {
+        wires[i][0] = {{{{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}}};
+        const uint32_t stale = (low[i].word[1] ^ flag_) | (low[i].word[3] ^ flag_) |
+                               (high[i].word[1] ^ flag_) | (high[i].word[3] ^ flag_);
+        if (stale != 0) awaited |= 1U << source_of(i).rank;
+      }
+      return awaited;
+    });
+  }
+
+  // receive() does the waiting.
+  QR_DEVICE bool await(uint32_t) const { return true; }
+  QR_DEVICE void publish() const {}
+
+  // Every thread of the block must call, before it stores what it received.
+  QR_DEVICE bool may_store() {
+    if (compared_) return channel_.ok;
+    compared_ = true;
+    await_greeting<false>(channel_);
+    if (channel_.agree()) admit_next_kernel();
+    return channel_.ok;
+  }
+
+ private:
+  QR_DEVICE std::byte* slot(uint32_t owner, Exchange exchange, uint32_t sender,
+                            uint32_t packet) const {
+    const StagingLayout& layout = channel_.args.layout;
+    const uint32_t set = flag_ % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
+    const uint32_t offset = layout.words_offset + blockIdx.x * layout.words_channel_bytes +
+                            (set * channel_.world + sender) * kWordsSlotBytes + packet * kAtomBytes;
+    return channel_.args.staging[owner] + offset;
+  }
+
+  // A thread wipes just the words that it may send next, so its own order suffices.
+  QR_DEVICE void wipe() const {
+    QR_NO_UNROLL
+    for (uint32_t i = 0; channel_.ok && i < 2 * channel_.world; ++i) {
+      const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
+      std::byte* const at = slot(i / 2, exchange, channel_.rank, threadIdx.x);
+      store_word_pair(at, {});
+      store_word_pair(at + kWordsShareBytes, {});
+    }
+  }
+
+  Channel& channel_;
+  const uint32_t flag_;
+  bool compared_ = false;
+};
+
+}  // namespace qr::gpu

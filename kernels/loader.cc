@@ -1,0 +1,67 @@
+#include <dlfcn.h>
+#include <link.h>
+
+#include <filesystem>
+#include <string_view>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "proto/error.h"
+#include "proto/names.h"
+
+namespace qr {
+namespace {
+
+// Plug-ins lie in the library folder: beside libqreduce, and in ../lib from a program.
+std::filesystem::path plugin_folder() {
+  Dl_info ignored;
+  link_map* self = nullptr;
+  dladdr1(reinterpret_cast<void*>(&plugin_folder), &ignored, reinterpret_cast<void**>(&self),
+          RTLD_DL_LINKMAP);
+  const bool in_library = self != nullptr && self->l_name[0] != '\0';
+  std::error_code unresolved;
+  const auto folder =
+      std::filesystem::canonical(in_library ? self->l_name : "/proc/self/exe", unresolved)
+          .parent_path();
+  return in_library ? folder : folder.parent_path() / QR_LIBRARY_FOLDER;
+}
+
+Result<Backend*> load_plugin(BackendKind kind) {
+  const auto path = plugin_folder() / fmt::format("libqreduce_{}.so", name(kind));
+  if (access(path.c_str(), F_OK) != 0) {
+    return error(Status::kUnsupported,
+                 "this installation has no {} back end ({} is missing); build qreduce where that "
+                 "toolkit is installed",
+                 name(kind), path.native());
+  }
+  void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (plugin == nullptr) {
+    return error(Status::kUnsupported, "the {} back end needs its vendor's driver: {}", name(kind),
+                 dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
+  }
+  const auto entry = reinterpret_cast<PluginEntry>(dlsym(plugin, kPluginEntryName));
+  Backend* backend = entry != nullptr ? entry(QR_RELEASE) : nullptr;
+  if (backend == nullptr) {
+    return error(Status::kVersionMismatch, "{} is not from qreduce {}; reinstall qreduce",
+                 path.native(), QR_RELEASE);
+  }
+  return backend;
+}
+
+}  // namespace
+
+Result<Backend*> load_backend(BackendKind kind) {
+  if (kind == BackendKind::kCpu) return &cpu::backend();
+  return load_plugin(kind);
+}
+
+bool vendor_library_is_loaded(BackendKind kind) {
+  std::string_view library = kind == BackendKind::kCuda ? "/libcuda.so" : "/libamdhip64";
+  const auto matches = [](dl_phdr_info* loaded, size_t, void* wanted) -> int {
+    const std::string_view path = loaded->dlpi_name;
+    return path.find(*static_cast<std::string_view*>(wanted)) != std::string_view::npos;
+  };
+  return dl_iterate_phdr(matches, &library) != 0;
+}
+
+}  // namespace qr

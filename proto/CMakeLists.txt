@@ -1,0 +1,34 @@
+# Headers alone, for GPU compilers.
+add_library(qr_headers INTERFACE)
+target_include_directories(qr_headers INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(qr_headers INTERFACE QR_RELEASE="${PROJECT_VERSION}")
+
+add_library(qr_proto STATIC
+  attach.cc bell.cc board.cc call.cc host_memory.cc names.cc plan.cc socket.cc)
+target_link_libraries(qr_proto
+  PUBLIC qr_headers fmt::fmt-header-only Threads::Threads
+  PRIVATE Boost::headers)
+
+# Makes a shared library export only qr_*, and fail to link if it needs anything undeclared.
+function(qr_limit_exports target)
+  set(map ${PROJECT_SOURCE_DIR}/proto/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map} LINKER:-z,defs)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${map})
+endfunction()
+
+# The gRPC service is a library apart, which libqreduce never links.
+find_program(PROTOC protoc REQUIRED)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(control_sources ${generated}/proto/control.pb.cc ${generated}/proto/control.grpc.pb.cc)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${control_sources} ${generated}/proto/control.pb.h ${generated}/proto/control.grpc.pb.h
+  COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} --cpp_out=${generated} --grpc_out=${generated}
+          --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${CMAKE_CURRENT_SOURCE_DIR}/control.proto
+  DEPENDS control.proto
+  VERBATIM)
+add_library(qr_control STATIC ${control_sources})
+target_include_directories(qr_control SYSTEM PUBLIC ${generated})
+target_compile_options(qr_control PRIVATE -w)
+target_link_libraries(qr_control PUBLIC PkgConfig::grpc)

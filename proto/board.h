@@ -1,0 +1,74 @@
+// A process's handle on a group page: how it fails the group, and how it learns of a failure.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "proto/bell.h"
+#include "proto/host_memory.h"
+#include "proto/page.h"
+#include "proto/result.h"
+
+namespace qr {
+
+inline constexpr int kDaemonRank = -1;
+
+Failure make_failure(Status status, RankSet culprits, std::string_view text = {});
+Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
+                      const Signature& theirs);
+Error to_error(const Failure& failure);
+
+class Board {
+ public:
+  // `rank` is kDaemonRank in the daemon.
+  Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout);
+
+  GroupPage& page() const { return *reinterpret_cast<GroupPage*>(page_.get()); }
+  RankPage& own() const { return page().rank(rank_); }
+  int world() const { return world_; }
+  int rank() const { return rank_; }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+
+  // Takes no lock.
+  bool failed() const;
+  // The first failure that this process saw. It never changes afterwards.
+  std::optional<Failure> failure();
+  Result<> status();
+
+  // Fails the group unless it has failed already, and ends every wait. Returns the group's error.
+  Error raise(Failure failure);
+  // The second half of raise(), for when whoever failed the group may have died before it.
+  void wake_all();
+
+  RankSet left() const;
+  void mark_left();
+
+  // The ranks whose `counter` is below `target`.
+  RankSet behind(uint64_t RankPage::* counter, uint64_t target) const;
+
+  // Fails the group if a rank whose `counter` is below `target` has left, or if the wait that
+  // began at `since` is past the deadline.
+  Result<> check_stall(uint64_t RankPage::* counter, uint64_t target, Clock::time_point since,
+                       uint64_t call);
+
+  // Waits until every rank's `counter` has reached `target`.
+  Result<> await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call);
+
+  // Waits until the daemon has finished this rank's request number `ticket`.
+  Result<> await_daemon(uint64_t ticket, uint64_t call);
+
+ private:
+  const Failure* find_record() const;
+
+  const Mapping page_;
+  const int world_;
+  const int rank_;
+  const std::chrono::milliseconds timeout_;
+
+  std::mutex mutex_;
+  std::optional<Failure> first_;
+  std::atomic<bool> has_first_ = false;
+};
+
+}  // namespace qr

@@ -1,0 +1,91 @@
+// The group page: host memory that the daemon, every rank and every rank's GPU map.
+//
+// It starts as zeros. GPUs only load and store here; bells and `done` are changed by CPUs alone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/call.h"
+#include "proto/limits.h"
+#include "proto/types.h"
+
+namespace qr {
+
+inline constexpr size_t kCacheLineBytes = 64;
+
+// Lets a thread sleep until another process has news. See bell.h.
+struct Bell {
+  uint32_t rings;
+  uint32_t sleepers;
+};
+
+// Why a group failed. Its writer fills it in once, then raises its alarm.
+struct Failure {
+  Status status;
+  uint8_t reserved[3];
+  int32_t reporter;  // the rank that noticed, or -1 for the daemon
+  RankSet culprits;  // who is lost, late or different
+  uint64_t call;     // counted from 1; 0 if the failure belongs to no call
+  Signature ours;    // kMismatch: the reporter's call
+  Signature theirs;  // kMismatch: the culprit's call
+  char text[440];    // where the fields above cannot tell the cause
+};
+static_assert(sizeof(Failure) == 512);
+
+// One byte for each writer, packed so that a stalled kernel reads them all in a few loads.
+struct Alarms {
+  uint8_t library[kMaxRanks];       // RankPage::library_failure is filled in
+  uint8_t kernel[kMaxRanks];        // RankPage::kernel_failure is filled in
+  uint8_t left[kMaxRanks];          // the rank has finished its last call and left
+  uint8_t daemon[kCacheLineBytes];  // byte 0: GroupPage::daemon_failure is filled in
+};
+static_assert(sizeof(Alarms) == 256);
+
+// Writer: the rank. The daemon executor runs these; CPU ranks compare each other's.
+struct alignas(kCacheLineBytes) Request {
+  Signature signature;
+  uint64_t call;
+  uint64_t in_offset;  // within the group buffer, or 0
+  uint64_t out_offset;
+  uint64_t count;  // of this piece: a call larger than the bounce buffer takes several requests
+};
+static_assert(sizeof(Request) == 64);
+
+inline constexpr uint64_t kRequestSlots = 1024;
+
+// Set in RankPage::done after a failure. It ends every present and future wait for that word.
+inline constexpr uint64_t kReleased = uint64_t{1} << 62;
+
+struct RankPage {
+  // Writer: the rank's library.
+  alignas(kCacheLineBytes) uint64_t posted;  // requests written
+  uint64_t steps;                            // CPU, inline: pipeline steps finished
+  Bell bell;                                 // rung when `steps` or `done` rises
+  alignas(kCacheLineBytes) uint64_t calls;
+  uint64_t bytes;
+  // Writer: the rank's stream. Requests whose input is in place.
+  alignas(kCacheLineBytes) uint64_t ready;
+  // The daemon adds one for each finished request; whoever fails the group sets kReleased.
+  alignas(kCacheLineBytes) uint64_t done;
+  alignas(kCacheLineBytes) Failure library_failure;
+  Failure kernel_failure;
+  Request requests[kRequestSlots];
+};
+static_assert(sizeof(RankPage) == 256 + 1024 + 65536);
+
+// One RankPage for each rank follows it.
+struct GroupPage {
+  alignas(kCacheLineBytes) Alarms alarms;
+  Failure daemon_failure;
+  alignas(kCacheLineBytes) Bell daemon_bell;  // rung when a request is posted
+
+  RankPage& rank(int rank) { return reinterpret_cast<RankPage*>(this + 1)[rank]; }
+};
+static_assert(sizeof(GroupPage) == 832);
+
+constexpr size_t group_page_bytes(int world) {
+  return sizeof(GroupPage) + static_cast<size_t>(world) * sizeof(RankPage);
+}
+
+}  // namespace qr

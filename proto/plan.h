@@ -1,0 +1,84 @@
+// A group's plan, which the daemon settles, and the route that it gives each call.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/call.h"
+#include "proto/limits.h"
+#include "proto/types.h"
+
+namespace qr {
+
+inline constexpr uint64_t kNoLimit = kMaxMessageBytes;
+
+// The part of a plan that depends on the machine's speed. Sizes are of one rank's input.
+struct Tuning {
+  uint64_t one_shot_words_max_bytes;  // one-shot, flag in the data, up to this size
+  uint64_t two_shot_words_max_bytes;  // then two-shot, flag in the data
+  uint64_t one_shot_tiles_max_bytes;  // then one-shot in tiles; beyond it, two-shot in tiles
+  uint64_t direct_min_bytes;          // group buffers are read in place from this size
+  uint64_t codec_min_bytes;           // the group's codec pays from this size
+  uint32_t blocks;                    // thread blocks a rank; 1 on the CPU
+  uint32_t share_bytes;               // the most that a block sends one peer in one step
+};
+static_assert(sizeof(Tuning) == 48);
+
+// Writer: the daemon, which sends every rank a copy.
+struct Plan {
+  uint32_t world;
+  BackendKind backend;
+  Executor executor;
+  Link link;
+  Algorithm algorithm;  // kAuto: by size
+  Codec codec;          // what Codec::kAuto stands for
+  uint8_t lossy_forbidden;
+  uint8_t link_is_fixed;  // asked for by name, so a failed probe is an error
+  uint8_t reserved[5];
+  uint64_t bounce_bytes;   // daemon executor: plain pointers pass through a buffer of this size
+  uint64_t first_counter;  // where device counters start
+  Tuning tuning;
+};
+static_assert(sizeof(Plan) == 80);
+
+enum class Form : uint8_t {
+  kWords,   // through staging, with a flag inside each word
+  kTiles,   // through staging, a tile and then its flag
+  kDirect,  // peers' buffers are read and written in place
+};
+
+struct Route {
+  Algorithm algorithm;
+  Form form;
+  uint32_t blocks;
+  uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
+  uint32_t tile_bytes;
+  // Tiles go to the blocks in turn: each has `rounds`, and the first `longer_blocks` one more.
+  uint32_t rounds;
+  uint32_t longer_blocks;
+
+  // Tiles move through a pipeline, so the last ones take further steps to come out.
+  constexpr uint32_t lag() const {
+    if (form == Form::kDirect) return 0;
+    return algorithm == Algorithm::kOneShot ? 1 : 2;
+  }
+  constexpr uint32_t tiles_of(uint32_t block) const {
+    return rounds + (block < longer_blocks ? 1 : 0);
+  }
+  constexpr uint32_t steps() const { return tiles_of(0) + lag(); }
+};
+
+// The same on every rank for calls with equal signatures. `shared` says that input and output lie
+// in group buffers.
+Route route(const Plan& plan, const Call& call, bool shared);
+
+// The codec that Codec::kAuto stands for in this call.
+Codec automatic_codec(const Plan& plan, const Call& call);
+
+Result<> check_policy(const Plan& plan, const Call& call);
+
+// Whether each rank maps its peers' group buffers, and not just its own.
+constexpr bool maps_peer_buffers(const Plan& plan) {
+  return plan.link == Link::kPeer || plan.backend == BackendKind::kCpu;
+}
+
+}  // namespace qr

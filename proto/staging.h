@@ -1,0 +1,69 @@
+// The layout of one rank's staging memory. It follows from the plan alone, never from a message.
+//
+// Each thread block has a channel of its own, and talks only to the same block of its peers.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/limits.h"
+#include "proto/plan.h"
+
+namespace qr {
+
+// A step writes one area while slower peers may still read the two before it.
+inline constexpr uint32_t kRingDepth = 3;
+
+// Bytes of input in one slot of the flag-in-the-data form. The flags double it on the wire.
+inline constexpr uint32_t kWordsShareBytes = 4 * kKiB;
+inline constexpr uint32_t kWordsSlotBytes = 2 * kWordsShareBytes;
+
+// A lossy share is a whole number of rows of this many values.
+inline constexpr uint32_t kCodecRowValues = 1024;
+
+// What a rank says at the start of a call: its signature, then where its input and output lie.
+inline constexpr int kInOffsetWord = kSignatureWords;
+inline constexpr int kOutOffsetWord = kSignatureWords + 1;
+inline constexpr int kGreetingWords = kSignatureWords + 2;
+inline constexpr int kGreetingStride = 8;
+
+// One per channel. The writer of each entry is the rank that indexes it.
+struct Mailbox {
+  uint64_t steps[kMaxGpuRanks];
+  uint64_t probes[kMaxGpuRanks];  // channel 0 only, at join
+  // Two sets, used in turn: a peer may be one call ahead, never two.
+  uint64_t greetings[2][kMaxGpuRanks][kGreetingStride];
+};
+static_assert(sizeof(Mailbox) == 2304);
+
+struct StagingLayout {
+  uint32_t words_offset;
+  uint32_t words_channel_bytes;  // [turn][shares, sums][source]
+  uint32_t ring_offset;
+  uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
+  uint32_t slot_bytes;
+  uint64_t size_bytes;
+};
+
+constexpr bool has_words_form(const Plan& plan) {
+  return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
+}
+
+constexpr StagingLayout staging_layout(const Plan& plan) {
+  const uint64_t blocks = plan.tuning.blocks;
+  const uint64_t words_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
+  const uint32_t words_channel = has_words_form(plan) ? 4 * plan.world * kWordsSlotBytes : 0;
+  const uint64_t ring_offset = words_offset + blocks * words_channel;
+  // A lossy share has as many values as an exact one has bytes; q8's scales add a sixteenth.
+  const uint32_t slot = plan.tuning.share_bytes + plan.tuning.share_bytes / 16;
+  const uint32_t ring_channel = kRingDepth * plan.world * slot;
+  return {
+      .words_offset = static_cast<uint32_t>(words_offset),
+      .words_channel_bytes = words_channel,
+      .ring_offset = static_cast<uint32_t>(ring_offset),
+      .ring_channel_bytes = ring_channel,
+      .slot_bytes = slot,
+      .size_bytes = ring_offset + blocks * ring_channel,
+  };
+}
+
+}  // namespace qr

@@ -1,0 +1,64 @@
+// The enumerations that cross process boundaries. Values equal those of the public header.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace qr {
+
+enum class Status : uint8_t {
+  kOk,
+  kInvalidArgument,
+  kUnsupported,
+  kNoDaemon,
+  kVersionMismatch,
+  kDenied,
+  kOutOfMemory,
+  kMismatch,
+  kTimeout,
+  kPeerLost,
+  kDaemonLost,
+  kAborted,
+  kDeviceError,
+};
+
+enum class Collective : uint8_t { kAllReduce };
+enum class Dtype : uint8_t { kF16, kBf16, kF32, kF64, kI8, kU8, kI32, kI64 };
+enum class Op : uint8_t { kSum, kAvg, kMin, kMax, kProd };
+enum class Codec : uint8_t { kAuto, kExact, kQ8, kQ6, kQ4, kQ3, kFp8, kFp6 };
+enum class BackendKind : uint8_t { kAuto, kCpu, kCuda, kHip };
+enum class Executor : uint8_t { kAuto, kInline, kDaemon };
+enum class Link : uint8_t { kAuto, kPeer, kHost };
+enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot };
+
+enum class BufferId : uint32_t { kNone };
+
+// Ordinals differ between processes, so a GPU is named by this. All zero for the CPU.
+using Uuid = std::array<uint8_t, 16>;
+
+// Bit r stands for rank r.
+using RankSet = uint64_t;
+
+constexpr RankSet all_ranks(int world) { return ~RankSet{0} >> (64 - world); }
+
+constexpr uint32_t size_of(Dtype dtype) {
+  switch (dtype) {
+    case Dtype::kI8:
+    case Dtype::kU8:
+      return 1;
+    case Dtype::kF16:
+    case Dtype::kBf16:
+      return 2;
+    case Dtype::kF32:
+    case Dtype::kI32:
+      return 4;
+    default:
+      return 8;
+  }
+}
+
+constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
+constexpr bool is_lossy(Codec codec) { return codec > Codec::kExact; }
+
+}  // namespace qr
