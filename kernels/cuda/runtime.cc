@@ -43,7 +43,7 @@ Result<Context> open(int ordinal, DeviceInfo& info) {
   return context;
 }
 
-Result<uint32_t> clock_ticks_per_us(int) { return 1000; }
+Result<uint32_t> clock_ticks_per_us(int) { return kUsualTicksPerUs; }
 
 bool can_reach(int ordinal, const void* address) {
   cudaPointerAttributes attributes{};

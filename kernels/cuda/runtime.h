@@ -13,7 +13,10 @@ namespace qr::gpu::vendor {
 inline constexpr BackendKind kKind = BackendKind::kCuda;
 inline constexpr const char* kVisibleDevicesVariable = "CUDA_VISIBLE_DEVICES";
 
+inline constexpr uint32_t kUsualTicksPerUs = 1000;
+
 using Context = CUcontext;
+using DeviceProperties = cudaDeviceProp;
 
 // Only code compiled for sm_90 or later waits for the kernel before it.
 inline bool can_overlap_launches(const cudaFuncAttributes& kernel) {

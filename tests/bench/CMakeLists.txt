@@ -1,0 +1,16 @@
+add_executable(qreduce-bench contenders.cc input_files.cc main.cc measure.cc options.cc report.cc)
+target_link_libraries(qreduce-bench PRIVATE qr_jury CLI11::CLI11)
+
+# Registered windows came with NCCL 2.27.
+if(QREDUCE_HAS_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
+endif()
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_windows REGEX NCCL_WIN_REQUIRED_ALIGNMENT)
+endif()
+if(nccl_windows)
+  add_library(qr_bench_nccl MODULE nccl_module.cc)
+  target_include_directories(qr_bench_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(qr_bench_nccl PRIVATE qr_reference MPI::MPI_CXX CUDA::toolkit ${NCCL_LIBRARY})
+endif()

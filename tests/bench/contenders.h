@@ -1,0 +1,14 @@
+// The libraries that a run compares. Both functions are collective.
+#pragma once
+
+#include "qreduce.hpp"
+#include "tests/bench/contender.h"
+
+namespace qr::bench {
+
+std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm);
+
+// Adds NCCL on an NVIDIA GPU and MPI on the CPU. Returns the peer's name, or why there is none.
+std::string add_peer(const Arena& arena, std::vector<Contender>& contenders);
+
+}  // namespace qr::bench

@@ -1,0 +1,87 @@
+#include <fmt/format.h>
+#include <mpi.h>
+
+#include <thread>
+
+#include "proto/names.h"
+#include "tests/bench/contenders.h"
+#include "tests/bench/input_files.h"
+#include "tests/bench/measure.h"
+#include "tests/reference/inputs.h"
+#include "tests/support/jury.h"
+
+namespace qr::bench {
+namespace {
+
+std::vector<size_t> counts_to_run(const Options& options) {
+  std::vector<size_t> counts;
+  for (uint64_t size = options.min_bytes; size <= options.max_bytes;) {
+    counts.push_back(size / test::value_bytes(options.dtype));
+    if (size > options.max_bytes / options.factor) break;
+    size = std::max<uint64_t>(size * options.factor, test::value_bytes(options.dtype));
+  }
+  return counts;
+}
+
+// Returns whether every value was right.
+bool run(Options& options) {
+  const int rank = test::mpi_rank();
+  const auto platform = test::open_platform(options.join.backend, rank);
+  if (!platform) {
+    throw std::invalid_argument(fmt::format("the {} back end finds no device",
+                                            name(static_cast<BackendKind>(options.join.backend))));
+  }
+  options.join.backend = platform->backend();
+
+  std::vector<size_t> counts = counts_to_run(options);
+  test::Array input;
+  if (!options.inputs.empty()) {
+    input = read_input(options);
+    counts = {input.count()};
+  }
+  Report report(options);
+  const qreduce::Communicator comm("qreduce-bench", rank, test::mpi_world(), options.join);
+  const auto stream = platform->make_stream();
+  const size_t size = counts.back() * test::value_bytes(options.dtype);
+  const Arena arena{
+      options, *platform, stream.get(), size, platform->allocate(size), platform->allocate(size)};
+  if (options.inputs.empty()) input = test::make_input(options.dtype, counts.back(), rank);
+
+  std::vector<Contender> contenders = qreduce_contenders(arena, comm);
+  report.begin(comm.info(), platform->model(), add_peer(arena, contenders));
+  if (options.limits) measure_limits(arena, report);
+  uint64_t wrong = 0;
+  for (const size_t count : counts) {
+    wrong += measure(arena, contenders, input.slice(0, count), report);
+  }
+  if (rank == 0) fmt::print("# wrong values: {}\n", wrong);
+  return wrong == 0;
+}
+
+int main(int argc, char** argv) {
+  const bool speaking = test::mpi_rank() == 0;
+  Options options;
+  if (const auto code = read_options(argc, argv, speaking, options)) return *code;
+  try {
+    return run(options) ? 0 : 1;
+  } catch (const std::invalid_argument& failure) {
+    // Every rank has this one.
+    if (speaking) fmt::print(stderr, "qreduce-bench: {}\n", failure.what());
+  } catch (const std::exception& failure) {
+    fmt::print(stderr, "qreduce-bench: rank {}: {}\n", test::mpi_rank(), failure.what());
+    // Lets the peers' kernels end before mpirun kills their processes.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+  return 1;
+}
+
+}  // namespace
+}  // namespace qr::bench
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only printing can throw
+  MPI_Init(&argc, &argv);
+  const int code = qr::bench::main(argc, argv);
+  MPI_Finalize();
+  return code;
+}

@@ -1,0 +1,36 @@
+// qreduce-bench's command line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "qreduce.h"
+
+namespace qr::bench {
+
+struct Options {
+  uint64_t min_bytes = 16 << 10;
+  uint64_t max_bytes = 64 << 20;
+  uint64_t factor = 4;
+  int iterations = 20;
+  int warm_up = 5;
+  int repeats = 5;
+  bool graph = false;
+  qr_dtype dtype = QR_BF16;
+  qr_op op = QR_SUM;
+  std::vector<qr_codec> codecs{QR_CODEC_EXACT};
+  bool plain_memory = true;
+  bool group_buffers = false;
+  bool peers = true;
+  std::vector<int> nccl_blocks{0};
+  bool limits = false;
+  std::vector<std::string> inputs;
+  std::string csv;
+  qr_comm_options join{};
+};
+
+// The exit code, if the program is to end now. Only a `speaking` rank prints.
+std::optional<int> read_options(int argc, char** argv, bool speaking, Options& options);
+
+}  // namespace qr::bench

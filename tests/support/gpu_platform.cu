@@ -1,0 +1,145 @@
+// The Platform of a GPU, built once for each vendor.
+#include <stdexcept>
+
+#include "intrinsics.cuh"
+#include "runtime.h"
+#include "tests/support/platform.h"
+
+namespace qr::test {
+namespace {
+
+constexpr unsigned kThreads = 512;
+
+void must(QR_GPU(Error_t) code) {
+  if (code != QR_GPU(Success)) throw std::runtime_error(QR_GPU(GetErrorString)(code));
+}
+
+QR_GPU(Stream_t) native(Stream stream) { return static_cast<QR_GPU(Stream_t)>(stream); }
+
+__global__ void delay_kernel(uint64_t ticks) {
+  for (const uint64_t start = gpu::clock_ticks(); gpu::clock_ticks() - start < ticks;) continue;
+}
+
+__global__ void compare_kernel(const char* a, const char* b, size_t size, int* different) {
+  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < size; i += gridDim.x * kThreads) {
+    if (a[i] != b[i]) *different = 1;
+  }
+}
+
+__global__ void copy_kernel(uint4* to, const uint4* from, size_t count) {
+  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
+    to[i] = from[i];
+  }
+}
+
+class GpuPlatform final : public Platform {
+ public:
+  explicit GpuPlatform(int ordinal) {
+    must(QR_GPU(SetDevice)(ordinal));
+    must(QR_GPU(GetDeviceProperties)(&properties_, ordinal));
+    different_ = allocate_pinned(sizeof(int));
+    different() = 0;
+    must(QR_GPU(EventCreate)(&start_));
+    must(QR_GPU(EventCreate)(&end_));
+    // Loading a kernel later would wait for the collectives that it is meant to run beside.
+    delay({}, nullptr);
+    compare(nullptr, nullptr, 0, nullptr);
+    synchronize();
+  }
+
+  qr_backend backend() const override { return static_cast<qr_backend>(gpu::vendor::kKind); }
+  std::string model() const override { return properties_.name; }
+
+  Memory allocate(size_t size_bytes) override {
+    void* memory = nullptr;
+    must(QR_GPU(Malloc)(&memory, size_bytes + 1));
+    return {static_cast<std::byte*>(memory), [](void* held) { (void)QR_GPU(Free)(held); }};
+  }
+  Memory allocate_pinned(size_t size_bytes) override {
+    void* memory = nullptr;
+    must(QR_GPU(HostAlloc)(&memory, size_bytes, 0));
+    return {static_cast<std::byte*>(memory), [](void* held) { (void)QR_GPU(FreeHost)(held); }};
+  }
+  size_t used_bytes() override {
+    size_t free = 0;
+    size_t total = 0;
+    must(QR_GPU(MemGetInfo)(&free, &total));
+    return total - free;
+  }
+  std::shared_ptr<void> make_stream() override {
+    QR_GPU(Stream_t) stream = nullptr;
+    must(QR_GPU(StreamCreateWithFlags)(&stream, QR_GPU(StreamNonBlocking)));
+    return {stream, [](Stream held) { (void)QR_GPU(StreamDestroy)(native(held)); }};
+  }
+
+  void copy(void* to, const void* from, size_t size_bytes, Stream stream) override {
+    must(QR_GPU(MemcpyAsync)(to, from, size_bytes, QR_GPU(MemcpyDefault), native(stream)));
+  }
+  void copy_by_kernel(void* to, const void* from, size_t size_bytes, unsigned blocks,
+                      Stream stream) override {
+    const size_t count = size_bytes / sizeof(uint4);
+    if (blocks == 0) blocks = static_cast<unsigned>(count / kThreads + 1);
+    copy_kernel<<<blocks, kThreads, 0, native(stream)>>>(static_cast<uint4*>(to),
+                                                         static_cast<const uint4*>(from), count);
+  }
+  void delay(std::chrono::microseconds time, Stream stream) override {
+    delay_kernel<<<1, 1, 0, native(stream)>>>(time.count() * gpu::vendor::kUsualTicksPerUs);
+  }
+  void compare(const void* a, const void* b, size_t size_bytes, Stream stream) override {
+    compare_kernel<<<32, kThreads, 0, native(stream)>>>(
+        static_cast<const char*>(a), static_cast<const char*>(b), size_bytes, &different());
+  }
+
+  void synchronize() override {
+    must(QR_GPU(GetLastError)());
+    must(QR_GPU(DeviceSynchronize)());
+  }
+  bool all_were_equal() override {
+    synchronize();
+    return std::exchange(different(), 0) == 0;
+  }
+
+  Work capture(Stream stream, const Work& work) override {
+    must(QR_GPU(StreamBeginCapture)(native(stream), QR_GPU(StreamCaptureModeGlobal)));
+    QR_GPU(Graph_t) graph = nullptr;
+    try {
+      work();
+    } catch (...) {
+      (void)QR_GPU(StreamEndCapture)(native(stream), &graph);
+      throw;
+    }
+    must(QR_GPU(StreamEndCapture)(native(stream), &graph));
+    QR_GPU(GraphExec_t) ready = nullptr;
+    must(QR_GPU(GraphInstantiateWithFlags)(&ready, graph, 0));
+    must(QR_GPU(GraphDestroy)(graph));
+    const std::shared_ptr<void> owner(ready, [=](void*) { (void)QR_GPU(GraphExecDestroy)(ready); });
+    return [owner, ready, stream] { must(QR_GPU(GraphLaunch)(ready, native(stream))); };
+  }
+
+  double time_us(Stream stream, const Work& work) override {
+    must(QR_GPU(EventRecord)(start_, native(stream)));
+    work();
+    must(QR_GPU(EventRecord)(end_, native(stream)));
+    must(QR_GPU(EventSynchronize)(end_));
+    float milliseconds = 0;
+    must(QR_GPU(EventElapsedTime)(&milliseconds, start_, end_));
+    return 1000.0 * milliseconds;
+  }
+
+ private:
+  int& different() const { return *reinterpret_cast<int*>(different_.get()); }
+
+  gpu::vendor::DeviceProperties properties_{};
+  Memory different_;
+  QR_GPU(Event_t) start_ = nullptr;
+  QR_GPU(Event_t) end_ = nullptr;
+};
+
+}  // namespace
+}  // namespace qr::test
+
+extern "C" QR_API qr::test::Platform* qr_open_platform(int rank) {
+  int count = 0;
+  if (QR_GPU(GetDeviceCount)(&count) != QR_GPU(Success) || count == 0) return nullptr;
+  return new qr::test::GpuPlatform(rank % count);
+}

@@ -1,0 +1,25 @@
+// Judges a collective's result on every rank of an MPI job. Each rank takes one slice of the
+// message, so the work does not grow with the number of ranks. All of its functions are collective.
+#pragma once
+
+#include "tests/reference/judge.h"
+
+namespace qr::test {
+
+int mpi_rank();
+int mpi_world();
+
+class Jury {
+ public:
+  Jury(const Array& own_input, qr_op op, bool saturate = false);
+
+  // The same verdict on all ranks. Under a codec's promise, differing from a peer is wrong too.
+  Verdict judge(const Array& own_result, Promise promise) const;
+  // The relative error of QuickReduce's arithmetic on these inputs.
+  double quickreduce_error(int bits) const;
+
+ private:
+  Judge judge_;
+};
+
+}  // namespace qr::test
