@@ -1,6 +1,12 @@
-set(MPI_CXX_SKIP_MPICXX ON)
+set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Only the C interface of MPI is used" FORCE)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# The tests are long to compile and short to run.
+add_library(qr_gtest INTERFACE)
+target_link_libraries(qr_gtest INTERFACE GTest::gmock GTest::gtest)
+target_compile_options(qr_gtest INTERFACE -O1)
 
 add_library(qr_reference STATIC
   reference/array.cc reference/exact.cc reference/inputs.cc reference/judge.cc
@@ -15,10 +21,29 @@ target_link_libraries(qr_platform PUBLIC qreduce qr_reference qr_proto ${CMAKE_D
 add_library(qr_jury STATIC support/jury.cc)
 target_link_libraries(qr_jury PUBLIC qr_platform MPI::MPI_CXX)
 
+set(backends cpu)
 if(QREDUCE_HAS_CUDA)
+  list(APPEND backends cuda)
   add_library(qr_platform_cuda MODULE support/gpu_platform.cu)
   target_include_directories(qr_platform_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda)
   target_link_libraries(qr_platform_cuda PRIVATE qr_reference)
 endif()
 
+# A GPU back end's tests are always listed, and skip where there is no such GPU.
+function(qr_add_test name backend)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES
+    LABELS ${backend} SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT QREDUCE_BACKEND=${backend})
+endfunction()
+
 add_subdirectory(bench)
+add_subdirectory(unit)
+add_subdirectory(control)
+add_subdirectory(system)
+add_subdirectory(fault)
+
+find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
+add_test(NAME programs
+  COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+set_tests_properties(programs PROPERTIES
+  LABELS cpu ENVIRONMENT "QREDUCE_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")

@@ -21,7 +21,7 @@ constexpr auto kStopWithin = 10s;
 
 }  // namespace
 
-Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments) {
+Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments, const char* program) {
   // mkdtemp makes it private to this user.
   std::string folder =
       std::filesystem::absolute(std::filesystem::temp_directory_path()) / "qreduce-XXXXXX";
@@ -29,7 +29,7 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
     return os_error(Status::kDenied, "cannot make the folder {}", in_quotes(folder));
   }
   auto daemon = std::make_unique<PrivateDaemon>(folder);
-  arguments.insert(arguments.begin(), {sibling_program("qreduced"), "--runtime-dir", folder});
+  arguments.insert(arguments.begin(), {sibling_program(program), "--runtime-dir", folder});
   daemon->pid_ = QR_TRY(spawn(arguments, Terminal::kDetached));
 
   const Fd pidfd = open_pidfd(daemon->pid_);

@@ -14,8 +14,9 @@ namespace qr::cli {
 
 class PrivateDaemon {
  public:
-  // Returns when the daemon is ready. `arguments` are passed on to it.
-  static Result<std::unique_ptr<PrivateDaemon>> start(std::vector<std::string> arguments);
+  // Returns when the daemon is ready. `program` lies beside this one, and gets the `arguments`.
+  static Result<std::unique_ptr<PrivateDaemon>> start(std::vector<std::string> arguments,
+                                                      const char* program = "qreduced");
 
   explicit PrivateDaemon(std::filesystem::path folder) : folder_(std::move(folder)) {}
   PrivateDaemon(const PrivateDaemon&) = delete;
@@ -23,6 +24,7 @@ class PrivateDaemon {
   ~PrivateDaemon();
 
   const std::filesystem::path& folder() const { return folder_; }
+  pid_t pid() const { return pid_; }
 
  private:
   const std::filesystem::path folder_;

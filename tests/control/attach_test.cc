@@ -1,0 +1,109 @@
+#include <sys/socket.h>
+
+#include "proto/attach.h"
+#include "proto/socket.h"
+#include "proto/text_field.h"
+#include "tests/control/fixture.h"
+
+namespace qr::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Joining : public DaemonTest {
+ protected:
+  static std::string join(const std::string& group, int rank, int world, qr_comm_options options) {
+    return outcome([&] { qreduce::Communicator(group, rank, world, options); });
+  }
+
+  template <class Message>
+  Reply answer_to(const Message& message) const {
+    const Result<Fd> socket = connect_to(folder() / kAttachSocketName, SOCK_SEQPACKET, 5s);
+    send_message(*socket, message);
+    wait_readable(std::array{socket->get()}, 5s);
+    const Result<Packet> packet = receive_packet(*socket);
+    return packet ? packet->as<Reply>() : Reply{};
+  }
+};
+
+TEST_F(Joining, AMissingDaemonGetsAdvice) {
+  qr_comm_options elsewhere = options();
+  const std::string empty = folder() / "empty";
+  elsewhere.runtime_dir = empty.c_str();
+  EXPECT_THAT(join("g", 0, 1, elsewhere), FailsWith(QR_NO_DAEMON, empty, "qreduce run"));
+}
+
+TEST_F(Joining, InputPastALimitIsRefused) {
+  EXPECT_EQ(join(std::string(128, 'n'), 0, 1, options()), "QR_OK");
+  EXPECT_THAT(join(std::string(129, 'n'), 0, 1, options()), FailsWith(QR_INVALID_ARGUMENT, "128"));
+  EXPECT_THAT(join("", 0, 1, options()), FailsWith(QR_INVALID_ARGUMENT, "name"));
+  EXPECT_THAT(join("g", 0, 65, options()), FailsWith(QR_INVALID_ARGUMENT, "world is 65"));
+  EXPECT_THAT(join("g", 2, 2, options()), FailsWith(QR_INVALID_ARGUMENT, "rank is 2"));
+  EXPECT_THAT(join("g", -1, 2, options()), FailsWith(QR_INVALID_ARGUMENT, "rank is -1"));
+  EXPECT_THAT(outcome(qr_comm_status(nullptr)), FailsWith(QR_INVALID_ARGUMENT, "NULL"));
+}
+
+TEST_F(Joining, TheLargestCpuGroupSums) {
+  const Ranks ranks = join_all("g", 64, options());
+  std::vector<std::future<bool>> calls(ranks.size());
+  for (int rank = 0; rank < 64; ++rank) {
+    calls[rank] = std::async(std::launch::async, [&, rank] {
+      std::vector<int32_t> values(300'001, rank);
+      ranks[rank].all_reduce(values.data(), values.data(), values.size(), QR_I32);
+      return values == std::vector<int32_t>(values.size(), 63 * 64 / 2);
+    });
+  }
+  for (auto& call : calls) EXPECT_TRUE(call.get());
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe)
+TEST_F(Joining, VariablesIgnoreCaseAndYieldToOptions) {
+  setenv("QREDUCE_EXECUTOR", "DaEmOn", 1);
+  EXPECT_EQ(qreduce::Communicator("g", 0, 1, options()).info().executor, QR_EXECUTOR_DAEMON);
+  qr_comm_options named = options();
+  named.executor = QR_EXECUTOR_INLINE;
+  EXPECT_EQ(qreduce::Communicator("g", 0, 1, named).info().executor, QR_EXECUTOR_INLINE);
+  setenv("QREDUCE_EXECUTOR", "fast", 1);
+  EXPECT_THAT(join("g", 0, 1, options()),
+              FailsWith(QR_INVALID_ARGUMENT, "QREDUCE_EXECUTOR", "auto, inline, daemon"));
+  unsetenv("QREDUCE_EXECUTOR");
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+TEST_F(Joining, TwoJobsNeverMeetAndOneRankJoinsOnce) {
+  const Ranks first = join_all("g", 2, options("first"));
+  EXPECT_EQ(join_all("g", 3, options("second")).size(), 3U);
+  EXPECT_THAT(join("g", 1, 2, options("first")), FailsWith(QR_INVALID_ARGUMENT, "is taken"));
+  EXPECT_THAT(join("g", 2, 3, options("first")), FailsWith(QR_MISMATCH, "world of 2"));
+  EXPECT_EQ(first[0].status(), QR_OK);
+}
+
+TEST_F(Joining, TheDaemonRefusesAnUnknownVersionAndNamesBoth) {
+  const Reply reply = answer_to(Preamble{kAttachMagic, 98, 99});
+  EXPECT_EQ(reply.status, Status::kVersionMismatch);
+  EXPECT_THAT(read_text(reply.text), testing::HasSubstr("98 to 99, the daemon 1 to"));
+}
+
+TEST_F(Joining, TheLibraryRefusesAnUnknownVersionAndNamesBoth) {
+  const std::filesystem::path future = folder() / "future";
+  std::filesystem::create_directory(future);
+  const Result<Fd> listener = listen_on(future / kAttachSocketName, SOCK_SEQPACKET);
+  const auto daemon = std::async(std::launch::async, [&] {
+    wait_readable(std::array{listener->get()}, 5s);
+    Fd connection(accept(listener->get(), nullptr, nullptr));
+    send_message(connection, Preamble{kAttachMagic, 98, 99});
+    return connection;
+  });
+  qr_comm_options elsewhere = options();
+  elsewhere.runtime_dir = future.c_str();
+  EXPECT_THAT(join("g", 0, 1, elsewhere), FailsWith(QR_VERSION_MISMATCH, "1 to", "98 to 99"));
+}
+
+TEST_F(Joining, AMalformedJoinLeavesTheDaemonServing) {
+  EXPECT_EQ(answer_to(uint8_t{7}).status, Status::kInvalidArgument);
+  EXPECT_EQ(answer_to(Join{}).status, Status::kInvalidArgument);
+  EXPECT_EQ(join("g", 0, 1, options()), "QR_OK");
+}
+
+}  // namespace
+}  // namespace qr::test

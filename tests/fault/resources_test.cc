@@ -1,0 +1,109 @@
+#include <fstream>
+#include <thread>
+
+#include "tests/fault/job.h"
+
+namespace qr::test {
+namespace {
+
+QR_FAULT_SUITE(Resources);
+
+std::chrono::nanoseconds cpu_time(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  EXPECT_EQ(clock_getcpuclockid(pid, &clock), 0);
+  EXPECT_EQ(clock_gettime(clock, &time), 0);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+// What a process holds.
+struct Holdings {
+  ptrdiff_t descriptors = 0;
+  int shared_mappings = 0;
+  size_t resident_bytes = 0;
+
+  explicit Holdings(pid_t pid) {
+    const std::filesystem::path folder = "/proc/" + std::to_string(pid);
+    descriptors = std::distance(std::filesystem::directory_iterator(folder / "fd"), {});
+    std::ifstream maps(folder / "maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find("memfd:") != std::string::npos) ++shared_mappings;
+    }
+    std::ifstream(folder / "statm") >> resident_bytes >> resident_bytes;
+    resident_bytes *= getpagesize();
+  }
+
+  // The allocator keeps some memory for later.
+  bool is_within(const Holdings& earlier) const {
+    return descriptors <= earlier.descriptors && shared_mappings <= earlier.shared_mappings &&
+           resident_bytes <= earlier.resident_bytes + 16 * kMiB;
+  }
+};
+
+// The daemon frees a group a moment after its last rank has gone.
+Holdings settled_holdings(pid_t pid) {
+  std::this_thread::sleep_for(300ms);
+  return Holdings(pid);
+}
+
+TEST_P(Resources, AnIdleGroupUsesUnderOnePercentOfACore) {
+  const Job job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    EXPECT_EQ(me.reduce(comm), "QR_OK");
+    me.get_ready();
+    std::this_thread::sleep_for(4s);
+  });
+  job.await_ready();
+  std::this_thread::sleep_for(200ms);
+  const std::array pids{daemon_pid(), job.pid(0), job.pid(1)};
+  std::array<std::chrono::nanoseconds, 3> before{};
+  std::ranges::transform(pids, before.begin(), cpu_time);
+  std::this_thread::sleep_for(3s);
+  for (size_t i = 0; i < pids.size(); ++i) EXPECT_LE(cpu_time(pids[i]) - before[i], 30ms) << i;
+}
+
+TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
+  const pid_t daemon = daemon_pid();
+  Job(2, options(), [&](Rank& me) {
+    const auto cycle = [&](int times) {
+      for (int i = 0; i < times && !HasFailure(); ++i) {
+        const qreduce::Communicator comm = me.join("cycle-" + std::to_string(i % 2));
+        const qreduce::Buffer buffer = comm.allocate(16 * kMiB);
+        EXPECT_EQ(me.reduce(comm, 8), "QR_OK");
+      }
+    };
+    cycle(4);
+    const Holdings of_daemon = settled_holdings(daemon);
+    const Holdings own(getpid());
+    const size_t device_bytes = me.platform().used_bytes();
+    std::this_thread::sleep_for(200ms);
+    // A GPU's cycle takes a hundred times as long.
+    cycle(on_gpu() ? 60 : 1000);
+    EXPECT_TRUE(eventually([&] { return Holdings(daemon).is_within(of_daemon); }));
+    EXPECT_TRUE(Holdings(getpid()).is_within(own));
+    EXPECT_TRUE(eventually([&] { return me.platform().used_bytes() <= device_bytes + 64 * kMiB; }));
+  });
+}
+
+TEST_P(Resources, KilledRanksLeakNothing) {
+  if (!may_kill()) GTEST_SKIP() << "not under MPS";
+  const auto rounds = [&](int times) {
+    for (int i = 0; i < times && !HasFailure(); ++i) {
+      Job job(2, options(), [](Rank& me) {
+        const qreduce::Communicator comm = me.join();
+        const qreduce::Buffer buffer = comm.allocate(kMiB);
+        me.get_ready();
+        EXPECT_THAT(me.reduce_until_failure(comm), FailsWith(QR_PEER_LOST, "died"));
+      });
+      job.await_ready();
+      job.kill(i % 2);
+    }
+  };
+  rounds(1);
+  const Holdings before = settled_holdings(daemon_pid());
+  rounds(on_gpu() ? 3 : 100);
+  EXPECT_TRUE(eventually([&] { return Holdings(daemon_pid()).is_within(before); }));
+}
+
+}  // namespace
+}  // namespace qr::test

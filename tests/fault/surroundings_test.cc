@@ -1,0 +1,117 @@
+// What a rank's process or its machine may look like.
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+
+#include "tests/fault/job.h"
+
+namespace qr::test {
+namespace {
+
+QR_FAULT_SUITE(Surroundings);
+
+// Runs `body` in a child, and returns its wait status.
+int in_child(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    EXPECT_NO_THROW(body());
+    (void)std::fflush(stdout);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+// The pid namespace is that of the next child.
+bool enter_container() {
+  constexpr int kSpaces = CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWNET;
+  return (unshare(kSpaces) == 0 || unshare(kSpaces | CLONE_NEWUSER) == 0) &&
+         mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+         mount("private", "/dev/shm", "tmpfs", 0, nullptr) == 0;
+}
+
+TEST_P(Surroundings, RanksMayLiveInSeparateContainers) {
+  if (in_child([] { _exit(enter_container() ? 0 : 1); }) != 0 || !may_kill()) {
+    GTEST_SKIP() << "this needs namespaces, and no MPS";
+  }
+  Job(2, options(), [](Rank& me) {
+    ASSERT_TRUE(enter_container());
+    EXPECT_EQ(in_child([&] {
+                const qreduce::Communicator comm = me.join();
+                EXPECT_EQ(getpid(), 1);
+                EXPECT_EQ(comm.info().executor, GetParam().executor);
+                EXPECT_EQ(me.reduce(comm, 300'000), "QR_OK");
+              }),
+              0);
+  });
+}
+
+TEST_P(Surroundings, AForkedChildCannotCallAndDoesNotDisturbItsParent) {
+  Job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    EXPECT_EQ(in_child([&] {
+                EXPECT_THAT(outcome([&] { comm.all_reduce(nullptr, nullptr, 0, QR_F32); }),
+                            FailsWith(QR_INVALID_ARGUMENT, "parent process"));
+              }),
+              0);
+    EXPECT_EQ(me.reduce(comm), "QR_OK");
+  });
+}
+
+TEST_P(Surroundings, CountersMayPassTheirPowersOfTwo) {
+  for (const int bit : {31, 32}) {
+    start_daemon({"--first-counter", std::to_string((uint64_t{1} << bit) - 3)});
+    Job(3, options(), [](Rank& me) {
+      const qreduce::Communicator comm = me.join();
+      for (int call = 0; call < 16; ++call) {
+        EXPECT_EQ(me.reduce(comm, call % 2 == 0 ? 1000 : 200'000), "QR_OK");
+      }
+    });
+  }
+}
+
+TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
+  if (!on_gpu()) GTEST_SKIP() << "the CPU has no peer link";
+  start_daemon({"--broken-peer-access"});
+  Job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    EXPECT_EQ(comm.info().link, QR_LINK_HOST);
+    EXPECT_EQ(me.reduce(comm, 300'000), "QR_OK");
+    me.options().link = QR_LINK_PEER;
+    EXPECT_THAT(outcome([&] { me.join("insisting"); }), FailsWith(QR_DEVICE_ERROR, "cannot see"));
+  });
+}
+
+TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
+  if (!on_gpu()) GTEST_SKIP() << "the CPU has no name";
+  const std::shared_ptr<char> uuid(
+      static_cast<char*>(mmap(nullptr, 40, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
+      [](char* memory) { munmap(memory, 40); });
+  Job(1, options(), [&](Rank& me) { std::memcpy(uuid.get(), me.join().info().device, 40); });
+  Job(2, options(), [&](Rank& me) {
+    const bool cuda = backend_under_test() == QR_BACKEND_CUDA;
+    const std::string by_uuid = std::string("GPU-") + uuid.get();
+    // NOLINTNEXTLINE(concurrency-mt-unsafe)
+    if (me.rank() == 0 && cuda) setenv("CUDA_VISIBLE_DEVICES", by_uuid.c_str(), 1);
+    if (me.rank() == 1) me.options().device = by_uuid.c_str();
+    const qreduce::Communicator comm = me.join();
+    EXPECT_STREQ(comm.info().device, uuid.get());
+    EXPECT_EQ(me.reduce(comm), "QR_OK");
+    me.options().device = "99";
+    EXPECT_THAT(outcome([&] { me.join(); }), FailsWith(QR_INVALID_ARGUMENT, "no GPU 99"));
+  });
+}
+
+TEST_P(Surroundings, AutoTakesTheThreadsDevice) {
+  Job(1, options(), [](Rank& me) {
+    me.options().backend = QR_BACKEND_AUTO;
+    const qr_backend expected = me.platform().backend();
+    unsetenv("QREDUCE_BACKEND");  // NOLINT(concurrency-mt-unsafe)
+    EXPECT_EQ(me.join().info().backend, expected);
+  });
+}
+
+}  // namespace
+}  // namespace qr::test

@@ -1,0 +1,71 @@
+// qreduced with faults that no real machine gives on demand.
+#include <spdlog/spdlog.h>
+
+#include "daemon/daemon.h"
+
+namespace qr::test {
+namespace {
+
+class Alias final : public Allocation {
+ public:
+  explicit Alias(std::shared_ptr<Allocation> real) : real_(std::move(real)) {}
+  size_t size_bytes() const override { return real_->size_bytes(); }
+  int fd() const override { return real_->fd(); }
+  IpcHandle handle() const override { return real_->handle(); }
+  Result<Mapping> map(std::span<const Uuid> readers) override { return real_->map(readers); }
+
+ private:
+  std::shared_ptr<Allocation> real_;
+};
+
+// Every call succeeds, yet writes are lost: two ranks' staging is really the same memory.
+class BrokenPeerAccess final : public Backend {
+ public:
+  // For each new group, whose first two allocations are its staging.
+  Backend* wrap(Backend* real) {
+    real_ = real;
+    allocations_ = 0;
+    first_.reset();
+    return this;
+  }
+
+  BackendKind kind() const override { return real_->kind(); }
+  Result<std::vector<GpuDescription>> gpus() override { return real_->gpus(); }
+  std::optional<int> current_gpu() override { return real_->current_gpu(); }
+  Result<std::unique_ptr<Device>> open(int ordinal) override { return real_->open(ordinal); }
+  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
+                                              std::vector<Mapping> staging) override {
+    return real_->make_runner(plan, devices, std::move(staging));
+  }
+
+  Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
+    if (++allocations_ > 2) return real_->allocate(gpu, size_bytes);
+    if (!first_) first_ = QR_TRY(real_->allocate(gpu, size_bytes));
+    return {std::make_unique<Alias>(first_)};
+  }
+
+ private:
+  Backend* real_ = nullptr;
+  std::shared_ptr<Allocation> first_;
+  int allocations_ = 0;
+};
+
+}  // namespace
+}  // namespace qr::test
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  // --runtime-dir DIR, then --first-counter N or --broken-peer-access.
+  const std::vector<std::string> words(argv, argv + argc);
+  qr::daemon::Options options;
+  options.runtime_dir = words.at(2);
+  if (words.at(3) == "--first-counter") options.first_counter = std::stoull(words.at(4));
+
+  spdlog::set_level(spdlog::level::off);
+  qr::test::BrokenPeerAccess broken;
+  if (words.at(3) == "--broken-peer-access") {
+    options.load_backend = [&](qr::BackendKind kind) -> qr::Result<qr::Backend*> {
+      return broken.wrap(QR_TRY(qr::load_backend(kind)));
+    };
+  }
+  return qr::daemon::serve(options) ? 0 : 1;
+}

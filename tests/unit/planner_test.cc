@@ -1,0 +1,90 @@
+// Machines that the tests cannot have: eight GPUs, or sixteen ranks.
+#include "daemon/planner.h"
+
+#include <gmock/gmock.h>
+
+#include "proto/staging.h"
+
+namespace qr::daemon {
+namespace {
+
+constexpr uint32_t kResidentBlocks = 264;
+
+std::vector<Join> ranks_on(int world, int gpus, bool mps) {
+  std::vector<Join> joins(world);
+  for (int rank = 0; rank < world; ++rank) {
+    joins[rank].rank = rank;
+    joins[rank].world = world;
+    joins[rank].wishes.backend = BackendKind::kCuda;
+    joins[rank].device.uuid[0] = static_cast<uint8_t>(1 + rank % gpus);
+    joins[rank].device.resident_blocks = kResidentBlocks;
+    joins[rank].device.mps = mps ? 1 : 0;
+  }
+  return joins;
+}
+
+class Planning : public testing::Test {
+ protected:
+  // The group lives as long as the test.
+  Result<Plan> settle(const std::vector<Join>& joins, const Policy& policy = {}) {
+    const int world = joins[0].world;
+    groups.push_back(std::make_shared<Board>(create_host_memory(1, group_page_bytes(world))->mapping,
+                                             world, kDaemonRank, std::chrono::seconds(1)));
+    return planner.settle(joins, policy, Link::kAuto, groups.back());
+  }
+
+  Planner planner;
+  std::vector<std::shared_ptr<Board>> groups;
+};
+
+TEST_F(Planning, OnlyRanksThatTakeTurnsGetTheDaemonExecutor) {
+  EXPECT_EQ(settle(ranks_on(8, 8, false))->executor, Executor::kInline);
+  EXPECT_EQ(settle(ranks_on(8, 4, true))->executor, Executor::kInline);
+  EXPECT_EQ(settle(ranks_on(8, 4, false))->executor, Executor::kDaemon);
+  std::vector<Join> one_without = ranks_on(2, 1, true);
+  one_without[1].device.mps = 0;
+  EXPECT_EQ(settle(one_without)->executor, Executor::kDaemon);
+}
+
+TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
+  for (int world = 1; world <= kMaxGpuRanks; ++world) {
+    for (const int gpus : {1, world}) {
+      for (const bool mps : {false, true}) {
+        const Plan plan = *settle(ranks_on(world, gpus, mps));
+        EXPECT_LE(round_up(staging_layout(plan).size_bytes, 2 * kMiB) + plan.bounce_bytes,
+                  kMaxStagingBytes);
+        groups.clear();
+      }
+    }
+  }
+}
+
+TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
+  uint32_t blocks = 0;
+  Plan plan = *settle(ranks_on(4, 1, true));
+  for (; plan.executor == Executor::kInline; plan = *settle(ranks_on(4, 1, true))) {
+    blocks += 4 * plan.tuning.blocks;
+    ASSERT_LE(blocks, kResidentBlocks);
+  }
+  EXPECT_GE(groups.size(), 4U);
+
+  std::vector<Join> insisting = ranks_on(4, 1, true);
+  for (Join& join : insisting) join.wishes.executor = Executor::kInline;
+  EXPECT_EQ(settle(insisting).error().status, Status::kOutOfMemory);
+  groups.erase(groups.begin());
+  EXPECT_TRUE(settle(insisting));
+}
+
+TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
+  std::vector<Join> joins = ranks_on(2, 2, false);
+  for (Join& join : joins) join.wishes.codec = Codec::kQ4;
+  Policy policy;
+  policy.forbid_lossy = true;
+  policy.fixed.max_blocks = 16;
+  const Plan plan = *settle(joins, policy);
+  EXPECT_EQ(plan.codec, Codec::kExact);
+  EXPECT_EQ(plan.tuning.blocks, 16U);
+}
+
+}  // namespace
+}  // namespace qr::daemon

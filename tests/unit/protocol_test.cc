@@ -1,0 +1,91 @@
+#include <gmock/gmock.h>
+#include <rapidcheck.h>
+
+#include "daemon/tuning.h"
+#include "proto/names.h"
+#include "proto/staging.h"
+
+namespace qr {
+namespace {
+
+template <class T>
+T any_below(uint64_t end) {
+  return static_cast<T>(*rc::gen::resize(rc::kNominalSize, rc::gen::inRange<uint64_t>(0, end)));
+}
+
+Call any_call() {
+  Call call;
+  call.codec = static_cast<Codec>(1 + any_below<int>(4));
+  call.dtype = any_below<Dtype>(is_lossy(call.codec) ? 3 : 8);
+  call.op = any_below<Op>(is_lossy(call.codec) ? 2 : 5);
+  call.saturate = any_below<bool>(2);
+  call.refused = any_below<uint16_t>(1 << 16);
+  call.count = any_below<uint64_t>(uint64_t{1} << any_below<int>(37));
+  call.in_buffer = any_below<BufferId>(3);
+  call.out_buffer = any_below<BufferId>(1 << 28);
+  return call;
+}
+
+Plan any_plan() {
+  Plan plan{};
+  plan.world = 1 + any_below<uint32_t>(kMaxGpuRanks);
+  plan.backend = static_cast<BackendKind>(1 + any_below<int>(3));
+  plan.executor = static_cast<Executor>(1 + any_below<int>(2));
+  plan.link = static_cast<Link>(1 + any_below<int>(2));
+  plan.algorithm = any_below<Algorithm>(3);
+  plan.tuning = daemon::default_tuning({plan.backend, plan.executor, plan.link, plan.world, 1, 264});
+  plan.tuning.blocks = 1 + any_below<uint32_t>(plan.tuning.blocks);
+  return plan;
+}
+
+TEST(Signature, HoldsEveryFieldOfACall) {
+  EXPECT_TRUE(rc::check([] {
+    const Call call = any_call();
+    const Signature signature = sign(call);
+    for (const uint64_t word : signature) RC_ASSERT(word >> kSignatureWordBits == 0U);
+    RC_ASSERT(describe_difference(0, call, 1, read_signature(signature)) ==
+              "ranks 0 and 1 made different calls");
+  }));
+}
+
+TEST(Route, ItsTilesCoverTheMessageAndNoneIsEmpty) {
+  EXPECT_TRUE(rc::check([] {
+    const Plan plan = any_plan();
+    const Call call = any_call();
+    const Route way = route(plan, call, call.in_group_buffers());
+    const uint64_t tiles = uint64_t{way.rounds} * way.blocks + way.longer_blocks;
+    RC_ASSERT(way.blocks >= 1U && way.blocks <= plan.tuning.blocks && way.rounds >= 1U);
+    RC_ASSERT(tiles * way.tile_bytes >= call.size_bytes());
+    RC_ASSERT((tiles - 1) * way.tile_bytes < std::max<uint64_t>(call.size_bytes(), 1));
+    RC_ASSERT(plan.algorithm == Algorithm::kAuto || way.algorithm == plan.algorithm);
+  }));
+}
+
+TEST(Route, AShareFitsItsSlot) {
+  EXPECT_TRUE(rc::check([] {
+    const Plan plan = any_plan();
+    const Call call = any_call();
+    const Route way = route(plan, call, false);
+    if (way.form == Form::kWords) {
+      RC_ASSERT(way.share_bytes <= kWordsShareBytes && way.tiles_of(0) == 1U);
+      return;
+    }
+    const uint64_t values = way.share_bytes / size_of(call.dtype);
+    const uint64_t wire_bytes = is_lossy(call.codec) ? values * 17 / 16 : way.share_bytes;
+    const uint64_t slots = way.algorithm == Algorithm::kOneShot ? plan.world : 1;
+    RC_ASSERT(wire_bytes <= slots * staging_layout(plan).slot_bytes);
+  }));
+}
+
+TEST(Names, CaseIsIgnoredAndAnErrorListsTheValidWords) {
+  EXPECT_EQ(*parse<Algorithm>("Two-SHOT", "it"), Algorithm::kTwoShot);
+  EXPECT_EQ(parse<Link>("nvlink", "QREDUCE_LINK").error().message,
+            "QREDUCE_LINK is \"nvlink\"; the valid values are auto, peer, host");
+}
+
+TEST(Names, UsersTextStaysOnOneLine) {
+  EXPECT_EQ(printable("a\n\x1b[2J{}%s\xff"), "a\\n\\x1b[2J{}%s\\xff");
+}
+
+}  // namespace
+}  // namespace qr
