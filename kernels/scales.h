@@ -1,7 +1,7 @@
 // The arithmetic of the q8, q6 and q4 codecs that the CPU and GPU kernels share.
 //
 // A run of 32 values has one signed step, and each value a code in [-L, L), where L = 2^(bits-1).
-// A step travels in 16 bits: its sign, 5 bits of exponent relative to its block of 8 runs, 9 bits
+// A step travels in 16 bits: its sign, 4 bits of exponent relative to its block of 8 runs, 10 bits
 // of fraction, and one of the 8 bits of the block's own exponent.
 #pragma once
 
@@ -85,9 +85,10 @@ struct Scales {
   }
 
  private:
-  static constexpr int kFractionBits = 9;
+  // As many as f16 has, so that a lone outlier arrives as it was.
+  static constexpr int kFractionBits = 10;
   static constexpr int kCutBits = 23 - kFractionBits;
-  static constexpr uint32_t kExponentRange = 30;
+  static constexpr uint32_t kExponentRange = 14;
   static constexpr uint32_t kNonFinite = (kExponentRange + 1) << kFractionBits;
   static constexpr uint32_t kMagnitudeMask = 0x3fff;
   static constexpr uint32_t kNegative = 0x4000;

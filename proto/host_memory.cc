@@ -39,8 +39,9 @@ Result<HostMemory> create_host_memory(int parts, size_t part_bytes) {
   // A memfd's pages come on first touch, so the kernel would not refuse this in time.
   const size_t machine_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page;
   if (part_bytes > machine_bytes / count) {
-    return error(Status::kOutOfMemory, "{} ranks asked for {} bytes each; the machine has {} bytes",
-                 parts, part_bytes, machine_bytes);
+    return error(Status::kOutOfMemory,
+                 "{} ranks asked for {} bytes each; the machine has {} bytes of memory", parts,
+                 part_bytes, machine_bytes);
   }
 
   HostMemory memory;

@@ -122,8 +122,8 @@ TEST_F(Control, TheTopologyListsGpusOrSaysWhyThereAreNone) {
 TEST_F(Control, AnotherUserSeesAndChangesOnlyItsOwnGroups) {
   constexpr uid_t kOther = 54321;
   const Ranks ranks = join_all("g", 1, options());
-  std::filesystem::permissions(folder(), std::filesystem::perms::others_exec,
-                               std::filesystem::perm_options::add);
+  std::filesystem::permissions(folder(), std::filesystem::perms::all);
+  std::filesystem::permissions(folder() / "control.sock", std::filesystem::perms::all);
   // The bare system call changes this thread alone.
   if (syscall(SYS_setresuid, -1, kOther, -1) != 0) GTEST_SKIP() << "this needs root";
   Result<ControlClient> connected = ControlClient::connect(folder());

@@ -2,11 +2,25 @@
 
 #include "tests/system/fixture.h"
 
+namespace {
+
+// Rank 0 tells the story, and the others add only what went wrong.
+class FailurePrinter : public testing::EmptyTestEventListener {
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    if (result.failed()) std::cout << "rank " << qr::test::mpi_rank() << ": " << result << '\n';
+  }
+};
+
+}  // namespace
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  // The other ranks print only their failures.
-  if (qr::test::mpi_rank() != 0) GTEST_FLAG_SET(brief, true);
   testing::InitGoogleTest(&argc, argv);
+  if (qr::test::mpi_rank() != 0) {
+    testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+    delete listeners.Release(listeners.default_result_printer());
+    listeners.Append(new FailurePrinter);
+  }
   const int code = qr::test::shared_platform() != nullptr ? RUN_ALL_TESTS() : qr::test::kSkipped;
   MPI_Finalize();
   return code;

@@ -35,7 +35,7 @@ TEST(Scales, EveryFiniteValueHasACode) {
 }
 
 TEST(Scales, ABlocksRunsSpellItsExponent) {
-  for (uint32_t base = 2; base < 225; ++base) {
+  for (uint32_t base = 2; base < 241; ++base) {
     uint32_t spelled = 0;
     for (int run = 0; run < kBlockRuns; ++run) {
       const Extremes extremes{run == 3 ? kInfinityBits : 0, 0};
