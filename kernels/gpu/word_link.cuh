@@ -21,10 +21,7 @@ class WordLink {
   static constexpr bool kOnePass = true;
 
   QR_DEVICE explicit WordLink(Channel& channel)
-      : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {
-    channel.greet<false>();
-    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe();
-  }
+      : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {}
 
   QR_DEVICE uint32_t first_step() const { return 0; }
   QR_DEVICE uint32_t end_step(uint32_t steps) const { return steps; }
@@ -74,8 +71,12 @@ class WordLink {
     });
   }
 
-  // receive() does the waiting.
-  QR_DEVICE bool await(uint32_t) const { return true; }
+  // receive() does the waiting. Greeting only now lets the input's load overlap that of the
+  // counters.
+  QR_DEVICE bool await(uint32_t step) const {
+    if (step == 1) channel_.greet<false>();
+    return true;
+  }
   QR_DEVICE void publish() const {}
 
   // Every thread of the block must call, before it stores what it received.
@@ -83,26 +84,28 @@ class WordLink {
     if (compared_) return channel_.ok;
     compared_ = true;
     await_greeting<false>(channel_);
-    if (channel_.agree()) admit_next_kernel();
-    return channel_.ok;
+    if (!channel_.agree()) return false;
+    admit_next_kernel();
+    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_next_set();
+    return true;
   }
 
  private:
-  QR_DEVICE std::byte* slot(uint32_t owner, Exchange exchange, uint32_t sender,
-                            uint32_t packet) const {
+  QR_DEVICE std::byte* slot(uint32_t owner, Exchange exchange, uint32_t sender, uint32_t packet,
+                            uint32_t rounds_ahead = 0) const {
     const StagingLayout& layout = channel_.args.layout;
-    const uint32_t set = flag_ % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
+    const uint32_t set = (flag_ + rounds_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
     const uint32_t offset = layout.words_offset + blockIdx.x * layout.words_channel_bytes +
                             (set * channel_.world + sender) * kWordsSlotBytes + packet * kAtomBytes;
     return channel_.args.staging[owner] + offset;
   }
 
   // A thread wipes just the words that it may send next, so its own order suffices.
-  QR_DEVICE void wipe() const {
+  QR_DEVICE void wipe_next_set() const {
     QR_NO_UNROLL
-    for (uint32_t i = 0; channel_.ok && i < 2 * channel_.world; ++i) {
+    for (uint32_t i = 0; i < 2 * channel_.world; ++i) {
       const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
-      std::byte* const at = slot(i / 2, exchange, channel_.rank, threadIdx.x);
+      std::byte* const at = slot(i / 2, exchange, channel_.rank, threadIdx.x, 1);
       store_word_pair(at, {});
       store_word_pair(at + kWordsShareBytes, {});
     }
