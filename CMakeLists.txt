@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25.1)
 project(qreduce VERSION 0.1.0 LANGUAGES C CXX)
 
 option(QREDUCE_CUDA "Build the CUDA back end if a toolkit is found" ON)
+option(QREDUCE_HIP "Build the HIP back end if ROCm is found" ON)
 option(QREDUCE_TESTS "Build the tests, the benchmark and the examples" ON)
 option(QREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -35,6 +36,7 @@ pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
 include(kernels/cuda/toolkit.cmake)
+include(kernels/hip/toolkit.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(kernels)

@@ -6,7 +6,7 @@ include(GoogleTest)
 # The tests are long to compile and short to run.
 add_library(qr_gtest INTERFACE)
 target_link_libraries(qr_gtest INTERFACE GTest::gmock GTest::gtest)
-target_compile_options(qr_gtest INTERFACE -O1)
+target_compile_options(qr_gtest INTERFACE -O1 -Wno-dangling-else)
 
 add_library(qr_reference STATIC
   reference/array.cc reference/exact.cc reference/inputs.cc reference/judge.cc
@@ -27,6 +27,10 @@ if(QREDUCE_HAS_CUDA)
   add_library(qr_platform_cuda MODULE support/gpu_platform.cu)
   target_include_directories(qr_platform_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda)
   target_link_libraries(qr_platform_cuda PRIVATE qr_reference)
+endif()
+if(QREDUCE_HAS_HIP)
+  list(APPEND backends hip)
+  add_subdirectory(hip)
 endif()
 
 # A GPU back end's tests are always listed, and skip where there is no such GPU.

@@ -92,11 +92,12 @@ class GpuEngine final : public Engine {
 
   Result<> hand_off(const HandOff& piece, void* stream) override {
     RankPage& own = args_.page->rank(rank_);
+    const uint64_t bound_ticks = args_.timeout_ticks + uint64_t{500'000} * args_.ticks_per_us;
     return in_order(stream, [&](Stream on) -> Result<> {
       if (piece.bounce != nullptr) {
         QR_TRY(gpu_->move({piece.bounce, piece.in, piece.size_bytes, 0, nullptr, 0}, on));
       }
-      QR_TRY(vendor::signal_and_wait(on, &own.ready, &own.done, piece.ticket, args_.timeout_ticks));
+      QR_TRY(vendor::signal_and_wait(on, {args_.page, rank_, piece.ticket, bound_ticks}));
       // With no bounce buffer this copies nothing, but still poisons the output after a failure.
       return gpu_->move({piece.out, piece.bounce != nullptr ? piece.bounce : piece.out,
                          piece.size_bytes, nan_pattern(piece.dtype), &own.done, piece.ticket},

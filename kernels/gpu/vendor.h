@@ -43,9 +43,14 @@ struct Launch {
 };
 Result<> launch(const Launch& launch);
 
-// Queues: store `ticket` in `ready`, then wait until `done` reaches it.
-Result<> signal_and_wait(Stream stream, uint64_t* ready, uint64_t* done, uint64_t ticket,
-                         uint64_t timeout_ticks);
+struct HandOffWait {
+  GroupPage* page;
+  int32_t rank;
+  uint64_t ticket;
+  uint64_t bound_ticks;  // a little past the library's deadline
+};
+// Queues: store `ticket` in the rank's `ready`, then wait until its `done` reaches it.
+Result<> signal_and_wait(Stream stream, HandOffWait wait);
 
 }  // namespace vendor
 

@@ -39,6 +39,7 @@ class GpuPlatform final : public Platform {
     must(QR_GPU(GetDeviceProperties)(&properties_, ordinal));
     different_ = allocate_pinned(sizeof(int));
     different() = 0;
+    must(QR_GPU(HostGetDevicePointer)(&different_on_device_, different_.get(), 0));
     must(QR_GPU(EventCreate)(&start_));
     must(QR_GPU(EventCreate)(&end_));
     // Loading a kernel later would wait for the collectives that it is meant to run beside.
@@ -56,9 +57,12 @@ class GpuPlatform final : public Platform {
     return {static_cast<std::byte*>(memory), [](void* held) { (void)QR_GPU(Free)(held); }};
   }
   Memory allocate_pinned(size_t size_bytes) override {
-    void* memory = nullptr;
-    must(QR_GPU(HostAlloc)(&memory, size_bytes, 0));
-    return {static_cast<std::byte*>(memory), [](void* held) { (void)QR_GPU(FreeHost)(held); }};
+    constexpr size_t kPage = 4096;
+    const Memory host(
+        static_cast<std::byte*>(std::aligned_alloc(kPage, size_bytes / kPage * kPage + kPage)),
+        std::free);
+    must(QR_GPU(HostRegister)(host.get(), size_bytes, QR_GPU(HostRegisterMapped)));
+    return {host.get(), [host](void* held) { (void)QR_GPU(HostUnregister)(held); }};
   }
   size_t used_bytes() override {
     size_t free = 0;
@@ -86,8 +90,9 @@ class GpuPlatform final : public Platform {
     delay_kernel<<<1, 1, 0, native(stream)>>>(time.count() * gpu::vendor::kUsualTicksPerUs);
   }
   void compare(const void* a, const void* b, size_t size_bytes, Stream stream) override {
-    compare_kernel<<<32, kThreads, 0, native(stream)>>>(
-        static_cast<const char*>(a), static_cast<const char*>(b), size_bytes, &different());
+    compare_kernel<<<32, kThreads, 0, native(stream)>>>(static_cast<const char*>(a),
+                                                        static_cast<const char*>(b), size_bytes,
+                                                        static_cast<int*>(different_on_device_));
   }
 
   void synchronize() override {
@@ -131,6 +136,7 @@ class GpuPlatform final : public Platform {
 
   gpu::vendor::DeviceProperties properties_{};
   Memory different_;
+  void* different_on_device_ = nullptr;
   QR_GPU(Event_t) start_ = nullptr;
   QR_GPU(Event_t) end_ = nullptr;
 };

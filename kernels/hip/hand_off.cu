@@ -1,0 +1,35 @@
+// The rank's side of a hand-off to the daemon. hipStreamWaitValue is in beta, so a kernel waits.
+#include "intrinsics.cuh"
+#include "kernels/gpu/vendor.h"
+
+namespace qr::gpu::vendor {
+namespace {
+
+__global__ void hand_off(HandOffWait wait) {
+  RankPage& own = reinterpret_cast<RankPage*>(wait.page + 1)[wait.rank];
+  // Pairs with the executor's acquire of `ready`.
+  store_release(&own.ready, wait.ticket);
+  // The library ends the wait at the deadline, and says who is late. This bound is for when the
+  // library's process is stopped.
+  const uint64_t start = clock_ticks();
+  while (load_acquire(&own.done) < wait.ticket) {
+    __builtin_amdgcn_s_sleep(8);
+    if (clock_ticks() - start < wait.bound_ticks) continue;
+    own.kernel_failure.status = Status::kTimeout;
+    own.kernel_failure.reporter = wait.rank;
+    // Pairs with the acquire in Board::find_record.
+    store_release(&wait.page->alarms.kernel[wait.rank], 1);
+    return;
+  }
+}
+
+}  // namespace
+
+Result<> signal_and_wait(Stream stream, HandOffWait wait) {
+  void* argument = &wait;
+  return check(
+      hipLaunchKernel(reinterpret_cast<const void*>(&hand_off), 1, 1, &argument, 0, stream),
+      "queue the hand-off to the daemon");
+}
+
+}  // namespace qr::gpu::vendor

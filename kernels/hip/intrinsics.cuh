@@ -1,0 +1,218 @@
+// AMD's side of the kernels' vocabulary. cuda/intrinsics.cuh has the same functions.
+// docs/amd.md gives the reason for each cache bit and wait.
+#pragma once
+
+#include <hip/hip_runtime.h>
+
+#include "kernels/gpu/atom.h"
+
+#define QR_KERNEL_ARGUMENT const
+// The second bound counts waves on a SIMD. A block of 256 threads puts one on each of a CU's four.
+#define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+
+namespace qr::gpu {
+
+// ---- Data, through buffer descriptors: the hardware checks each access against the window.
+
+using Vector4 = uint32_t __attribute__((ext_vector_type(4)));
+using Vector2 = uint32_t __attribute__((ext_vector_type(2)));
+
+// LLVM's intrinsics by their own names, since clang has builtins for them only from version 19.
+#define QR_BUFFER_ACCESS(Type, suffix)                                                       \
+  __device__ Type load_##suffix(Vector4 descriptor, uint32_t offset, uint32_t scalar_offset, \
+                                int policy) __asm("llvm.amdgcn.raw.buffer.load." #suffix);   \
+  __device__ void store_##suffix(Type value, Vector4 descriptor, uint32_t offset,            \
+                                 uint32_t scalar_offset,                                     \
+                                 int policy) __asm("llvm.amdgcn.raw.buffer.store." #suffix);
+QR_BUFFER_ACCESS(Vector4, v4i32)
+QR_BUFFER_ACCESS(Vector2, v2i32)
+QR_BUFFER_ACCESS(uint16_t, i16)
+QR_BUFFER_ACCESS(uint8_t, i8)
+#undef QR_BUFFER_ACCESS
+
+// The cache bits are those that LLVM gives a relaxed atomic access at system scope.
+#if defined(__gfx942__) || defined(__gfx950__)
+inline constexpr int kSharedLoad = 0b1'0001;  // sc0 sc1
+inline constexpr int kSharedStore = 0b1'0001;
+inline constexpr uint32_t kRawDescriptor = 0x0002'0000;
+#elif defined(__gfx90a__) || !defined(__HIP_DEVICE_COMPILE__)
+inline constexpr int kSharedLoad = 0b1;  // glc
+inline constexpr int kSharedStore = 0;   // L1 writes through
+inline constexpr uint32_t kRawDescriptor = 0x0002'0000;
+#elif defined(__GFX11__)
+inline constexpr int kSharedLoad = 0b1;  // glc
+inline constexpr int kSharedStore = 0;
+inline constexpr uint32_t kRawDescriptor = 0x3100'4000;
+#else
+#error "qreduce knows the memory model of gfx90a, gfx942, gfx950 and gfx11 only"
+#endif
+inline constexpr int kStreaming = 0b10;  // nt, or slc
+
+// A window starts at its own tile, so 32 bits of range serve a message of any size.
+QR_DEVICE Vector4 descriptor_of(Window window) {
+  const auto address = reinterpret_cast<uintptr_t>(window.base);
+  // Without this the compiler cannot tell that all lanes agree, and loops over them.
+  const auto scalar = [](uint64_t word) -> uint32_t {
+    return __builtin_amdgcn_readfirstlane(static_cast<int>(word));
+  };
+  return {scalar(address), scalar(address >> 32) & 0xffff, scalar(window.size_bytes),
+          kRawDescriptor};
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE T load(Window window, uint32_t offset) {
+  constexpr int kPolicy = kSharing == Sharing::kPrivate ? kStreaming : kSharedLoad;
+  const Vector4 from = descriptor_of(window);
+  if constexpr (sizeof(T) == 16) {
+    return __builtin_bit_cast(T, load_v4i32(from, offset, 0, kPolicy));
+  } else if constexpr (sizeof(T) == 8) {
+    return __builtin_bit_cast(T, load_v2i32(from, offset, 0, kPolicy));
+  } else if constexpr (sizeof(T) == 2) {
+    return load_i16(from, offset, 0, kPolicy);
+  } else {
+    return load_i8(from, offset, 0, kPolicy);
+  }
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE void store(Window window, uint32_t offset, T value) {
+  constexpr int kPolicy = kSharing == Sharing::kPrivate ? kStreaming : kSharedStore;
+  const Vector4 to = descriptor_of(window);
+  if constexpr (sizeof(T) == 16) {
+    store_v4i32(__builtin_bit_cast(Vector4, value), to, offset, 0, kPolicy);
+  } else if constexpr (sizeof(T) == 8) {
+    store_v2i32(__builtin_bit_cast(Vector2, value), to, offset, 0, kPolicy);
+  } else if constexpr (sizeof(T) == 2) {
+    store_i16(value, to, offset, 0, kPolicy);
+  } else {
+    store_i8(value, to, offset, 0, kPolicy);
+  }
+}
+
+// ---- Flags, at system scope. The compiler adds each architecture's write-back and invalidation.
+
+template <class T>
+QR_DEVICE auto* in_global_memory(T* pointer) {
+  return (__attribute__((address_space(1))) T*)pointer;
+}
+
+QR_DEVICE uint64_t load_relaxed(const uint64_t* word) {
+  return __hip_atomic_load(in_global_memory(word), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+QR_DEVICE uint64_t load_acquire(const uint64_t* word) {
+  return __hip_atomic_load(in_global_memory(word), __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+QR_DEVICE void store_relaxed(uint64_t* word, uint64_t value) {
+  __hip_atomic_store(in_global_memory(word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+QR_DEVICE void store_release(uint64_t* word, uint64_t value) {
+  __hip_atomic_store(in_global_memory(word), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+QR_DEVICE void store_release(uint8_t* byte, uint8_t value) {
+  __hip_atomic_store(in_global_memory(byte), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+
+// Two accesses, since 64 bits is the widest that is documented as indivisible.
+QR_DEVICE Atom load_word_pair(const std::byte* from) {
+  const auto* words = reinterpret_cast<const uint64_t*>(from);
+  const uint64_t low = load_relaxed(words);
+  const uint64_t high = load_relaxed(words + 1);
+  return {{static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32),
+           static_cast<uint32_t>(high), static_cast<uint32_t>(high >> 32)}};
+}
+
+QR_DEVICE void store_word_pair(std::byte* to, Atom pair) {
+  auto* words = reinterpret_cast<uint64_t*>(to);
+  store_relaxed(words, pair.word[0] | uint64_t{pair.word[1]} << 32);
+  store_relaxed(words + 1, pair.word[2] | uint64_t{pair.word[3]} << 32);
+}
+
+// Before the block barrier that precedes a release by one thread. That release waits only for its
+// own wave's accesses, and the barrier for none, so each wave waits for its own here.
+QR_DEVICE void finish_own_accesses() {
+#if defined(__GFX11__)
+  asm volatile("s_waitcnt vmcnt(0)\ns_waitcnt_vscnt null, 0" ::: "memory");
+#else
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
+// It runs at a constant rate, unlike clock64().
+QR_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
+
+// ---- A kernel never starts before the one ahead of it has ended.
+
+QR_DEVICE void await_previous_kernel() {}
+QR_DEVICE void admit_next_kernel() {}
+
+// ---- Across the 8 adjacent lanes that share a codec's block, in waves of 32 or 64.
+
+template <int kPattern>
+QR_DEVICE uint32_t max_with_lane(uint32_t value) {
+  return max(value, static_cast<uint32_t>(__builtin_amdgcn_mov_dpp(static_cast<int>(value),
+                                                                   kPattern, 0xf, 0xf, true)));
+}
+
+QR_DEVICE uint32_t max_of_8_lanes(uint32_t value) {
+  constexpr int kNeighbour = 0xb1;   // quad_perm:[1,0,3,2]
+  constexpr int kOtherPair = 0x4e;   // quad_perm:[2,3,0,1]
+  constexpr int kOtherQuad = 0x141;  // row_half_mirror
+  return max_with_lane<kOtherQuad>(max_with_lane<kOtherPair>(max_with_lane<kNeighbour>(value)));
+}
+
+QR_DEVICE uint32_t bits_of_8_lanes(bool bit) {
+  return static_cast<uint32_t>(__ballot(bit) >> (__lane_id() & ~7U)) & 0xff;
+}
+
+// ---- Pairs of 16-bit values. Narrowing rounds to nearest even and gives the canonical NaN.
+
+template <class T>
+using Two = T __attribute__((ext_vector_type(2)));
+
+QR_DEVICE FloatPair widen_f16(uint32_t pair) {
+  const auto wide = __builtin_convertvector(__builtin_bit_cast(Two<_Float16>, pair), Two<float>);
+  return {wide.x, wide.y};
+}
+
+// AMD's conversions keep a NaN's sign and payload.
+QR_DEVICE uint32_t with_canonical_nans(uint32_t packed, FloatPair pair) {
+  const uint32_t low = __builtin_isnan(pair.low) ? 0x7fff : packed & 0xffff;
+  const uint32_t high = __builtin_isnan(pair.high) ? 0x7fff'0000 : packed & 0xffff'0000;
+  return low | high;
+}
+
+// Not v_cvt_pkrtz, the packed conversion before gfx950, which rounds toward zero.
+QR_DEVICE uint32_t narrow_f16(FloatPair pair) {
+  const auto narrow = __builtin_convertvector(Two<float>{pair.low, pair.high}, Two<_Float16>);
+  return with_canonical_nans(__builtin_bit_cast(uint32_t, narrow), pair);
+}
+
+QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
+#if defined(__gfx950__)
+  const auto narrow = __builtin_convertvector(Two<float>{pair.low, pair.high}, Two<__bf16>);
+  return with_canonical_nans(__builtin_bit_cast(uint32_t, narrow), pair);
+#else
+  const auto rounded = [](float value) {
+    const auto bits = __builtin_bit_cast(uint32_t, value);
+    return bits + 0x7fff + (bits >> 16 & 1);
+  };
+  return with_canonical_nans(rounded(pair.low) >> 16 | (rounded(pair.high) & 0xffff'0000), pair);
+#endif
+}
+
+template <class Half>
+QR_DEVICE uint32_t max_halves(uint32_t a, uint32_t b) {
+  return __builtin_bit_cast(uint32_t, __builtin_elementwise_max(__builtin_bit_cast(Two<Half>, a),
+                                                                __builtin_bit_cast(Two<Half>, b)));
+}
+
+QR_DEVICE uint32_t max_signed_halves(uint32_t a, uint32_t b) { return max_halves<int16_t>(a, b); }
+QR_DEVICE uint32_t max_unsigned_halves(uint32_t a, uint32_t b) {
+  return max_halves<uint16_t>(a, b);
+}
+
+}  // namespace qr::gpu

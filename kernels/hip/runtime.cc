@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/vendor.h"
+#include "proto/text_field.h"
+
+namespace qr::gpu::vendor {
+namespace {
+
+// Any HIP call would start the runtime. A runtime that has started holds the driver open.
+bool runtime_has_started() {
+  std::error_code ignored;
+  return std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/fd", ignored),
+                             [&](const auto& entry) {
+                               return std::filesystem::read_symlink(entry, ignored) == "/dev/kfd";
+                             });
+}
+
+}  // namespace
+
+std::optional<int> current_gpu() {
+  int ordinal = 0;
+  if (!runtime_has_started() || !check(hipGetDevice(&ordinal), "")) return std::nullopt;
+  return ordinal;
+}
+
+Result<DeviceInfo> describe(int ordinal) {
+  hipDeviceProp_t properties{};
+  QR_TRY(check(hipGetDeviceProperties(&properties, ordinal), "describe a GPU"));
+  hipUUID uuid{};
+  QR_TRY(check(hipDeviceGetUuid(&uuid, ordinal), "identify a GPU"));
+  DeviceInfo info{};
+  std::ranges::copy(uuid.bytes, info.uuid.begin());
+  // The UUID is 16 hexadecimal characters. A GPU without one gets its PCI address instead.
+  if (info.uuid.back() == 0) {
+    const std::array address{properties.pciDomainID, properties.pciBusID, properties.pciDeviceID};
+    std::memcpy(info.uuid.data(), address.data(), sizeof address);
+  }
+  info.multiprocessors = properties.multiProcessorCount;
+  write_text(info.model, properties.name);
+  return info;
+}
+
+// `mps` stays 0: the scheduler may run processes side by side, but does not promise to.
+Result<Context> open(int ordinal, DeviceInfo&) { return ordinal; }
+
+Result<uint32_t> clock_ticks_per_us(int ordinal) {
+  int kilohertz = 0;
+  QR_TRY(check(hipDeviceGetAttribute(&kilohertz, hipDeviceAttributeWallClockRate, ordinal),
+               "ask for the clock's rate"));
+  return kilohertz >= 1000 ? static_cast<uint32_t>(kilohertz / 1000) : kUsualTicksPerUs;
+}
+
+// For plain host memory ROCm 5 gives an error, and later ones no device address.
+bool can_reach(int, const void* address) {
+  hipPointerAttribute_t attributes{};
+  return check(hipPointerGetAttributes(&attributes, address), "") &&
+         attributes.devicePointer != nullptr;
+}
+
+Result<> launch(const Launch& launch) {
+  void* argument = launch.argument;
+  return check(
+      hipLaunchKernel(launch.kernel, launch.grid, dim3(kThreads), &argument, 0, launch.stream),
+      "launch a kernel");
+}
+
+}  // namespace qr::gpu::vendor

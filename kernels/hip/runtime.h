@@ -1,0 +1,41 @@
+// HIP's names for the shared host code.
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#include "proto/types.h"
+
+#define QR_GPU(name) hip##name
+
+namespace qr::gpu::vendor {
+
+inline constexpr BackendKind kKind = BackendKind::kHip;
+inline constexpr const char* kVisibleDevicesVariable =
+    "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES";
+
+inline constexpr uint32_t kUsualTicksPerUs = 100;
+
+using Context = int;  // the GPU's ordinal
+using DeviceProperties = hipDeviceProp_t;
+
+inline bool can_overlap_launches(const hipFuncAttributes&) { return false; }
+
+// Makes a GPU the thread's current one, and then restores the last.
+class Scope {
+ public:
+  explicit Scope(Context context) {
+    changed_ = hipGetDevice(&previous_) == hipSuccess && previous_ != context;
+    if (changed_) (void)hipSetDevice(context);
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() {
+    if (changed_) (void)hipSetDevice(previous_);
+  }
+
+ private:
+  Context previous_ = 0;
+  bool changed_;
+};
+
+}  // namespace qr::gpu::vendor

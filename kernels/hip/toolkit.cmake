@@ -1,0 +1,38 @@
+# Enables HIP, and sets QREDUCE_HAS_HIP, if there is a ROCm installation.
+set(QREDUCE_HAS_HIP OFF)
+if(QREDUCE_HIP)
+  find_path(QREDUCE_ROCM include/hip/hip_runtime.h NO_DEFAULT_PATH DOC "ROCm's folder"
+    PATHS ENV ROCM_PATH /opt/rocm ${PROJECT_SOURCE_DIR}/build-rocm)
+endif()
+if(QREDUCE_HIP AND QREDUCE_ROCM)
+  find_program(CMAKE_HIP_COMPILER NAMES clang++ HINTS ${QREDUCE_ROCM}/llvm/bin NO_DEFAULT_PATH)
+  find_program(CMAKE_HIP_COMPILER NAMES clang++-22 clang++-21 clang++-20 clang++-19)
+endif()
+if(NOT QREDUCE_HIP OR NOT QREDUCE_ROCM OR NOT CMAKE_HIP_COMPILER)
+  message(STATUS "qreduce: the HIP back end is left out (it needs ROCm 6 or later; set ROCM_PATH)")
+  return()
+endif()
+
+set(QREDUCE_HAS_HIP ON)
+set(CMAKE_HIP_COMPILER_ROCM_ROOT ${QREDUCE_ROCM})
+set(CMAKE_HIP_ARCHITECTURES gfx90a gfx942 CACHE STRING "AMD GPU architectures")
+# CMake learns the compiler from these flags alone, so the library folder is among them.
+set(CMAKE_HIP_FLAGS_INIT
+  "--rocm-path=${QREDUCE_ROCM} -L${QREDUCE_ROCM}/lib -Wno-unused-command-line-argument")
+if(EXISTS ${QREDUCE_ROCM}/lib/amdgcn/bitcode)
+  string(APPEND CMAKE_HIP_FLAGS_INIT " --rocm-device-lib-path=${QREDUCE_ROCM}/lib/amdgcn/bitcode")
+endif()
+enable_language(HIP)
+set(CMAKE_HIP_STANDARD 20)
+set(CMAKE_HIP_VISIBILITY_PRESET hidden)
+# Exact results need subnormals, a correctly rounded division, and no fused multiply-add unasked.
+set(numbers
+  -fno-gpu-flush-denormals-to-zero -fhip-fp32-correctly-rounded-divide-sqrt -ffp-contract=off)
+add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:${warnings};${numbers}>")
+
+# For sources that the C++ compiler builds.
+add_library(qr_hip_runtime INTERFACE IMPORTED)
+target_compile_definitions(qr_hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
+# After the system's headers, so that ROCm's copies of other libraries do not replace them.
+target_compile_options(qr_hip_runtime INTERFACE -idirafter${QREDUCE_ROCM}/include)
+target_link_libraries(qr_hip_runtime INTERFACE ${QREDUCE_ROCM}/lib/libamdhip64.so)

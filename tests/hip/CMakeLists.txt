@@ -1,0 +1,5 @@
+# A folder of its own, since a source file has one language in each.
+set_source_files_properties(../support/gpu_platform.cu PROPERTIES LANGUAGE HIP)
+add_library(qr_platform_hip MODULE ../support/gpu_platform.cu)
+target_include_directories(qr_platform_hip PRIVATE ${PROJECT_SOURCE_DIR}/kernels/hip)
+target_link_libraries(qr_platform_hip PRIVATE qr_reference qr_hip_runtime)
