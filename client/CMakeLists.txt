@@ -7,3 +7,6 @@ target_link_libraries(qreduce PRIVATE qr_kernels)
 target_link_options(qreduce PRIVATE LINKER:-z,nodelete)
 set_target_properties(qreduce PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 qr_limit_exports(qreduce)
+
+add_executable(qreduce-tune-rank tune/rank.cc)
+target_link_libraries(qreduce-tune-rank PRIVATE qreduce qr_kernels)

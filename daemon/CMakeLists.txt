@@ -1,17 +1,23 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
+find_package(tomlplusplus REQUIRED)
+
+add_library(qr_tuning STATIC tuning.cc tuning_file.cc)
+target_link_libraries(qr_tuning PUBLIC qr_proto PRIVATE tomlplusplus::tomlplusplus)
+
 add_library(qr_daemon STATIC
   acceptor.cc attach_server.cc block_budget.cc control_server.cc control_service.cc daemon.cc
   events.cc executor.cc group.cc group_description.cc group_memory.cc group_resources.cc planner.cc
-  registry.cc tuning.cc)
-target_link_libraries(qr_daemon PUBLIC qr_kernels qr_control spdlog::spdlog ${GRPC_REFLECTION})
+  registry.cc)
+target_link_libraries(qr_daemon PUBLIC qr_kernels qr_control qr_tuning spdlog::spdlog ${GRPC_REFLECTION})
 
 add_executable(qreduced main.cc)
 target_link_libraries(qreduced PRIVATE qr_daemon CLI11::CLI11)
 
 add_library(qr_cli STATIC
-  cli/control_client.cc cli/private_daemon.cc cli/process.cc cli/queries.cc cli/run.cc)
-target_link_libraries(qr_cli PUBLIC qr_proto qr_control)
+  cli/control_client.cc cli/private_daemon.cc cli/process.cc cli/queries.cc cli/run.cc
+  cli/tune.cc cli/tune_ranks.cc cli/tune_search.cc)
+target_link_libraries(qr_cli PUBLIC qr_control qr_tuning)
 
 add_executable(qreduce_command cli/main.cc)
 target_link_libraries(qreduce_command PRIVATE qr_cli CLI11::CLI11)

@@ -1,6 +1,7 @@
 #include "daemon/control_service.h"
 
 #include "proto/control.grpc.pb.h"
+#include "proto/control_tuning.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/text_field.h"
@@ -41,6 +42,7 @@ Result<Policy> read_policy(const api::Policy& given) {
   policy.fixed.link = QR_TRY(parse_or_auto<Link>(given.link(), "policy.link"));
   policy.fixed.algorithm = QR_TRY(parse_or_auto<Algorithm>(given.algorithm(), "policy.algorithm"));
   policy.fixed.max_blocks = given.max_blocks();
+  if (given.has_tuning()) QR_TRY(validate(policy.tuning.emplace(from_message(given.tuning()))));
   return policy;
 }
 

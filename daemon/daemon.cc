@@ -51,8 +51,14 @@ Result<> serve(const Options& options) {
   (void)std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit();
 
+  const TuningTable measured =
+      QR_TRY(read_tuning_file(options.tuning_file, options.tuning_file_required));
+  if (!measured.empty()) {
+    spdlog::info("read {} settings from {}", measured.size(),
+                 in_quotes(options.tuning_file.native()));
+  }
   const Fd lock = QR_TRY(claim(options.runtime_dir));
-  Services services{Planner(options.first_counter), {}, options.load_backend};
+  Services services{Planner(measured, options.first_counter), {}, options.load_backend};
   Registry registry(services);
   ControlServer control(registry, services);
   AttachServer attach(registry);

@@ -10,6 +10,8 @@ namespace qr::daemon {
 
 struct Options {
   std::filesystem::path runtime_dir = kSystemRuntimeDir;
+  std::filesystem::path tuning_file;  // empty: none
+  bool tuning_file_required = false;
   // Tests replace these two, to break a link and to start counters just below a power of two.
   std::function<Result<Backend*>(BackendKind)> load_backend = qr::load_backend;
   uint64_t first_counter = 0;

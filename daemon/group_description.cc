@@ -2,6 +2,7 @@
 #include <google/protobuf/stubs/common.h>
 
 #include "daemon/group.h"
+#include "proto/control_tuning.h"
 #include "proto/names.h"
 #include "proto/staging.h"
 
@@ -20,6 +21,7 @@ void describe_plan(const Plan& plan, api::Plan& out) {
   out.set_algorithm(name(plan.algorithm));
   out.set_codec(name(plan.codec));
   out.set_blocks(plan.tuning.blocks);
+  *out.mutable_tuning() = to_message(plan.tuning);
   out.set_staging_bytes(staging_layout(plan).size_bytes + plan.bounce_bytes);
 }
 

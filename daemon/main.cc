@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/daemon.h"
+#include "daemon/tuning_file.h"
 
 int main(int argc, char** argv) try {
   qr::daemon::Options options;
@@ -17,7 +18,16 @@ int main(int argc, char** argv) try {
   app.add_option("--log-level", level, "What to write to standard error")
       ->transform(CLI::IsMember({"debug", "info", "warning", "error", "off"}, CLI::ignore_case))
       ->capture_default_str();
+  options.tuning_file = qr::daemon::default_tuning_file();
+  const CLI::Option* const named =
+      app.add_option("--tuning-file", options.tuning_file,
+                     "What `qreduce tune` wrote [~/.config/qreduce/tuning.toml, if it exists]")
+          ->envname("QREDUCE_TUNING_FILE");
+  bool untuned = false;
+  app.add_flag("--no-tuning-file", untuned, "Use the built-in defaults");
   CLI11_PARSE(app, argc, argv);
+  if (untuned) options.tuning_file.clear();
+  options.tuning_file_required = *named && !untuned;
 
   spdlog::set_default_logger(spdlog::stderr_logger_mt("qreduced"));
   spdlog::set_level(spdlog::level::from_str(level));

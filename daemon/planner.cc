@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "daemon/tuning.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/staging.h"
+#include "proto/text_field.h"
 
 namespace qr::daemon {
 namespace {
@@ -73,16 +73,14 @@ bool ranks_take_turns(std::span<const Join> joins, const BlockBudget::Needs& gpu
   });
 }
 
-void tune(Plan& plan, const BlockBudget::Needs& gpus, uint32_t max_blocks) {
-  Setting setting{plan.backend, plan.executor, plan.link, plan.world, 0, UINT32_MAX};
-  for (const auto& [gpu, need] : gpus) {
-    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
-    setting.resident_blocks = std::min(setting.resident_blocks, need.capacity);
-  }
-  plan.tuning = default_tuning(setting);
+// Adopts a tuning, with as many of its blocks as the limits allow.
+void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
+  const bool on_cpu = plan.backend == BackendKind::kCpu;
+  if (on_cpu) max_blocks = 1;
+  plan.tuning = tuning;
   plan.bounce_bytes = 0;
   if (plan.executor == Executor::kDaemon) {
-    plan.bounce_bytes = gpus.empty() ? kCpuBounceBytes : kGpuBounceBytes;
+    plan.bounce_bytes = on_cpu ? kCpuBounceBytes : kGpuBounceBytes;
   }
   uint32_t& blocks = plan.tuning.blocks;
   blocks = std::min(blocks, max_blocks != 0 ? std::min(max_blocks, kMaxBlocks) : kMaxBlocks);
@@ -92,6 +90,20 @@ void tune(Plan& plan, const BlockBudget::Needs& gpus, uint32_t max_blocks) {
 }
 
 }  // namespace
+
+Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
+                           const Policy& policy) const {
+  if (policy.tuning) return *policy.tuning;
+  Setting setting{
+      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link, plan.world, 0};
+  uint32_t resident_blocks = UINT32_MAX;
+  for (const auto& [gpu, need] : gpus_of(joins)) {
+    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
+    resident_blocks = std::min(resident_blocks, need.capacity);
+  }
+  const auto found = measured_.find(setting);
+  return found != measured_.end() ? found->second : default_tuning(setting, resident_blocks);
+}
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
                              const std::shared_ptr<Board>& group) {
@@ -116,7 +128,7 @@ Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, 
     plan.executor = ranks_take_turns(joins, gpus) ? Executor::kDaemon : Executor::kInline;
   }
 
-  tune(plan, gpus, wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
   plan.tuning.blocks = budget_.grant(group, gpus, plan.tuning.blocks);
   if (plan.tuning.blocks > 0) return plan;
@@ -127,7 +139,7 @@ Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, 
   }
   // The daemon's kernels never wait, so they need no share of the budget.
   plan.executor = Executor::kDaemon;
-  tune(plan, gpus, wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
   return plan;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "daemon/block_budget.h"
+#include "daemon/tuning_file.h"
 #include "proto/attach.h"
 
 namespace qr::daemon {
@@ -11,17 +12,22 @@ namespace qr::daemon {
 struct Policy {
   bool forbid_lossy = false;
   Wishes fixed{};  // its executor, link, algorithm and max_blocks apply
+  std::optional<Tuning> tuning;
 };
 
 class Planner {
  public:
-  explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
+  explicit Planner(TuningTable measured = {}, uint64_t first_counter = 0)
+      : measured_(std::move(measured)), first_counter_(first_counter) {}
 
   // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
   Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,
                       const std::shared_ptr<Board>& group);
 
  private:
+  Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
+
+  const TuningTable measured_;
   const uint64_t first_counter_;
   BlockBudget budget_;
 };

@@ -25,10 +25,10 @@ Tuning cpu_tuning(const Setting& setting) {
   };
 }
 
-Tuning gpu_tuning(const Setting& setting) {
+Tuning gpu_tuning(const Setting& setting, uint32_t resident_blocks) {
   const bool shared = setting.ranks_per_gpu > 1;
   const bool host = setting.link == Link::kHost;
-  const uint32_t whole_gpu = std::max(1U, setting.resident_blocks / setting.ranks_per_gpu);
+  const uint32_t whole_gpu = std::max(1U, resident_blocks / setting.ranks_per_gpu);
   Tuning tuning{
       .one_shot_words_max_bytes = (host ? 16 : 512) * kKiB / setting.world,
       .two_shot_words_max_bytes = (host ? 16 : 512) * kKiB,
@@ -46,8 +46,9 @@ Tuning gpu_tuning(const Setting& setting) {
 
 }  // namespace
 
-Tuning default_tuning(const Setting& setting) {
-  Tuning tuning = setting.backend == BackendKind::kCpu ? cpu_tuning(setting) : gpu_tuning(setting);
+Tuning default_tuning(const Setting& setting, uint32_t resident_blocks) {
+  Tuning tuning = setting.backend == BackendKind::kCpu ? cpu_tuning(setting)
+                                                       : gpu_tuning(setting, resident_blocks);
   // The daemon reaches every input, and the direct form is a single phase.
   if (setting.executor == Executor::kDaemon) tuning.direct_min_bytes = 0;
   return tuning;

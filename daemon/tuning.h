@@ -1,6 +1,8 @@
 // Where each algorithm and form is the fastest.
 #pragma once
 
+#include <string>
+
 #include "proto/plan.h"
 
 namespace qr::daemon {
@@ -8,13 +10,16 @@ namespace qr::daemon {
 // What a tuning depends on.
 struct Setting {
   BackendKind backend;
+  std::string model;  // of rank 0's GPU; empty on the CPU
   Executor executor;
   Link link;
   uint32_t world;
-  uint32_t ranks_per_gpu;    // on the fullest GPU; 0 on the CPU
-  uint32_t resident_blocks;  // that the smallest GPU holds
+  uint32_t ranks_per_gpu;  // on the fullest GPU; 0 on the CPU
+
+  auto operator<=>(const Setting&) const = default;
 };
 
-Tuning default_tuning(const Setting& setting);
+// `resident_blocks` is what the smallest GPU holds at once.
+Tuning default_tuning(const Setting& setting, uint32_t resident_blocks);
 
 }  // namespace qr::daemon

@@ -1,6 +1,7 @@
 // The back-end interface: all that the daemon and the library know of CUDA, HIP and the CPU.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -116,6 +117,19 @@ class Runner : public Interface {
   virtual Result<> run(const GroupTask& task) = 0;
 };
 
+// What `qreduce tune` needs around its calls.
+class Stopwatch : public Interface {
+ public:
+  using Work = std::function<void(void* stream)>;
+
+  virtual std::string model() const = 0;
+  // Plain memory on the device.
+  virtual Result<Mapping> allocate(size_t size_bytes) = 0;
+  virtual Result<> write(std::byte* to, std::span<const std::byte> bytes) = 0;
+  // The times of `runs` runs, after one that warms up.
+  virtual Result<std::vector<double>> time_us(const Work& work, bool by_graph, int runs) = 0;
+};
+
 struct GpuDescription {
   DeviceInfo info;
   std::vector<Uuid> peers;  // by the driver's word
@@ -131,6 +145,7 @@ class Backend : public Interface {
 
   // For the library.
   virtual Result<std::unique_ptr<Device>> open(int ordinal) = 0;
+  virtual Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) = 0;
 
   // For the daemon. `devices` and `staging` go by rank.
   virtual Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) = 0;

@@ -62,6 +62,21 @@ uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) 
 
 }  // namespace
 
+Result<> validate(const Tuning& tuning) {
+  constexpr uint64_t kMaxShareBytes = 256 * kKiB;
+  if (tuning.blocks < 1 || tuning.blocks > kMaxBlocks) {
+    return error(Status::kInvalidArgument, "blocks is {}; it must be 1 to {}", tuning.blocks,
+                 kMaxBlocks);
+  }
+  const uint32_t share = tuning.share_bytes;
+  if (share == 0 || share > kMaxShareBytes || share % kCodecRowValues != 0) {
+    return error(Status::kInvalidArgument,
+                 "share_bytes is {}; it must be a multiple of {}, up to {}", share, kCodecRowValues,
+                 kMaxShareBytes);
+  }
+  return Ok{};
+}
+
 Route route(const Plan& plan, const Call& call, bool shared) {
   const Choice choice = choose(plan, call, shared);
   const uint64_t shares_per_tile = choice.algorithm == Algorithm::kOneShot ? 1 : plan.world;

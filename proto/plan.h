@@ -23,6 +23,8 @@ struct Tuning {
 };
 static_assert(sizeof(Tuning) == 48);
 
+Result<> validate(const Tuning& tuning);
+
 // Writer: the daemon, which sends every rank a copy.
 struct Plan {
   uint32_t world;

@@ -4,6 +4,8 @@
 
 #include "daemon/cli/queries.h"
 #include "daemon/cli/run.h"
+#include "daemon/cli/tune.h"
+#include "daemon/tuning_file.h"
 #include "proto/attach.h"
 
 namespace qr::cli {
@@ -22,6 +24,25 @@ void add_query_options(CLI::App& command, QueryOptions& options) {
                      fmt::format("The daemon's folder [default: $QREDUCE_RUNTIME_DIR, else {}]",
                                  kSystemRuntimeDir));
   command.add_flag("--json", options.json, "Print JSON");
+}
+
+CLI::App& add_tune(CLI::App& app, TuneOptions& options) {
+  CLI::App& tune = *app.add_subcommand("tune", "Measure this machine, and write a tuning file");
+  options.file = daemon::default_tuning_file();
+  tune.add_option("--tuning-file", options.file,
+                  "Its other settings are kept [~/.config/qreduce/tuning.toml]")
+      ->envname("QREDUCE_TUNING_FILE");
+  tune.add_option("--world", options.worlds,
+                  "Numbers of ranks, with commas [2, 4 and 8, as far as there are GPUs or cores]")
+      ->delimiter(',');
+  tune.add_option("--backend", options.backend, "cpu, cuda or hip [a GPU if there is one]")
+      ->envname("QREDUCE_BACKEND");
+  tune.add_option("--executor", options.executor, "inline or daemon [what a job would get]")
+      ->envname("QREDUCE_EXECUTOR");
+  tune.add_option("--link", options.link, "peer or host [what a job would get]")
+      ->envname("QREDUCE_LINK");
+  tune.add_flag("--verbose", options.verbose, "Print every measurement");
+  return tune;
 }
 
 int main(int argc, char** argv) {
@@ -49,6 +70,9 @@ int main(int argc, char** argv) {
   CLI::App& groups = *app.add_subcommand("groups", "List your groups; all of them, for root");
   add_query_options(groups, options);
 
+  CLI::App& topology = *app.add_subcommand("topology", "List the back ends and their GPUs");
+  add_query_options(topology, options);
+
   AbortTarget target;
   CLI::App& abort = *app.add_subcommand("abort", "Fail a group: its ranks get QR_ABORTED");
   add_query_options(abort, options);
@@ -59,6 +83,9 @@ int main(int argc, char** argv) {
   abort.add_option("--job", target.job, "The job, where several have a group of that name");
   abort.add_option("--reason", target.reason, "What the ranks are told");
 
+  TuneOptions tune_options;
+  const CLI::App& tune_command = add_tune(app, tune_options);
+
   // The job's words never reach the parser, which would give some of them a meaning.
   char** const end = argv + argc;
   char** const dashes = std::find_if(argv, end, [](std::string_view word) { return word == "--"; });
@@ -68,7 +95,9 @@ int main(int argc, char** argv) {
 
   if (status) return finish(show_status(options));
   if (groups) return finish(show_groups(options));
+  if (topology) return finish(show_topology(options));
   if (abort) return finish(abort_group(options, target));
+  if (tune_command) return finish(tune(tune_options));
   if (job.empty())
     return report({Status::kInvalidArgument, "say what to run: qreduce run -- COMMAND"});
   const Result<int> code = run(job, {"--log-level", log_level});

@@ -124,6 +124,25 @@ Result<> show_groups(const QueryOptions& options) {
   return Ok{};
 }
 
+Result<> show_topology(const QueryOptions& options) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  const api::Topology topology = QR_TRY(client.call(&Stub::GetTopology));
+  if (options.json) return print_json(topology);
+  std::vector<Row> rows;
+  for (const api::Topology::Backend& backend : topology.backends()) {
+    if (backend.gpus().empty()) {
+      rows.push_back(
+          {backend.name(), backend.problem().empty() ? "ready" : printable(backend.problem())});
+    }
+    for (const api::Topology::Gpu& gpu : backend.gpus()) {
+      rows.push_back({backend.name(), fmt::format("{}  {}, reaches {} peers", gpu.uuid(),
+                                                  printable(gpu.model()), gpu.peers_size())});
+    }
+  }
+  print_table(rows);
+  return Ok{};
+}
+
 Result<> abort_group(const QueryOptions& options, const AbortTarget& target) {
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   api::AbortGroupRequest request;

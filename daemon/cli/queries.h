@@ -23,6 +23,7 @@ struct AbortTarget {
 
 Result<> show_status(const QueryOptions& options);
 Result<> show_groups(const QueryOptions& options);
+Result<> show_topology(const QueryOptions& options);
 Result<> abort_group(const QueryOptions& options, const AbortTarget& target);
 
 }  // namespace qr::cli

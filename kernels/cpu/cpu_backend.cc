@@ -152,6 +152,29 @@ class CpuRunner final : public Runner {
   const std::vector<Mapping> staging_;
 };
 
+class CpuStopwatch final : public Stopwatch {
+ public:
+  std::string model() const override { return ""; }
+
+  Result<Mapping> allocate(size_t size_bytes) override {
+    return QR_TRY(create_host_memory(1, size_bytes)).mapping;
+  }
+  Result<> write(std::byte* to, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, to);
+    return Ok{};
+  }
+  Result<std::vector<double>> time_us(const Work& work, bool, int runs) override {
+    work(nullptr);
+    std::vector<double> times(runs);
+    for (double& time : times) {
+      const auto start = Clock::now();
+      work(nullptr);
+      time = std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+    }
+    return times;
+  }
+};
+
 class CpuBackend final : public Backend {
  public:
   BackendKind kind() const override { return BackendKind::kCpu; }
@@ -159,6 +182,9 @@ class CpuBackend final : public Backend {
   std::optional<int> current_gpu() override { return std::nullopt; }
 
   Result<std::unique_ptr<Device>> open(int) override { return {std::make_unique<CpuDevice>()}; }
+  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int) override {
+    return {std::make_unique<CpuStopwatch>()};
+  }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid&, size_t) override {
     return no_gpu_memory();

@@ -1,6 +1,7 @@
 #include "kernels/gpu/gpu.h"
 
 #include <algorithm>
+#include <climits>
 #include <vector>
 
 #include "proto/error.h"
@@ -63,7 +64,7 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
 }
 
 Result<> Gpu::load_kernels() {
-  int resident = kBlocksPerMultiprocessor;
+  int resident = INT_MAX;
   for (const void* kernel : all_kernels()) {
     QR_GPU(FuncAttributes) attributes{};
     QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
@@ -82,9 +83,9 @@ Result<> Gpu::synchronize() const {
   return check(QR_GPU(StreamSynchronize)(stream()), "finish its work");
 }
 
-Result<OwnedEvent> Gpu::make_event() const {
+Result<OwnedEvent> Gpu::make_event(unsigned flags) const {
   QR_GPU(Event_t) event = nullptr;
-  QR_TRY(check(QR_GPU(EventCreateWithFlags)(&event, QR_GPU(EventDisableTiming)), "make an event"));
+  QR_TRY(check(QR_GPU(EventCreateWithFlags)(&event, flags), "make an event"));
   return OwnedEvent(event, released_on(context_, QR_GPU(EventDestroy)));
 }
 

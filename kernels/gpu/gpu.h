@@ -27,7 +27,7 @@ class Gpu {
   Stream stream() const { return stream_.get(); }
   Result<> synchronize() const;
 
-  Result<OwnedEvent> make_event() const;
+  Result<OwnedEvent> make_event(unsigned flags = QR_GPU(EventDisableTiming)) const;
   Result<Mapping> allocate_private(size_t size_bytes) const;
   Result<Mapping> pin(Mapping host, size_t size_bytes) const;
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;

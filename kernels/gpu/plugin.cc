@@ -3,6 +3,7 @@
 
 #include "kernels/gpu/engine.h"
 #include "kernels/gpu/runner.h"
+#include "kernels/gpu/stopwatch.h"
 #include "proto/error.h"
 #include "proto/names.h"
 
@@ -103,6 +104,10 @@ class GpuBackend final : public Backend {
     const auto scope = gpu->make_current();
     Mapping scratch = QR_TRY(gpu->allocate_private(sizeof(uint64_t)));
     return {std::make_unique<GpuDevice>(std::move(gpu), std::move(scratch))};
+  }
+
+  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
+    return gpu::make_stopwatch(QR_TRY(Gpu::open(ordinal)));
   }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {

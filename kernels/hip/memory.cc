@@ -29,7 +29,10 @@ class IpcAllocation final : public Allocation {
   IpcHandle handle() const override { return handle_; }
 
   Result<Mapping> map(std::span<const Uuid> readers) override {
-    for (const Uuid& reader : readers) QR_TRY(let_read(QR_TRY(find_gpu(reader)), ordinal_));
+    for (const Uuid& reader : readers) {
+      const int ordinal = QR_TRY(find_gpu(reader));
+      QR_TRY(let_read(ordinal, ordinal_));
+    }
     return memory_;
   }
 

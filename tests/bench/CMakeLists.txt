@@ -1,5 +1,8 @@
 add_executable(qreduce-bench contenders.cc input_files.cc main.cc measure.cc options.cc report.cc)
 target_link_libraries(qreduce-bench PRIVATE qr_jury CLI11::CLI11)
+list(TRANSFORM backends PREPEND qr_platform_ OUTPUT_VARIABLE platforms)
+list(REMOVE_ITEM platforms qr_platform_cpu)
+add_dependencies(qreduce-bench qr_plugins ${platforms})
 
 # Registered windows came with NCCL 2.27.
 if(QREDUCE_HAS_CUDA)
@@ -13,4 +16,5 @@ if(nccl_windows)
   add_library(qr_bench_nccl MODULE nccl_module.cc)
   target_include_directories(qr_bench_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_link_libraries(qr_bench_nccl PRIVATE qr_reference MPI::MPI_CXX CUDA::toolkit ${NCCL_LIBRARY})
+  add_dependencies(qreduce-bench qr_bench_nccl)
 endif()

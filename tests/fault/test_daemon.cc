@@ -33,6 +33,9 @@ class BrokenPeerAccess final : public Backend {
   Result<std::vector<GpuDescription>> gpus() override { return real_->gpus(); }
   std::optional<int> current_gpu() override { return real_->current_gpu(); }
   Result<std::unique_ptr<Device>> open(int ordinal) override { return real_->open(ordinal); }
+  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
+    return real_->make_stopwatch(ordinal);
+  }
   Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
                                               std::vector<Mapping> staging) override {
     return real_->make_runner(plan, devices, std::move(staging));

@@ -12,7 +12,9 @@ BIN = BUILD / "bin"
 
 def run(*command, **options):
     words = [str(word) for word in command]
-    return subprocess.run(words, capture_output=True, text=True, timeout=120, check=False, **options)
+    return subprocess.run(
+        words, capture_output=True, text=True, timeout=120, check=False, **options
+    )
 
 
 def launch(ranks, program, *arguments):

@@ -18,7 +18,10 @@ def groups():
 def waiting_rank(job):
     before = len(groups())
     rank = subprocess.Popen(
-        [EXAMPLE, "0", "2"], stderr=subprocess.PIPE, text=True, env={**os.environ, "QREDUCE_JOB": job}
+        [EXAMPLE, "0", "2"],
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "QREDUCE_JOB": job},
     )
     wait_until(lambda: len(groups()) > before)
     return rank
@@ -42,7 +45,9 @@ def test_run_passes_on_arguments_and_the_exit_status_and_cleans_up():
 
 def test_run_passes_on_signals_and_stops_its_daemon():
     script = f'"{QREDUCE}" status --json | tr -d "\\n"; echo; exec sleep 60'
-    with subprocess.Popen([QREDUCE, "run", "--", "sh", "-c", script], stdout=subprocess.PIPE) as job:
+    with subprocess.Popen(
+        [QREDUCE, "run", "--", "sh", "-c", script], stdout=subprocess.PIPE
+    ) as job:
         pid = json.loads(job.stdout.readline())["pid"]
         job.terminate()
         assert job.wait(20) == 128 + signal.SIGTERM
@@ -95,6 +100,9 @@ def test_abort_takes_only_the_group_that_is_meant(daemon):
 
 
 def test_the_c_example_sums(daemon):
-    ranks = [subprocess.Popen([EXAMPLE, str(r), "3"], stdout=subprocess.PIPE, text=True) for r in range(3)]
+    ranks = [
+        subprocess.Popen([EXAMPLE, str(r), "3"], stdout=subprocess.PIPE, text=True)
+        for r in range(3)
+    ]
     for number, rank in enumerate(ranks):
         assert rank.communicate(timeout=30)[0] == f"rank {number}: the sum is 6\n"

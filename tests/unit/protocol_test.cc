@@ -33,7 +33,8 @@ Plan any_plan() {
   plan.executor = static_cast<Executor>(1 + any_below<int>(2));
   plan.link = static_cast<Link>(1 + any_below<int>(2));
   plan.algorithm = any_below<Algorithm>(3);
-  plan.tuning = daemon::default_tuning({plan.backend, plan.executor, plan.link, plan.world, 1, 264});
+  plan.tuning =
+      daemon::default_tuning({plan.backend, "", plan.executor, plan.link, plan.world, 1}, 264);
   plan.tuning.blocks = 1 + any_below<uint32_t>(plan.tuning.blocks);
   return plan;
 }

@@ -1,0 +1,31 @@
+// Finds the fastest Tuning for one kind of group, given a way to time calls.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "proto/trial.h"
+
+namespace qr::cli {
+
+struct Timed {
+  Tuning granted;  // the daemon may give fewer blocks than were asked for
+  std::vector<double> times_us;
+};
+
+using Timer = std::function<Result<Timed>(const Tuning& tuning, std::span<const Trial> trials)>;
+
+struct Found {
+  Tuning tuning;
+  // Time with the starting tuning over time with this one, for exact calls of every size.
+  double mean_gain;
+  double largest_gain;
+};
+
+// How often search() calls its timer at most.
+inline constexpr int kSearchSteps = 20;
+
+Result<Found> search(const Tuning& start, const Timer& timer);
+
+}  // namespace qr::cli

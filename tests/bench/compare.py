@@ -1,0 +1,148 @@
+"""Measures qreduce beside NCCL and PyTorch, and writes comparison.csv, a summary and plots.
+
+Ranks that share an NVIDIA GPU run under a private MPS server, except in the case `daemon`.
+"""
+
+import argparse
+import csv
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from summary import KIB, MIB, Row, plot, summarize
+
+HERE = Path(__file__).resolve().parent
+DEPLOY = HERE.parents[1] / "deploy"
+CASES = ("graph", "eager", "capped", "codecs", "host", "long", "daemon", "torch")
+GRAPH_CALLS = 40
+# NCCL uses no more than this, and its grids must all be resident on a shared GPU.
+NCCL_MAX_BLOCKS = 64
+
+
+@dataclass(frozen=True)
+class Machine:
+    bin: Path
+    gpus: int
+    multiprocessors: int
+    nvidia: bool
+
+    def nccl_blocks(self, world: int) -> str:
+        ranks_per_gpu = -(-world // self.gpus)
+        most = min(NCCL_MAX_BLOCKS, self.multiprocessors // ranks_per_gpu)
+        most = 1 << (most.bit_length() - 1)
+        return f"{most // 2},{most}"
+
+
+def find_machine(programs: Path) -> Machine:
+    qreduce = str(programs / "qreduce")
+    answer = subprocess.check_output([qreduce, "run", "--", qreduce, "topology", "--json"])
+    for backend in json.loads(answer)["backends"]:
+        if gpus := backend["gpus"]:
+            return Machine(
+                programs, len(gpus), gpus[0]["multiprocessors"], backend["name"] == "cuda"
+            )
+    sys.exit("compare.py: there is no GPU; on the CPU, qreduce-bench runs beside MPI by itself")
+
+
+def bench_flags(case: str, world: int, machine: Machine) -> str | None:
+    """qreduce-bench's flags, or None if the case leaves this world out."""
+    peers = f"--nccl-blocks {machine.nccl_blocks(world)}"
+    replayed = f"-b 16K -e 64M -G -n {GRAPH_CALLS} --memory both"
+    lossy = "--codec exact,q8,q6,q4 -b 64M -e 64M -G --no-peers"
+    return {
+        "graph": f"{replayed} -f 4 --limits {peers}",
+        "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
+        "capped": f"{replayed} -f 16 --max-blocks 16 --no-peers",
+        "codecs": lossy,
+        "host": f"{lossy} --link host -n 4 -r 3",
+        "long": "-b 64M -e 640M -f 10 -G -n 5 --no-peers" if world == 2 else None,
+        "daemon": "-b 16K -e 4M -f 16 --executor daemon -n 10 -r 3" if world == 2 else None,
+    }[case]
+
+
+def command(case: str, world: int, machine: Machine, table: Path) -> list[str] | None:
+    launch = [str(DEPLOY / "launch"), str(machine.bin), str(world)]
+    if case != "torch":
+        flags = bench_flags(case, world, machine)
+        return [*launch, "qreduce-bench", *flags.split(), "--csv", str(table)] if flags else None
+    if not machine.nvidia or importlib.util.find_spec("torch") is None:
+        return None
+    # With eight ranks on one GPU its larger grids are not all resident, and it hangs.
+    largest = 256 * KIB if world >= 8 * machine.gpus else 64 * MIB
+    sizes = [str(size) for size in (16 * KIB << 2 * step for step in range(7)) if size <= largest]
+    peer = [sys.executable, str(HERE / "torch_peer.py"), "--csv", str(table)]
+    return [*launch, *peer, "--calls", str(GRAPH_CALLS), "--sizes", *sizes]
+
+
+def measure(case: str, world: int, machine: Machine) -> Iterator[Row]:
+    environment = os.environ | {
+        "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder) / "rows.csv"
+        words = command(case, world, machine, table)
+        if words is None:
+            return
+        if machine.nvidia and world > machine.gpus and case != "daemon":
+            words.insert(0, str(DEPLOY / "with-mps"))
+        print(f"{case}, {world} ranks", file=sys.stderr, flush=True)
+        run = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+        if run.returncode != 0:
+            raise RuntimeError(f"{case}, {world} ranks, failed:\n{run.stdout}{run.stderr}")
+        with table.open(newline="") as rows:
+            yield from ({"case": case} | row for row in csv.DictReader(rows))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build/bin")
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument("--worlds", type=int, nargs="+", default=[2, 4, 8])
+    parser.add_argument(
+        "--cases",
+        nargs="*",
+        choices=CASES,
+        default=CASES,
+        help="none: redo the summary and the plots from comparison.csv",
+    )
+    args = parser.parse_args()
+    table = args.results / "comparison.csv"
+
+    failures = 0
+    if args.cases:
+        machine = find_machine(args.bin)
+        rows: list[Row] = []
+        for case in args.cases:
+            for world in args.worlds:
+                try:
+                    rows += measure(case, world, machine)
+                except RuntimeError as failure:
+                    print(failure, file=sys.stderr)
+                    failures += 1
+        args.results.mkdir(parents=True, exist_ok=True)
+        with table.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))
+            writer.writeheader()
+            writer.writerows(rows)
+
+    with table.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    print(summarize(rows))
+    if importlib.util.find_spec("matplotlib") is None:
+        print("no plots: matplotlib is not installed", file=sys.stderr)
+    else:
+        plot(rows, args.results)
+    return 1 if failures or any(row["wrong"] not in ("", "0") for row in rows) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
