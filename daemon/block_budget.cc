@@ -19,9 +19,10 @@ uint32_t BlockBudget::grant(const std::shared_ptr<Board>& group, const Needs& ne
     for (const Grant& grant : grants_) {
       if (grant.gpu == gpu) free -= std::min(free, grant.blocks);
     }
-    // A group takes at most half of what is free, which leaves room for the groups to come.
-    const uint32_t half = std::max(free / 2 / need.ranks, free >= need.ranks ? 1U : 0U);
-    blocks = std::min(blocks, half);
+    // Each group leaves room for those to come. The first leaves little, since it is often the
+    // only.
+    const uint32_t offered = free == need.capacity ? free - std::min(free, std::max(need.ranks, free / 32)) : free / 2;
+    blocks = std::min(blocks, std::max(offered / need.ranks, free >= need.ranks ? 1U : 0U));
   }
   for (const auto& [gpu, need] : needs) grants_.push_back({group, gpu, blocks * need.ranks});
   return blocks;

@@ -8,8 +8,6 @@ namespace {
 
 // Enough to fill NVLink or xGMI, and few enough to leave most of a GPU to compute.
 constexpr uint32_t kBlocksOnOwnGpu = 64;
-// More only queue up behind PCIe.
-constexpr uint32_t kBlocksOnHostLink = 16;
 
 Tuning cpu_tuning(const Setting& setting) {
   return {
@@ -22,26 +20,53 @@ Tuning cpu_tuning(const Setting& setting) {
       .blocks = 1,
       // A step's W slots stay within a core's L2 cache.
       .share_bytes = std::max<uint32_t>(4 * kKiB, 128 * kKiB / std::bit_ceil(setting.world)),
+      .direct_blocks = 1,
+  };
+}
+
+Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
+  // More only queue up behind PCIe.
+  const uint32_t most = setting.ranks_per_gpu <= 2 ? 32 : 16;
+  return {
+      .one_shot_words_max_bytes = 48 * kKiB / setting.world,
+      .two_shot_words_max_bytes = 0,
+      .one_shot_tiles_max_bytes = setting.world <= 2 ? 768 * kKiB : 64 * kKiB / setting.world,
+      .direct_min_bytes = kNoLimit,
+      .codec_min_bytes = 48 * kKiB,
+      .blocks =
+          setting.executor == Executor::kInline ? std::min(blocks, most) : blocks,
+ .share_bytes = 8 * kKiB,
+      .direct_blocks = 1,
+  };
+}
+
+// The limits are those measured with all ranks on one H200.
+Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
+  const auto by_world = [&](uint64_t two, uint64_t four, uint64_t more) {
+    if (setting.world <= 2) return two * kKiB;
+    return (setting.world <= 4 ? four : more) * kKiB;
+  };
+  const bool shared = setting.ranks_per_gpu > 1;
+  return {
+      .one_shot_words_max_bytes = by_world(384, 192, 96),
+      .two_shot_words_max_bytes = by_world(1536, 1536, 0),
+      .one_shot_tiles_max_bytes = by_world(6144, 3072, 1536),
+      .direct_min_bytes = by_world(1536, 384, 96),
+      // Within one GPU there is no wire to spare.
+      .codec_min_bytes = setting.ranks_per_gpu == setting.world ? kNoLimit : kMiB,
+      .blocks = blocks,
+      // The ring of all ranks on a GPU should stay in its L2 cache.
+      .share_bytes = static_cast<uint32_t>(by_world(16, 16, 8)),
+      .direct_blocks = shared ? std::max(std::bit_floor(blocks) / 2, 32U) : blocks,
   };
 }
 
 Tuning gpu_tuning(const Setting& setting, uint32_t resident_blocks) {
-  const bool shared = setting.ranks_per_gpu > 1;
-  const bool host = setting.link == Link::kHost;
-  const uint32_t whole_gpu = std::max(1U, resident_blocks / setting.ranks_per_gpu);
-  Tuning tuning{
-      .one_shot_words_max_bytes = (host ? 16 : 512) * kKiB / setting.world,
-      .two_shot_words_max_bytes = (host ? 16 : 512) * kKiB,
-      .one_shot_tiles_max_bytes = setting.world <= 2 ? kNoLimit : 0,
-      .direct_min_bytes = 512 * kKiB + 1,
-      .codec_min_bytes = host ? 128 * kKiB : kMiB,
-      .blocks = shared ? whole_gpu : kBlocksOnOwnGpu,
-      .share_bytes = static_cast<uint32_t>((setting.world <= 4 ? 16 : 8) * kKiB),
-  };
-  if (host && setting.executor == Executor::kInline) tuning.blocks = kBlocksOnHostLink;
-  // Within one GPU there is no wire to spare.
-  if (!host && setting.ranks_per_gpu == setting.world) tuning.codec_min_bytes = kNoLimit;
-  return tuning;
+  const uint32_t blocks = setting.ranks_per_gpu > 1
+                              ? std::max(1U, resident_blocks / setting.ranks_per_gpu)
+                              : kBlocksOnOwnGpu;
+  return setting.link == Link::kHost ? host_link_tuning(setting, blocks)
+                                     : peer_link_tuning(setting, blocks);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ void each_field(SettingType& setting, TuningType& tuning, Visit visit) {
   visit("world", setting.world);
   visit("ranks_per_gpu", setting.ranks_per_gpu);
   visit("blocks", tuning.blocks);
+  visit("direct_blocks", tuning.direct_blocks);
   visit("share_bytes", tuning.share_bytes);
   visit("one_shot_words_max_bytes", tuning.one_shot_words_max_bytes);
   visit("two_shot_words_max_bytes", tuning.two_shot_words_max_bytes);

@@ -35,6 +35,11 @@ struct Rule {
   uint32_t world;
 };
 
+// A sum, or an average that a multiplication gives exactly.
+constexpr bool is_plain_sum(Rule rule) {
+  return rule.op == Op::kSum || (rule.op == Op::kAvg && (rule.world & (rule.world - 1)) == 0);
+}
+
 // Calls `body.template operator()<Op>()`, so that a loop inside it does not test the operation.
 // An average is a sum until it is finished.
 template <class Body>

@@ -119,6 +119,6 @@ struct Reply {
   Plan plan;
   MemoryGrant memory;
 };
-static_assert(sizeof(Reply) == 2680);
+static_assert(sizeof(Reply) == 2688);
 
 }  // namespace qr

@@ -15,6 +15,7 @@ inline qreduce::v1::Tuning to_message(const Tuning& tuning) {
   message.set_codec_min_bytes(tuning.codec_min_bytes);
   message.set_blocks(tuning.blocks);
   message.set_share_bytes(tuning.share_bytes);
+  message.set_direct_blocks(tuning.direct_blocks);
   return message;
 }
 
@@ -25,7 +26,8 @@ inline Tuning from_message(const qreduce::v1::Tuning& message) {
           message.direct_min_bytes(),
           message.codec_min_bytes(),
           message.blocks(),
-          message.share_bytes()};
+          message.share_bytes(),
+          message.direct_blocks()};
 }
 
 }  // namespace qr

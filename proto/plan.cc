@@ -10,7 +10,9 @@ namespace qr {
 namespace {
 
 constexpr uint64_t kExactGranuleBytes = 512;
-constexpr uint64_t kDirectShareBytes = 16 * kKiB;
+// What a block's threads move in one access each.
+constexpr uint64_t kPassBytes = 4 * kKiB;
+constexpr uint64_t kDirectShareBytes = 32 * kKiB;
 
 // Below these shares a further block costs more to start and to greet than it saves.
 constexpr uint64_t kMinWordsShareBytes = 2 * kKiB;
@@ -52,21 +54,20 @@ Choice choose(const Plan& plan, const Call& call, bool shared) {
 
 uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) {
   if (choice.form == Form::kWords) return kWordsShareBytes;
-  if (choice.form == Form::kDirect) {
-    return std::max<uint64_t>(kDirectShareBytes, plan.tuning.share_bytes);
-  }
+  if (choice.form == Form::kDirect) return kDirectShareBytes;
   // One-shot has a single share to place, so it may fill all W slots of a step.
   const uint64_t slots = choice.algorithm == Algorithm::kOneShot ? plan.world : 1;
-  return slots * plan.tuning.share_bytes * (is_lossy(call.codec) ? size_of(call.dtype) : 1);
+  return slots * (is_lossy(call.codec) ? codec_share_values(plan) * size_of(call.dtype) : plan.tuning.share_bytes);
 }
 
 }  // namespace
 
 Result<> validate(const Tuning& tuning) {
   constexpr uint64_t kMaxShareBytes = 256 * kKiB;
-  if (tuning.blocks < 1 || tuning.blocks > kMaxBlocks) {
-    return error(Status::kInvalidArgument, "blocks is {}; it must be 1 to {}", tuning.blocks,
-                 kMaxBlocks);
+  for (const auto& [key, blocks] :
+       {std::pair{"blocks", tuning.blocks}, {"direct_blocks", tuning.direct_blocks}}) {
+    if (blocks >= 1 && blocks <= kMaxBlocks) continue;
+    return error(Status::kInvalidArgument, "{} is {}; it must be 1 to {}", key, blocks, kMaxBlocks);
   }
   const uint32_t share = tuning.share_bytes;
   if (share == 0 || share > kMaxShareBytes || share % kCodecRowValues != 0) {
@@ -86,16 +87,22 @@ Route route(const Plan& plan, const Call& call, bool shared) {
   const uint64_t smallest =
       std::min(largest, choice.form == Form::kWords ? kMinWordsShareBytes : kMinTileShareBytes);
 
+  const uint64_t grid = choice.form == Form::kDirect
+                            ? std::min(plan.tuning.blocks, plan.tuning.direct_blocks)
+                            : plan.tuning.blocks;
+
   // An empty call still has a tile, to carry its signature.
   const uint64_t size = std::max<uint64_t>(call.size_bytes(), 1);
   // The fewest rounds that hold the message, and then equal shares, so that blocks end together.
   const uint64_t column = ceil_div(size, shares_per_tile);
-  const uint64_t rounds = ceil_div(column, plan.tuning.blocks * largest);
-  const uint64_t even = ceil_div(column, plan.tuning.blocks * rounds);
-  const uint64_t share = round_up(std::max(even, std::min(smallest, column)), granule);
+  const uint64_t rounds = ceil_div(column, grid * largest);
+  const uint64_t even = ceil_div(column, grid * rounds);
+  uint64_t share = round_up(std::max(even, std::min(smallest, column)), granule);
+  // Over many rounds, idle threads in each cost more than idle blocks in the last.
+  if (rounds > 2) share = std::min(largest, round_up(share, std::max(granule, kPassBytes)));
 
   const uint64_t tiles = ceil_div(column, share);
-  const uint64_t blocks = std::min<uint64_t>(plan.tuning.blocks, tiles);
+  const uint64_t blocks = std::min(grid, tiles);
   return {
       .algorithm = choice.algorithm,
       .form = choice.form,

@@ -20,8 +20,10 @@ struct Tuning {
   uint64_t codec_min_bytes;           // the group's codec pays from this size
   uint32_t blocks;                    // thread blocks a rank; 1 on the CPU
   uint32_t share_bytes;               // the most that a block sends one peer in one step
+  uint32_t direct_blocks;  // of `blocks`, for group buffers, which have no staging to wait for
+  uint32_t reserved = 0;
 };
-static_assert(sizeof(Tuning) == 48);
+static_assert(sizeof(Tuning) == 56);
 
 Result<> validate(const Tuning& tuning);
 
@@ -40,7 +42,7 @@ struct Plan {
   uint64_t first_counter;  // where device counters start
   Tuning tuning;
 };
-static_assert(sizeof(Plan) == 80);
+static_assert(sizeof(Plan) == 88);
 
 enum class Form : uint8_t {
   kWords,   // through staging, with a flag inside each word

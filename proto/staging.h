@@ -17,8 +17,8 @@ inline constexpr uint32_t kRingDepth = 3;
 inline constexpr uint32_t kWordsShareBytes = 4 * kKiB;
 inline constexpr uint32_t kWordsSlotBytes = 2 * kWordsShareBytes;
 
-// A lossy share is a whole number of rows of this many values.
-inline constexpr uint32_t kCodecRowValues = 1024;
+// A lossy share is a whole number of rows of this many values. A row's scales fill a cache line.
+inline constexpr uint32_t kCodecRowValues = 2048;
 
 // What a rank says at the start of a call: its signature, then where its input and output lie.
 inline constexpr int kInOffsetWord = kSignatureWords;
@@ -48,13 +48,20 @@ constexpr bool has_words_form(const Plan& plan) {
   return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
 }
 
+// Values in a lossy share: as many as an exact one has bytes. Where the link is fast, though, a
+// codec's step needs more of them to hide its arithmetic.
+constexpr uint32_t codec_share_values(const Plan& plan) {
+  const uint32_t least = plan.link == Link::kPeer ? 8 * kCodecRowValues : 0;
+  return plan.tuning.share_bytes > least ? plan.tuning.share_bytes : least;
+}
+
 constexpr StagingLayout staging_layout(const Plan& plan) {
   const uint64_t blocks = plan.tuning.blocks;
   const uint64_t words_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
   const uint32_t words_channel = has_words_form(plan) ? 4 * plan.world * kWordsSlotBytes : 0;
   const uint64_t ring_offset = words_offset + blocks * words_channel;
-  // A lossy share has as many values as an exact one has bytes; q8's scales add a sixteenth.
-  const uint32_t slot = plan.tuning.share_bytes + plan.tuning.share_bytes / 16;
+  // q8's scales add a sixteenth.
+  const uint32_t slot = codec_share_values(plan) / 16 * 17;
   const uint32_t ring_channel = kRingDepth * plan.world * slot;
   return {
       .words_offset = static_cast<uint32_t>(words_offset),

@@ -58,30 +58,41 @@ std::vector<int> split(const std::vector<std::vector<double>>& forms, std::vecto
   return ways.back().ends;
 }
 
-Result<Tuning> search_grid(const Tuning& start, const Timer& timer) {
-  std::vector<Trial> trials;
-  for (const uint64_t size : {256 * kKiB, 4 * kMiB, kMaxTrialBytes}) {
-    for (const bool shared : {false, true}) trials.push_back({size, Codec::kExact, shared});
-  }
-  Tuning best = start;
-  double least = cost(QR_TRY(timer(start, trials)).times_us) -
-                 static_cast<double>(trials.size()) * std::log(kGridMustGain);
-  std::vector<uint32_t> grids{start.blocks};
-  if (start.blocks > 1) grids.insert(grids.end(), {start.blocks / 2, start.blocks * 2});
-  for (const uint32_t blocks : grids) {
-    for (const uint32_t share :
-         {start.share_bytes / 4, start.share_bytes / 2, start.share_bytes, start.share_bytes * 2}) {
-      Tuning candidate = start;
-      candidate.blocks = blocks;
-      candidate.share_bytes = share;
-      if (!validate(candidate) || (blocks == start.blocks && share == start.share_bytes)) continue;
-      const Timed timed = QR_TRY(timer(candidate, trials));
-      if (cost(timed.times_us) >= least) continue;
-      least = cost(timed.times_us);
-      best = timed.granted;
-    }
+// The fastest of the candidates at large sizes. The first wins a near tie.
+Result<Tuning> fastest(const std::vector<Tuning>& candidates, bool group_buffers,
+                       const Timer& timer) {
+  const std::array trials{Trial{4 * kMiB, Codec::kExact, group_buffers},
+                          Trial{kMaxTrialBytes, Codec::kExact, group_buffers}};
+  Tuning best = candidates.front();
+  double least =
+      cost(QR_TRY(timer(best, trials)).times_us) - trials.size() * std::log(kGridMustGain);
+  for (const Tuning& candidate : std::span(candidates).subspan(1)) {
+    if (!validate(candidate)) continue;
+    const Timed timed = QR_TRY(timer(candidate, trials));
+    if (cost(timed.times_us) >= least) continue;
+    least = cost(timed.times_us);
+    best = timed.granted;
   }
   return best;
+}
+
+std::vector<uint32_t> around(uint32_t value) {
+  return value > 1 ? std::vector{value, value / 2, value * 2} : std::vector{value};
+}
+
+Result<Tuning> search_grid(const Tuning& start, const Timer& timer) {
+  std::vector<Tuning> staged;
+  for (const uint32_t blocks : around(start.blocks)) {
+    for (const uint32_t share_bytes : around(start.share_bytes)) {
+      staged.emplace_back(start).blocks = blocks;
+      staged.back().share_bytes = share_bytes;
+    }
+  }
+  const Tuning best = QR_TRY(fastest(staged, false, timer));
+  std::vector<Tuning> direct;
+  for (const uint32_t blocks : around(start.direct_blocks))
+    direct.emplace_back(best).direct_blocks = blocks;
+  return fastest(direct, true, timer);
 }
 
 Result<Tuning> search_limits(Tuning tuning, const Timer& timer) {

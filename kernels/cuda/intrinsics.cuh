@@ -11,6 +11,9 @@
 // Lets a kernel take references into its argument without a copy on the stack.
 #define QR_KERNEL_ARGUMENT const __grid_constant__
 #define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+// For code that seldom runs. A kernel starts with a cold instruction cache, so the length of its
+// usual path decides the time of a small call.
+#define QR_COLD __device__ __noinline__ inline
 
 namespace qr::gpu {
 
@@ -21,9 +24,9 @@ template <Sharing kSharing, class T>
 QR_DEVICE T load_native(Window window, uint32_t offset) {
   const auto* from = reinterpret_cast<const T*>(window.base + offset);
   T value{};
-  if (offset < window.size_bytes)
-    value = kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from);
-  return value;
+  if (offset >= window.size_bytes) return value;
+  if constexpr (kSharing == Sharing::kBuffer) return *from;
+  return kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from);
 }
 
 template <Sharing kSharing, class T>
@@ -46,6 +49,13 @@ QR_DEVICE T load(Window window, uint32_t offset) {
 template <Sharing kSharing, class T>
 QR_DEVICE void store(Window window, uint32_t offset, T value) {
   store_native<kSharing>(window, offset, __builtin_bit_cast(Native<sizeof(T)>, value));
+}
+
+// Says that nobody will read this line again, so that L2 need not write it back. It counts as a
+// write, and a release orders it as one.
+inline constexpr bool kCanDiscard = true;
+QR_DEVICE void discard_line(std::byte* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
 // ---- Flags, at system scope. PTX's memory model makes an aligned 64-bit access indivisible, and

@@ -35,6 +35,7 @@ struct KernelArgs {
   // Null under the daemon executor, whose kernels never wait: it launches each step by itself.
   LocalState* state;
   uint32_t only_step;
+  bool staging_is_far;  // even a rank's own lies across PCIe
   Rule rule;
   Route route;
   StagingLayout layout;
@@ -58,12 +59,13 @@ struct MoveArgs {
   uint64_t pattern;  // 0: write nothing in place of a fill
   const uint64_t* done;
   uint64_t ticket;
+  uint64_t* copy_of_done = nullptr;  // if set, the kernel only stores `done` there
 };
 
 inline constexpr uint32_t kMoveBlockBytes = 16 * kKiB;
 
 // Host addresses of the kernels, to launch them by. Null if there is none for these arguments.
-const void* exact_kernel(Dtype dtype, Algorithm algorithm, Form form);
+const void* exact_kernel(Dtype dtype, Rule rule, Algorithm algorithm, Form form);
 const void* lossy_kernel(Dtype dtype, Codec codec, Algorithm algorithm);
 const void* move_kernel();
 

@@ -18,6 +18,7 @@ struct Words {
 // What a thread moves in one access.
 using Atom = Words<4>;
 inline constexpr uint32_t kAtomBytes = sizeof(Atom);
+inline constexpr uint32_t kLineBytes = 128;
 
 // Memory with a bound: a load past it gives zeros, and a store past it is dropped. All threads of
 // a block use the same window, and an access lies wholly inside or outside it.

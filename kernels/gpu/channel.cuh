@@ -35,8 +35,8 @@ struct Channel {
   // False once this thread knows that the group has failed. It then sends and stores nothing.
   bool ok = true;
 
-  QR_DEVICE explicit Channel(const KernelArgs& arguments)
-      : args(arguments), rank(rank_of_this_block(args)), world(args.rule.world) {
+  QR_DEVICE Channel(const KernelArgs& arguments, uint32_t ranks)
+      : args(arguments), rank(rank_of_this_block(args)), world(ranks) {
     if (!waits()) return;
     calls_before = counters().calls;
     steps = counters().steps;
@@ -61,14 +61,10 @@ struct Channel {
     return mailbox(owner).greetings[calls_before % 2][sender];
   }
 
-  // With `kRelease`, peers that see the greeting also see this rank's input.
-  template <bool kRelease>
   QR_DEVICE void greet() const {
     const GreetingWord mine = GreetingWord::of_this_thread();
     if (!ok || !mine.exists(world)) return;
-    uint64_t* const to = greeting(mine.peer, rank) + mine.word;
-    const uint64_t value = args.greeting[mine.word] | tag();
-    kRelease ? store_release(to, value) : store_relaxed(to, value);
+    store_relaxed(greeting(mine.peer, rank) + mine.word, args.greeting[mine.word] | tag());
     if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) args.state->call = calls_before + 1;
   }
 

@@ -36,8 +36,9 @@ struct Direct {
   static QR_DEVICE bool meet(Channel& channel, Places& places) {
     uint64_t offset = 0;
     if (channel.waits()) {
-      // The release pairs with the peers' acquire on the next line.
-      channel.greet<true>();
+      // This kernel has written nothing yet, and the end of the work before it has released the
+      // input. So the greeting needs no fence, which would take as long as a small call.
+      channel.greet();
       offset = await_greeting<true>(channel);
     }
     const GreetingWord mine = GreetingWord::of_this_thread();

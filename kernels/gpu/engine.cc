@@ -53,7 +53,9 @@ class GpuEngine final : public Engine {
     args_.ranks = rank_;
     args_.ticks_per_us = gpu_->ticks_per_us();
     args_.timeout_ticks = uint64_t{1000} * board.timeout().count() * args_.ticks_per_us;
-    return group_.plan.executor == Executor::kInline ? make_local_state() : Ok{};
+    if (group_.plan.executor == Executor::kInline) return make_local_state();
+    state_ = QR_TRY(gpu_->allocate_private(sizeof(RankPage::done)));
+    return Ok{};
   }
 
   Result<> check(const Task& task, void* stream) override {
@@ -98,9 +100,16 @@ class GpuEngine final : public Engine {
         QR_TRY(gpu_->move({piece.bounce, piece.in, piece.size_bytes, 0, nullptr, 0}, on));
       }
       QR_TRY(vendor::signal_and_wait(on, {args_.page, rank_, piece.ticket, bound_ticks}));
+      const uint64_t* done = &own.done;
+      if (piece.size_bytes > 2 * kMoveBlockBytes) {
+        // Each block that read it across PCIe would add a microsecond.
+        auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
+        QR_TRY(gpu_->move({nullptr, nullptr, 1, 0, done, 0, copy}, on));
+        done = copy;
+      }
       // With no bounce buffer this copies nothing, but still poisons the output after a failure.
       return gpu_->move({piece.out, piece.bounce != nullptr ? piece.bounce : piece.out,
-                         piece.size_bytes, nan_pattern(piece.dtype), &own.done, piece.ticket},
+                         piece.size_bytes, nan_pattern(piece.dtype), done, piece.ticket},
                         on);
     });
   }
@@ -148,7 +157,7 @@ class GpuEngine final : public Engine {
   StreamOrder order_;
   KernelArgs args_;
   Mapping page_;
-  Mapping state_;
+  Mapping state_;  // inline: the LocalState; daemon: a copy of `done`
   RangeCheck ranges_;
 };
 

@@ -12,18 +12,23 @@
 
 namespace qr::gpu {
 
-template <class Float>
+// With `kOnlySums` it serves just the rules for which is_plain_sum() holds, in a fraction of the
+// code.
+template <class Float, bool kOnlySums = false>
 class FloatSum {
   using Wide = typename Float::Wide;
   using Bits = std::conditional_t<sizeof(Wide) == 4, uint32_t, uint64_t>;
 
  public:
+  static QR_DEVICE Op op_of(Rule rule) { return kOnlySums ? Op::kSum : rule.op; }
+
   // Starts from the value that changes nothing. For a sum that is -0, since +0 would lose a -0.
   QR_DEVICE void start(Rule rule) {
+    const Op op = op_of(rule);
     constexpr Wide kInfinity = std::numeric_limits<Wide>::infinity();
-    Wide neutral = rule.op == Op::kProd ? Wide{1} : -Wide{0};
-    if (rule.op == Op::kMin) neutral = kInfinity;
-    if (rule.op == Op::kMax) neutral = -kInfinity;
+    Wide neutral = op == Op::kProd ? Wide{1} : -Wide{0};
+    if (op == Op::kMin) neutral = kInfinity;
+    if (op == Op::kMax) neutral = -kInfinity;
     QR_UNROLL
     for (Wide& value : values_) value = neutral;
   }
@@ -38,8 +43,12 @@ class FloatSum {
 
   QR_DEVICE Atom finish(Rule rule) {
     if (rule.op == Op::kAvg) {
+      // The bits of 1 / world, if that is a power of two.
+      const auto reciprocal =
+          bits_as<float>(0x7f00'0000 - bits_as<uint32_t>(static_cast<float>(rule.world)));
       QR_UNROLL
-      for (Wide& value : values_) value /= static_cast<Wide>(rule.world);
+      for (Wide& value : values_)
+        value = kOnlySums ? value * reciprocal : value / static_cast<Wide>(rule.world);
     }
     if (rule.saturate) {
       QR_UNROLL
@@ -70,6 +79,8 @@ class FloatSum {
 template <class T>
 class IntegerSum {
  public:
+  static QR_DEVICE Op op_of(Rule rule) { return rule.op; }
+
   QR_DEVICE void start(Rule rule) {
     T neutral = rule.op == Op::kProd ? 1 : 0;
     if (rule.op == Op::kMin) neutral = std::numeric_limits<T>::max();
@@ -135,7 +146,7 @@ struct Exact {
   // Runs `body` with a function that adds a Wire to a Sum.
   template <class Body>
   static QR_DEVICE void with_adder(Rule rule, Body body) {
-    with_op(rule.op, [&]<Op kOp>() {
+    with_op(Sum::op_of(rule), [&]<Op kOp>() {
       body([](Sum& sum, const Wire& wire) { sum.template add<kOp>(wire.atom[0]); });
     });
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <set>
 #include <vector>
 
 #include "proto/error.h"
@@ -10,24 +11,29 @@
 namespace qr::gpu {
 namespace {
 
-const void* kernel_for(Dtype dtype, Codec codec, Algorithm algorithm, Form form) {
-  if (!is_lossy(codec)) return exact_kernel(dtype, algorithm, form);
+const void* kernel_for(Dtype dtype, Codec codec, Rule rule, Algorithm algorithm, Form form) {
+  if (!is_lossy(codec)) return exact_kernel(dtype, rule, algorithm, form);
   return form == Form::kTiles ? lossy_kernel(dtype, codec, algorithm) : nullptr;
 }
 
-std::vector<const void*> all_kernels() {
-  std::vector<const void*> kernels{move_kernel()};
+std::set<const void*> all_kernels() {
+  std::vector<Rule> rules{{Op::kProd, false, 1}};
+  for (uint32_t world = 1; world <= kMaxGpuRanks; ++world)
+    rules.push_back({Op::kSum, false, world});
+  std::set<const void*> kernels{move_kernel()};
   for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
     for (size_t codec = 1; codec < names_of(Codec{}).size(); ++codec) {
-      for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
-        for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
-          kernels.push_back(
-              kernel_for(static_cast<Dtype>(dtype), static_cast<Codec>(codec), algorithm, form));
+      for (const Rule rule : rules) {
+        for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
+          for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
+            kernels.insert(kernel_for(static_cast<Dtype>(dtype), static_cast<Codec>(codec), rule,
+                                      algorithm, form));
+          }
         }
       }
     }
   }
-  std::erase(kernels, nullptr);
+  kernels.erase(nullptr);
   return kernels;
 }
 
@@ -124,7 +130,8 @@ Result<> Gpu::move(MoveArgs args, Stream stream) const {
 }
 
 Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const {
-  const void* kernel = kernel_for(call.dtype, call.codec, args.route.algorithm, args.route.form);
+  const void* kernel =
+      kernel_for(call.dtype, call.codec, args.rule, args.route.algorithm, args.route.form);
   return vendor::launch(
       {kernel, dim3(args.route.blocks, ranks), &args, stream, overlaps_launches_});
 }
@@ -132,6 +139,7 @@ Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream 
 KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
   KernelArgs args{};
   args.rule.world = plan.world;
+  args.staging_is_far = plan.link == Link::kHost;
   args.layout = staging_layout(plan);
   std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });
   return args;

@@ -1,6 +1,6 @@
 // q8, q6 and q4. A thread holds one run of 32 values, and 8 adjacent lanes hold a block.
 //
-// A row of 32 runs lies on the wire as planes, so that adjacent threads access adjacent bytes:
+// A row of 64 runs lies on the wire as planes, so that adjacent threads access adjacent bytes:
 // the first 16 bytes of each run's codes, then the rest of them, then the scales.
 #pragma once
 

@@ -12,6 +12,10 @@ QR_DEVICE bool daemon_finished(const MoveArgs& args) {
 }
 
 QR_KERNEL(kThreads, kBlocksPerMultiprocessor) void move(QR_KERNEL_ARGUMENT MoveArgs args) {
+  if (args.copy_of_done != nullptr) {
+    if (threadIdx.x == 0) *args.copy_of_done = load_acquire(args.done);
+    return;
+  }
   const bool copies = (args.done == nullptr || daemon_finished(args)) && args.from != nullptr;
   const uint64_t stride = uint64_t{gridDim.x} * kMoveBlockBytes;
   for (uint64_t at = uint64_t{blockIdx.x} * kMoveBlockBytes; at < args.size_bytes; at += stride) {

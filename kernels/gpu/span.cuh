@@ -6,12 +6,41 @@
 
 namespace qr::gpu {
 
-// A thread's piece of a span. Adjacent threads take adjacent packets.
+// A thread's piece of a span. Eight adjacent threads interleave the atoms of their packets, so
+// that each of their accesses covers a whole cache line.
 template <int kAtoms>
 struct Packet {
   static constexpr uint32_t kBytes = kAtoms * kAtomBytes;
   Atom atom[kAtoms];
 };
+
+// The words move through the atom, so that the loops stay rolled and index no register.
+template <Sharing kSharing>
+QR_COLD Atom load_bytes(Window window, uint32_t offset) {
+  Atom atom{};
+  QR_NO_UNROLL
+  for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
+    uint32_t word = 0;
+    QR_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      word |= uint32_t{load<kSharing, uint8_t>(window, at + i)} << 8 * i;
+    }
+    atom = {{atom.word[1], atom.word[2], atom.word[3], word}};
+  }
+  return atom;
+}
+
+template <Sharing kSharing>
+QR_COLD void store_bytes(Window window, uint32_t offset, Atom atom) {
+  QR_NO_UNROLL
+  for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
+    QR_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      store<kSharing>(window, at + i, static_cast<uint8_t>(atom.word[0] >> 8 * i));
+    }
+    atom = {{atom.word[1], atom.word[2], atom.word[3], 0}};
+  }
+}
 
 template <Sharing kSharing = Sharing::kPrivate>
 class Span {
@@ -31,7 +60,7 @@ class Span {
     });
     if (atoms_.size_bytes == all_.size_bytes) return;
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
-      if (is_ragged(offset)) atom = load_bytes(offset);
+      if (is_ragged(offset)) atom = load_bytes<kSharing>(all_, offset);
     });
   }
 
@@ -41,7 +70,7 @@ class Span {
               [&](uint32_t offset, Atom& atom) { gpu::store<kSharing>(atoms_, offset, atom); });
     if (atoms_.size_bytes == all_.size_bytes) return;
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
-      if (is_ragged(offset)) store_bytes(offset, atom);
+      if (is_ragged(offset)) store_bytes<kSharing>(all_, offset, atom);
     });
   }
 
@@ -57,41 +86,17 @@ class Span {
  private:
   template <int kAtoms, int kPackets, class Body>
   static QR_DEVICE void each_atom(uint32_t first, Packet<kAtoms> (&packets)[kPackets], Body body) {
+    constexpr uint32_t kLanes = 8;
     QR_UNROLL
     for (int i = 0; i < kPackets * kAtoms; ++i) {
       const uint32_t packet = first + i / kAtoms * kThreads;
-      body((packet * kAtoms + i % kAtoms) * kAtomBytes, packets[i / kAtoms].atom[i % kAtoms]);
+      const uint32_t atom = (packet / kLanes * kAtoms + i % kAtoms) * kLanes + packet % kLanes;
+      body((kAtoms == 1 ? packet : atom) * kAtomBytes, packets[i / kAtoms].atom[i % kAtoms]);
     }
   }
 
   QR_DEVICE bool is_ragged(uint32_t offset) const {
     return offset >= atoms_.size_bytes && offset < all_.size_bytes;
-  }
-
-  // The words move through the atom, so that the loops stay rolled and index no register.
-  QR_DEVICE Atom load_bytes(uint32_t offset) const {
-    Atom atom{};
-    QR_NO_UNROLL
-    for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
-      uint32_t word = 0;
-      QR_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) {
-        word |= uint32_t{gpu::load<kSharing, uint8_t>(all_, at + i)} << 8 * i;
-      }
-      atom = {{atom.word[1], atom.word[2], atom.word[3], word}};
-    }
-    return atom;
-  }
-
-  QR_DEVICE void store_bytes(uint32_t offset, Atom atom) const {
-    QR_NO_UNROLL
-    for (uint32_t at = offset; at != offset + kAtomBytes; at += 4) {
-      QR_UNROLL
-      for (uint32_t i = 0; i < 4; ++i) {
-        gpu::store<kSharing>(all_, at + i, static_cast<uint8_t>(atom.word[0] >> 8 * i));
-      }
-      atom = {{atom.word[1], atom.word[2], atom.word[3], 0}};
-    }
   }
 
   Window all_;

@@ -24,6 +24,7 @@ class Steps {
         rule_(channel.args.rule),
         rank_(channel.rank),
         world_(channel.world),
+        staging_is_far_(channel.args.staging_is_far),
         in_(channel.args.in[rank_]),
         out_(channel.args.out[rank_]) {}
 
@@ -90,6 +91,7 @@ class Steps {
       }
       if (link_.may_store()) tile.share(out_, rank_).store(first, raw);
     });
+    if constexpr (!LinkType::kOnePass) link_.template discard_shares<Codec>(size_bytes);
   }
 
   // Two-shot: receive → decode → store.
@@ -130,9 +132,11 @@ class Steps {
   template <Exchange kExchange>
   QR_DEVICE void sum_sources(const Span<>& own_span, uint32_t first, Sum (&sums)[kPackets]) const {
     // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
-    constexpr bool kOwnIsOnWire = !Codec::kLossless && kExchange == Exchange::kInputs;
+    // It reads that back from staging, unless encoding again is cheaper.
+    constexpr bool kOwnIsQuantized = !Codec::kLossless && kExchange == Exchange::kInputs;
+    const bool reads_back = kOwnIsQuantized && !staging_is_far_;
     Raw own[kPackets];
-    if constexpr (!kOwnIsOnWire) own_span.load(first, own);
+    if constexpr (!kOwnIsQuantized) own_span.load(first, own);
     QR_UNROLL
     for (Sum& sum : sums) sum.start(rule_);
 
@@ -140,11 +144,15 @@ class Steps {
     for (uint32_t lowest = 0; lowest < world_; lowest += kSources) {
       const auto source_of = [&](int i) -> Source {
         const uint32_t source = lowest + i;
-        if (source >= world_ || (source == rank_ && !kOwnIsOnWire)) return {rank_, 0};
+        if (source >= world_ || (source == rank_ && !reads_back)) return {rank_, 0};
         return {source, own_span.size_bytes()};
       };
       Wire wires[kSources][kPackets];
       link_.template receive<Codec, kExchange>(first, source_of, wires);
+      if constexpr (kOwnIsQuantized) {
+        if (!reads_back && rank_ - lowest < kSources)
+          encode_own(own_span, first, rank_ - lowest, wires);
+      }
       Codec::with_adder(rule_, [&](auto add) {
         QR_UNROLL
         for (int i = 0; i < kSources; ++i) {
@@ -153,16 +161,29 @@ class Steps {
           for (int j = 0; j < kPackets; ++j) {
             if constexpr (Codec::kLossless) {
               add(sums[j], lowest + i == rank_ ? Wire(own[j]) : Wire(wires[i][j]));
-            } else if (source_of(i).raw_bytes != 0) {
+            } else if (kOwnIsQuantized || lowest + i != rank_) {
               add(sums[j], wires[i][j]);
             }
           }
         }
       });
     }
-    if constexpr (!Codec::kLossless && !kOwnIsOnWire) {
+    if constexpr (!Codec::kLossless && !kOwnIsQuantized) {
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) Codec::add_unquantized(sums[j], own[j]);
+    }
+  }
+
+  static QR_DEVICE void encode_own(const Span<>& own_span, uint32_t first, uint32_t place,
+                                   Wire (&wires)[kSources][kPackets]) {
+    Raw own[kPackets];
+    own_span.load(first, own);
+    QR_UNROLL
+    for (int j = 0; j < kPackets; ++j) {
+      const Wire wire = Codec::encode(own[j]);
+      QR_UNROLL
+      for (uint32_t i = 0; i < kSources; ++i)
+        wires[i][j] = i == place ? Wire(wire) : Wire(wires[i][j]);
     }
   }
 
@@ -170,6 +191,7 @@ class Steps {
   const Rule rule_;
   const uint32_t rank_;
   const uint32_t world_;
+  const bool staging_is_far_;
   std::byte* const in_;
   std::byte* const out_;
 };

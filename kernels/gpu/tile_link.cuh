@@ -17,7 +17,7 @@ class TileLink {
 
   QR_DEVICE explicit TileLink(Channel& channel) : channel_(channel) {
     const KernelArgs& args = channel.args;
-    if (channel.waits()) channel.greet<false>();
+    if (channel.waits()) channel.greet();
     area_ = (channel.waits() ? channel.steps : args.only_step) % kRingDepth;
   }
 
@@ -43,15 +43,30 @@ class TileLink {
   template <class Codec, Exchange kExchange, int kSources, int kPackets, class Sources>
   QR_DEVICE void receive(uint32_t first, Sources source_of,
                          typename Codec::Wire (&wires)[kSources][kPackets]) const {
-    const uint32_t area = area_ == 0 ? kRingDepth - 1 : area_ - 1;
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
       const Source source = source_of(i);
       const uint32_t owner = kExchange == Exchange::kShares ? channel_.rank : source.rank;
       const uint32_t number = kExchange == Exchange::kInputs ? 0 : source.rank;
-      const Window from = slot<Codec>(owner, area, number, source.raw_bytes);
+      const Window from = slot<Codec>(owner, last_area(), number, source.raw_bytes);
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) wires[i][j] = Codec::read(from, first + j * kThreads);
+    }
+  }
+
+  // Every thread of the block must call, once it has read the shares that it received.
+  template <class Codec>
+  QR_DEVICE void discard_shares(uint32_t raw_bytes) const {
+    if (!kCanDiscard || channel_.world <= 2 || channel_.args.staging_is_far) return;
+    __syncthreads();
+    const Window first = slot<Codec>(channel_.rank, last_area(), 0, raw_bytes);
+    QR_NO_UNROLL
+    for (uint32_t at = threadIdx.x * kLineBytes; at < first.size_bytes;
+         at += kThreads * kLineBytes) {
+      for (uint32_t from = 0; from < channel_.world; ++from) {
+        if (from != channel_.rank)
+          discard_line(first.base + from * channel_.args.layout.slot_bytes + at);
+      }
     }
   }
 
@@ -74,6 +89,8 @@ class TileLink {
   }
 
  private:
+  QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
+
   template <class Codec>
   QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t raw_bytes) const {
     const StagingLayout& layout = channel_.args.layout;

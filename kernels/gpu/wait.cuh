@@ -5,8 +5,10 @@
 
 namespace qr::gpu {
 
-// Reading the alarms crosses PCIe, so a block does it only this often, and only when stalled.
-inline constexpr uint32_t kLookEveryUs = 200;
+// Reads of the alarms cross PCIe one at a time, and a thread cannot poll while it reads. So a
+// stalled block looks seldom, and leaves most of the looking to block 0.
+inline constexpr uint32_t kFirstBlockLooksEveryUs = 1000;
+inline constexpr uint32_t kOtherBlocksLookEveryUs = 50'000;
 inline constexpr uint32_t kSpinsPerClockRead = 128;
 
 QR_DEVICE uint32_t& failed_word(const Channel& channel) { return channel.args.state->failed; }
@@ -86,6 +88,25 @@ QR_DEVICE bool is_hopeless(const Channel& channel, uint32_t awaited, bool past_d
   return true;
 }
 
+// For a wait that has stalled since the time `since`, or just now if that is 0. Returns that time,
+// or 0 if the wait must end.
+QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t since) {
+  if (*static_cast<volatile uint32_t*>(&args.state->failed) != 0) return 0;
+  const uint64_t now = clock_ticks();
+  if (since == 0) return now;
+  const uint64_t interval =
+      uint64_t{blockIdx.x == 0 ? kFirstBlockLooksEveryUs : kOtherBlocksLookEveryUs} *
+      args.ticks_per_us;
+  const bool past_deadline = static_cast<int64_t>(now - since - args.timeout_ticks) > 0;
+  if (!past_deadline && now - since < interval) return since;
+
+  const Channel channel(args, args.rule.world);
+  uint64_t* const last_look = &channel.counters().last_look;
+  if (!past_deadline && now - load_relaxed(last_look) < interval) return since;
+  store_relaxed(last_look, now);
+  return is_hopeless(channel, awaited, past_deadline) ? 0 : since;
+}
+
 // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the group
 // fails first, or the deadline passes, it clears `channel.ok` instead.
 template <class Poll>
@@ -96,20 +117,9 @@ QR_DEVICE void spin_until(Channel& channel, Poll poll) {
     const uint32_t awaited = poll();
     if (awaited == 0 || !channel.ok) return;
     if (__builtin_expect(spins % kSpinsPerClockRead != 0, 1)) continue;
-
-    if (*static_cast<volatile uint32_t*>(&failed_word(channel)) != 0) break;
-    const uint64_t now = clock_ticks();
-    if (since == 0) since = now;
-    const uint64_t interval = uint64_t{kLookEveryUs} * channel.args.ticks_per_us;
-    const bool past_deadline = static_cast<int64_t>(now - since - channel.args.timeout_ticks) > 0;
-    uint64_t* const last_look = &channel.counters().last_look;
-    if (!past_deadline && (now - since < interval || now - load_relaxed(last_look) < interval)) {
-      continue;
-    }
-    store_relaxed(last_look, now);
-    if (is_hopeless(channel, awaited, past_deadline)) break;
+    since = keep_waiting(channel.args, awaited, since);
+    channel.ok = since != 0;
   }
-  channel.ok = false;
 }
 
 // Waits for this thread's word of the greetings, and returns it without its tag. A signature word

@@ -74,7 +74,7 @@ class WordLink {
   // receive() does the waiting. Greeting only now lets the input's load overlap that of the
   // counters.
   QR_DEVICE bool await(uint32_t step) const {
-    if (step == 1) channel_.greet<false>();
+    if (step == 1) channel_.greet();
     return true;
   }
   QR_DEVICE void publish() const {}

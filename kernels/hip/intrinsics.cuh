@@ -9,6 +9,8 @@
 #define QR_KERNEL_ARGUMENT const
 // The second bound counts waves on a SIMD. A block of 256 threads puts one on each of a CU's four.
 #define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+// A real call would need a stack, in scratch memory.
+#define QR_COLD QR_DEVICE
 
 namespace qr::gpu {
 
@@ -88,6 +90,10 @@ QR_DEVICE void store(Window window, uint32_t offset, T value) {
     store_i8(value, to, offset, 0, kPolicy);
   }
 }
+
+// Staging is uncached, so there is no write-back to spare.
+inline constexpr bool kCanDiscard = false;
+QR_DEVICE void discard_line(std::byte*) {}
 
 // ---- Flags, at system scope. The compiler adds each architecture's write-back and invalidation.
 

@@ -39,6 +39,8 @@ TEST_P(Surroundings, RanksMayLiveInSeparateContainers) {
   Job(2, options(), [](Rank& me) {
     ASSERT_TRUE(enter_container());
     EXPECT_EQ(in_child([&] {
+                // GPU drivers look themselves up there, by their new pid.
+                EXPECT_EQ(mount("proc", "/proc", "proc", 0, nullptr), 0);
                 const qreduce::Communicator comm = me.join();
                 EXPECT_EQ(getpid(), 1);
                 EXPECT_EQ(comm.info().executor, GetParam().executor);
@@ -86,9 +88,9 @@ TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
 
 TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
   if (!on_gpu()) GTEST_SKIP() << "the CPU has no name";
-  const std::shared_ptr<char> uuid(
-      static_cast<char*>(mmap(nullptr, 40, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
-      [](char* memory) { munmap(memory, 40); });
+  const std::shared_ptr<char> uuid(static_cast<char*>(mmap(nullptr, 40, PROT_READ | PROT_WRITE,
+                                                           MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
+                                   [](char* memory) { munmap(memory, 40); });
   Job(1, options(), [&](Rank& me) { std::memcpy(uuid.get(), me.join().info().device, 40); });
   Job(2, options(), [&](Rank& me) {
     const bool cuda = backend_under_test() == QR_BACKEND_CUDA;

@@ -66,13 +66,22 @@ TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
     blocks += 4 * plan.tuning.blocks;
     ASSERT_LE(blocks, kResidentBlocks);
   }
-  EXPECT_GE(groups.size(), 4U);
+  EXPECT_GE(groups.size(), 3U);
 
   std::vector<Join> insisting = ranks_on(4, 1, true);
   for (Join& join : insisting) join.wishes.executor = Executor::kInline;
   EXPECT_EQ(settle(insisting).error().status, Status::kOutOfMemory);
   groups.erase(groups.begin());
   EXPECT_TRUE(settle(insisting));
+}
+
+TEST_F(Planning, AMeasuredTuningServesOnlyItsOwnSetting) {
+  const Tuning measured{1, 2, 3, 4, 5, 24, 4096, 12};
+  Planner tuned({{{BackendKind::kCuda, "", Executor::kInline, Link::kPeer, 4, 1}, measured}});
+  ASSERT_TRUE(settle(ranks_on(4, 4, false)));
+  EXPECT_EQ(tuned.settle(ranks_on(4, 4, false), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
+  EXPECT_NE(tuned.settle(ranks_on(4, 2, true), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
+  EXPECT_NE(tuned.settle(ranks_on(4, 4, false), {}, Link::kHost, groups[0])->tuning.blocks, 24U);
 }
 
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
