@@ -48,10 +48,10 @@ Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
   };
   const bool shared = setting.ranks_per_gpu > 1;
   return {
-      .one_shot_words_max_bytes = by_world(384, 192, 96),
-      .two_shot_words_max_bytes = by_world(1536, 1536, 0),
+      .one_shot_words_max_bytes = by_world(768, 192, 48),
+      .two_shot_words_max_bytes = by_world(768, 768, 384),
       .one_shot_tiles_max_bytes = by_world(6144, 3072, 1536),
-      .direct_min_bytes = by_world(1536, 384, 96),
+      .direct_min_bytes = by_world(768, 384, 192),
       // Within one GPU there is no wire to spare.
       .codec_min_bytes = setting.ranks_per_gpu == setting.world ? kNoLimit : kMiB,
       .blocks = blocks,

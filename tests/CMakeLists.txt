@@ -8,6 +8,13 @@ add_library(qr_gtest INTERFACE)
 target_link_libraries(qr_gtest INTERFACE GTest::gmock GTest::gtest)
 target_compile_options(qr_gtest INTERFACE -O1 -Wno-dangling-else)
 
+find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
+function(qr_add_pytest name folder)
+  add_test(NAME ${name} COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${folder})
+  set_tests_properties(${name} PROPERTIES
+    LABELS cpu ENVIRONMENT "QREDUCE_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+endfunction()
+
 add_library(qr_reference STATIC
   reference/array.cc reference/exact.cc reference/inputs.cc reference/judge.cc
   reference/quickreduce.cc)
@@ -46,8 +53,4 @@ add_subdirectory(control)
 add_subdirectory(system)
 add_subdirectory(fault)
 
-find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
-add_test(NAME programs
-  COMMAND ${PYTEST} -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/programs)
-set_tests_properties(programs PROPERTIES
-  LABELS cpu ENVIRONMENT "QREDUCE_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+qr_add_pytest(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)

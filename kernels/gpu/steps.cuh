@@ -17,6 +17,8 @@ class Steps {
   static constexpr int kSources = ShapeType::kSources;
   // A lossy codec's raw packets are large, so fewer of them fit in the registers.
   static constexpr int kRawSources = Codec::kLossless ? kSources : 8 * kAtomBytes / Raw::kBytes;
+  // If so, a rank is its own peer, and every share counts as whole.
+  static constexpr bool kAlike = LinkType::kTreatsAllAlike;
 
  public:
   QR_DEVICE Steps(const Channel& channel, LinkType& link)
@@ -32,7 +34,7 @@ class Steps {
   QR_DEVICE void send_input(const Tile& tile) const {
     constexpr int kBatch = kPackets * (LinkType::kOnePass ? 1 : kRawSources);
     const Span<> input = tile.share(in_, 0);
-    each_pass<Raw, kBatch>(input.size_bytes(), [&](uint32_t first) {
+    passes<kBatch>(input.size_bytes(), [&](uint32_t first) {
       Raw raw[kBatch];
       input.load(first, raw);
       QR_UNROLL
@@ -45,7 +47,7 @@ class Steps {
 
   // One-shot: receive → sum → store.
   QR_DEVICE void sum_inputs(const Tile& tile) const {
-    each_pass<Raw, kPackets>(tile.share_bytes(0), [&](uint32_t first) {
+    passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) {
       Sum sums[kPackets];
       sum_sources<Exchange::kInputs>(tile.share(in_, 0), first, sums);
       Raw raw[kPackets];
@@ -79,7 +81,7 @@ class Steps {
   // Two-shot: receive → sum → encode → send to all, and store what the others will decode.
   QR_DEVICE void sum_own_share(const Tile& tile) const {
     const uint32_t size_bytes = tile.share_bytes(rank_);
-    each_pass<Raw, kPackets>(size_bytes, [&](uint32_t first) {
+    passes<kPackets>(size_bytes, [&](uint32_t first) {
       Sum sums[kPackets];
       sum_sources<Exchange::kShares>(tile.share(in_, rank_), first, sums);
       Raw raw[kPackets];
@@ -89,7 +91,7 @@ class Steps {
         link_.template send_to_all<Codec, Exchange::kSums>(size_bytes, first + j * kThreads, wire);
         raw[j] = Codec::decode(wire);
       }
-      if (link_.may_store()) tile.share(out_, rank_).store(first, raw);
+      if (!kAlike && link_.may_store()) tile.share(out_, rank_).store(first, raw);
     });
     if constexpr (!LinkType::kOnePass) link_.template discard_shares<Codec>(size_bytes);
   }
@@ -112,20 +114,25 @@ class Steps {
   }
 
  private:
+  template <int kCount, class Body>
+  static QR_DEVICE void passes(uint32_t size_bytes, Body body) {
+    each_pass<Raw, kCount>(LinkType::kOnePass ? 0 : size_bytes, body);
+  }
+
   // Calls `body` for each pass over each batch of the peers' shares. Every rank starts with the
   // peer after itself, which spreads the load over the links.
   template <int kBatch, class Body>
   QR_DEVICE void each_peer_batch(const Tile& tile, Body body) const {
     QR_NO_UNROLL
-    for (uint32_t distance = 1; distance < world_; distance += kBatch) {
+    for (uint32_t distance = kAlike ? 0 : 1; distance < world_; distance += kBatch) {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
+        if constexpr (kAlike) return {distance + i, 1};
         const uint32_t ahead = rank_ + distance + i;
         const uint32_t peer = ahead < world_ ? ahead : ahead - world_;
         return {peer, tile.share_bytes(peer)};
       };
-      each_pass<Raw, kPackets>(tile.share_bytes(0),
-                               [&](uint32_t first) { body(first, source_of); });
+      passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });
     }
   }
 
@@ -134,9 +141,9 @@ class Steps {
     // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
     // It reads that back from staging, unless encoding again is cheaper.
     constexpr bool kOwnIsQuantized = !Codec::kLossless && kExchange == Exchange::kInputs;
-    const bool reads_back = kOwnIsQuantized && !staging_is_far_;
+    const bool reads_back = kAlike || (kOwnIsQuantized && !staging_is_far_);
     Raw own[kPackets];
-    if constexpr (!kOwnIsQuantized) own_span.load(first, own);
+    if constexpr (!kOwnIsQuantized && !kAlike) own_span.load(first, own);
     QR_UNROLL
     for (Sum& sum : sums) sum.start(rule_);
 
@@ -145,7 +152,7 @@ class Steps {
       const auto source_of = [&](int i) -> Source {
         const uint32_t source = lowest + i;
         if (source >= world_ || (source == rank_ && !reads_back)) return {rank_, 0};
-        return {source, own_span.size_bytes()};
+        return {source, kAlike ? 1 : own_span.size_bytes()};
       };
       Wire wires[kSources][kPackets];
       link_.template receive<Codec, kExchange>(first, source_of, wires);
@@ -160,7 +167,7 @@ class Steps {
           QR_UNROLL
           for (int j = 0; j < kPackets; ++j) {
             if constexpr (Codec::kLossless) {
-              add(sums[j], lowest + i == rank_ ? Wire(own[j]) : Wire(wires[i][j]));
+              add(sums[j], !kAlike && lowest + i == rank_ ? Wire(own[j]) : Wire(wires[i][j]));
             } else if (kOwnIsQuantized || lowest + i != rank_) {
               add(sums[j], wires[i][j]);
             }

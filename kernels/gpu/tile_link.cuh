@@ -14,6 +14,7 @@ namespace qr::gpu {
 class TileLink {
  public:
   static constexpr bool kOnePass = false;
+  static constexpr bool kTreatsAllAlike = false;
 
   QR_DEVICE explicit TileLink(Channel& channel) : channel_(channel) {
     const KernelArgs& args = channel.args;

@@ -19,6 +19,8 @@ class WordLink {
 
  public:
   static constexpr bool kOnePass = true;
+  // A rank sends to itself too, and pads short shares. With no exceptions the code is far shorter.
+  static constexpr bool kTreatsAllAlike = true;
 
   QR_DEVICE explicit WordLink(Channel& channel)
       : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {}
@@ -27,48 +29,47 @@ class WordLink {
   QR_DEVICE uint32_t end_step(uint32_t steps) const { return steps; }
 
   template <class Codec, Exchange kExchange = Exchange::kShares>
-  QR_DEVICE void send(uint32_t to, uint32_t raw_bytes, uint32_t packet,
-                      const Packet<1>& wire) const {
-    if (packet * kAtomBytes >= raw_bytes || !channel_.ok) return;
+  QR_DEVICE void send(uint32_t to, uint32_t, uint32_t, const Packet<1>& wire) const {
+    if (!has_atom() || !channel_.ok) return;
     const uint32_t(&data)[4] = wire.atom[0].word;
-    std::byte* const at = slot(to, kExchange, channel_.rank, packet);
+    std::byte* const at = slot(to, kExchange, channel_.rank);
     store_word_pair(at, {{data[0], flag_, data[1], flag_}});
     store_word_pair(at + kWordsShareBytes, {{data[2], flag_, data[3], flag_}});
   }
 
   template <class Codec, Exchange kExchange>
-  QR_DEVICE void send_to_all(uint32_t raw_bytes, uint32_t packet, const Packet<1>& wire) const {
-    QR_NO_UNROLL
-    for (uint32_t to = 0; to < channel_.world; ++to) {
-      if (to != channel_.rank) send<Codec, kExchange>(to, raw_bytes, packet, wire);
-    }
+  QR_DEVICE void send_to_all(uint32_t, uint32_t, const Packet<1>& wire) const {
+    for (uint32_t to = 0; to < channel_.world; ++to) send<Codec, kExchange>(to, 0, 0, wire);
   }
 
+  // The sources must be adjacent ranks.
   template <class Codec, Exchange kExchange, int kSources, class Sources>
-  QR_DEVICE void receive(uint32_t packet, Sources source_of, Packet<1> (&wires)[kSources][1]) {
-    spin_until(channel_, [&] {
+  QR_DEVICE void receive(uint32_t, Sources source_of, Packet<1> (&wires)[kSources][1]) {
+    const std::byte* const first = slot(channel_.rank, kExchange, source_of(0).rank);
+    Atom low[kSources] = {};
+    Atom high[kSources] = {};
+    const auto poll = [&] {
       // All loads are in flight before the first is looked at.
-      Atom low[kSources];
-      Atom high[kSources];
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        const Source source = source_of(i);
-        low[i] = high[i] = {{0, flag_, 0, flag_}};
-        if (packet * kAtomBytes >= source.raw_bytes) continue;
-        const std::byte* const at = slot(channel_.rank, kExchange, source.rank, packet);
+        const std::byte* const at = first + (source_of(i).raw_bytes != 0 ? i * kWordsSlotBytes : 0);
         low[i] = load_word_pair(at);
         high[i] = load_word_pair(at + kWordsShareBytes);
       }
-      uint32_t awaited = 0;
+      uint32_t stale = 0;
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        wires[i][0] = {{{{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}}};
-        const uint32_t stale = (low[i].word[1] ^ flag_) | (low[i].word[3] ^ flag_) |
-                               (high[i].word[1] ^ flag_) | (high[i].word[3] ^ flag_);
-        if (stale != 0) awaited |= 1U << source_of(i).rank;
+        stale |= (low[i].word[1] ^ flag_) | (low[i].word[3] ^ flag_) | (high[i].word[1] ^ flag_) |
+                 (high[i].word[3] ^ flag_);
       }
-      return awaited;
-    });
+      // The missing greetings tell who is late.
+      return stale == 0 ? 0 : static_cast<uint32_t>(all_ranks(channel_.world));
+    };
+    if (has_atom()) spin_until(channel_, poll);
+    QR_UNROLL
+    for (int i = 0; i < kSources; ++i) {
+      wires[i][0] = {{{{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}}};
+    }
   }
 
   // receive() does the waiting. Greeting only now lets the input's load overlap that of the
@@ -91,12 +92,17 @@ class WordLink {
   }
 
  private:
-  QR_DEVICE std::byte* slot(uint32_t owner, Exchange exchange, uint32_t sender, uint32_t packet,
+  QR_DEVICE bool has_atom() const {
+    return threadIdx.x * kAtomBytes < channel_.args.route.share_bytes;
+  }
+
+  QR_DEVICE std::byte* slot(uint32_t owner, Exchange exchange, uint32_t sender,
                             uint32_t rounds_ahead = 0) const {
     const StagingLayout& layout = channel_.args.layout;
     const uint32_t set = (flag_ + rounds_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
     const uint32_t offset = layout.words_offset + blockIdx.x * layout.words_channel_bytes +
-                            (set * channel_.world + sender) * kWordsSlotBytes + packet * kAtomBytes;
+                            (set * channel_.world + sender) * kWordsSlotBytes +
+                            threadIdx.x * kAtomBytes;
     return channel_.args.staging[owner] + offset;
   }
 
@@ -105,7 +111,7 @@ class WordLink {
     QR_NO_UNROLL
     for (uint32_t i = 0; i < 2 * channel_.world; ++i) {
       const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
-      std::byte* const at = slot(i / 2, exchange, channel_.rank, threadIdx.x, 1);
+      std::byte* const at = slot(i / 2, exchange, channel_.rank, 1);
       store_word_pair(at, {});
       store_word_pair(at + kWordsShareBytes, {});
     }

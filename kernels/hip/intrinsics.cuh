@@ -4,6 +4,8 @@
 
 #include <hip/hip_runtime.h>
 
+#include <type_traits>
+
 #include "kernels/gpu/atom.h"
 
 #define QR_KERNEL_ARGUMENT const
@@ -97,6 +99,16 @@ QR_DEVICE void discard_line(std::byte*) {}
 
 // ---- Flags, at system scope. The compiler adds each architecture's write-back and invalidation.
 
+// Before the block barrier that precedes a release by one thread. That release waits only for its
+// own wave's accesses, and the barrier for none, so each wave waits for its own here.
+QR_DEVICE void finish_own_accesses() {
+#if defined(__GFX11__)
+  asm volatile("s_waitcnt vmcnt(0)\ns_waitcnt_vscnt null, 0" ::: "memory");
+#else
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
 template <class T>
 QR_DEVICE auto* in_global_memory(T* pointer) {
   return (__attribute__((address_space(1))) T*)pointer;
@@ -106,20 +118,25 @@ QR_DEVICE uint64_t load_relaxed(const uint64_t* word) {
   return __hip_atomic_load(in_global_memory(word), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
+// The wait lets the invalidation end before a barrier frees the block's other waves.
 QR_DEVICE uint64_t load_acquire(const uint64_t* word) {
-  return __hip_atomic_load(in_global_memory(word), __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
+  const uint64_t value =
+      __hip_atomic_load(in_global_memory(word), __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
+  finish_own_accesses();
+  return value;
 }
 
-QR_DEVICE void store_relaxed(uint64_t* word, uint64_t value) {
+template <class T>
+QR_DEVICE void store_relaxed(T* word, std::type_identity_t<T> value) {
   __hip_atomic_store(in_global_memory(word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-QR_DEVICE void store_release(uint64_t* word, uint64_t value) {
-  __hip_atomic_store(in_global_memory(word), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
-}
-
-QR_DEVICE void store_release(uint8_t* byte, uint8_t value) {
-  __hip_atomic_store(in_global_memory(byte), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
+// Spelled out, since clang 19 drops a release's wait for its own write-back as needless.
+template <class T>
+QR_DEVICE void store_release(T* word, std::type_identity_t<T> value) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  finish_own_accesses();
+  store_relaxed(word, value);
 }
 
 // Two accesses, since 64 bits is the widest that is documented as indivisible.
@@ -135,16 +152,6 @@ QR_DEVICE void store_word_pair(std::byte* to, Atom pair) {
   auto* words = reinterpret_cast<uint64_t*>(to);
   store_relaxed(words, pair.word[0] | uint64_t{pair.word[1]} << 32);
   store_relaxed(words + 1, pair.word[2] | uint64_t{pair.word[3]} << 32);
-}
-
-// Before the block barrier that precedes a release by one thread. That release waits only for its
-// own wave's accesses, and the barrier for none, so each wave waits for its own here.
-QR_DEVICE void finish_own_accesses() {
-#if defined(__GFX11__)
-  asm volatile("s_waitcnt vmcnt(0)\ns_waitcnt_vscnt null, 0" ::: "memory");
-#else
-  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
-#endif
 }
 
 // It runs at a constant rate, unlike clock64().

@@ -36,3 +36,4 @@ target_compile_definitions(qr_hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
 # After the system's headers, so that ROCm's copies of other libraries do not replace them.
 target_compile_options(qr_hip_runtime INTERFACE -idirafter${QREDUCE_ROCM}/include)
 target_link_libraries(qr_hip_runtime INTERFACE ${QREDUCE_ROCM}/lib/libamdhip64.so)
+target_link_options(qr_hip_runtime INTERFACE LINKER:-rpath,${QREDUCE_ROCM}/lib)

@@ -27,7 +27,9 @@ def waiting_rank(job):
     return rank
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["status"], ["groups"], ["topology"], ["abort"], ["tune"]])
+@pytest.mark.parametrize(
+    "command", [[], ["run"], ["status"], ["groups"], ["topology"], ["abort"], ["tune"]]
+)
 def test_every_command_has_help(command):
     result = run(QREDUCE, *command, "--help")
     assert result.returncode == 0

@@ -63,7 +63,11 @@ def tuning_in_use():
 
 @pytest.mark.parametrize(
     "saved",
-    [FORMAT_1, "\ufeff" + FORMAT_1.replace("\n", "\r\n"), FORMAT_1.replace("'cpu'", '"CPU" # mine')],
+    [
+        FORMAT_1,
+        "\ufeff" + FORMAT_1.replace("\n", "\r\n"),
+        FORMAT_1.replace("'cpu'", '"CPU" # mine'),
+    ],
 )
 def test_the_daemon_plans_by_the_file(file, saved, monkeypatch):
     file.write_bytes(saved.encode())
