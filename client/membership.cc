@@ -61,7 +61,9 @@ Result<> Communicator::enter(const Join& join) {
   }
   welcome.fds.clear();
 
-  SharedMemory staging = QR_TRY(set_up_staging(member(), plan_));
+  std::string why_moved;
+  SharedMemory staging = QR_TRY(set_up_staging(member(), plan_, why_moved));
+  if (!why_moved.empty()) log(LogLevel::kError, "using the slower host link: " + why_moved);
   const bool by_daemon = plan_.executor == Executor::kDaemon;
   if (by_daemon) {
     const Answer granted = QR_TRY(session_.ask(AskKind::kBounce));
@@ -91,6 +93,8 @@ void Communicator::log(LogLevel level, std::string_view message) const {
 
 // A peer that makes a call while this rank allocates would otherwise wait out its deadline.
 Result<> Communicator::check_peers_allocate() {
+  // Where graphs are possible, ranks may count different numbers of calls and still agree.
+  if (plan_.backend != BackendKind::kCpu && plan_.executor == Executor::kInline) return status();
   for (int peer = 0; peer < board_->world(); ++peer) {
     if (load_acquire(board_->page().rank(peer).calls) <= calls_) continue;
     return board_->raise(

@@ -86,11 +86,12 @@ Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t siz
   return mapped.error();
 }
 
-Result<SharedMemory> set_up_staging(Member member, Plan& plan) {
+Result<SharedMemory> set_up_staging(Member member, Plan& plan, std::string& why_moved) {
   Result<SharedMemory> staging = stage_on(member, Link::kAuto, plan);
   // Every rank has the same outcome, so all take the same branch.
   const bool broken = !staging && staging.error().status == Status::kDeviceError;
   if (!broken || plan.link != Link::kPeer || plan.link_is_fixed != 0) return staging;
+  why_moved = staging.error().message;
   return stage_on(member, Link::kHost, plan);
 }
 

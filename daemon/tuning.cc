@@ -33,14 +33,14 @@ Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
       .one_shot_tiles_max_bytes = setting.world <= 2 ? 768 * kKiB : 64 * kKiB / setting.world,
       .direct_min_bytes = kNoLimit,
       .codec_min_bytes = 48 * kKiB,
-      .blocks =
-          setting.executor == Executor::kInline ? std::min(blocks, most) : blocks,
- .share_bytes = 8 * kKiB,
+      .blocks = setting.executor == Executor::kInline ? std::min(blocks, most) : blocks,
+      .share_bytes = 8 * kKiB,
       .direct_blocks = 1,
   };
 }
 
-// The limits are those measured with all ranks on one H200.
+// The limits were measured with all ranks on one H200. Over a real link one-shot's extra bytes cost
+// more, so there it ends sooner.
 Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
   const auto by_world = [&](uint64_t two, uint64_t four, uint64_t more) {
     if (setting.world <= 2) return two * kKiB;
@@ -50,7 +50,7 @@ Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
   return {
       .one_shot_words_max_bytes = by_world(768, 192, 48),
       .two_shot_words_max_bytes = by_world(768, 768, 384),
-      .one_shot_tiles_max_bytes = by_world(6144, 3072, 1536),
+      .one_shot_tiles_max_bytes = shared ? by_world(6144, 3072, 1536) : by_world(6144, 512, 256),
       .direct_min_bytes = by_world(768, 384, 192),
       // Within one GPU there is no wire to spare.
       .codec_min_bytes = setting.ranks_per_gpu == setting.world ? kNoLimit : kMiB,

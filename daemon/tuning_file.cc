@@ -99,6 +99,9 @@ Result<TuningTable> read_table(const toml::table& file) {
 }
 
 Result<TuningTable> parse_file(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    return error(Status::kInvalidArgument, "it is a folder");
+  }
   try {
     return read_table(toml::parse_file(path.native()));
   } catch (const toml::parse_error& failure) {

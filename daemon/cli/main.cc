@@ -63,6 +63,8 @@ int main(int argc, char** argv) {
   run_command
       .add_option("--log-level", log_level, "The daemon's: debug, info, warning, error or off")
       ->capture_default_str();
+  std::string tuning_file;
+  run_command.add_option("--tuning-file", tuning_file, "The daemon's: what `qreduce tune` wrote");
   run_command.footer("Usage in full: qreduce run [OPTIONS] -- COMMAND [ARGUMENT...]");
 
   CLI::App& status = *app.add_subcommand("status", "Show whether the daemon runs, and its load");
@@ -100,7 +102,14 @@ int main(int argc, char** argv) {
   if (tune_command) return finish(tune(tune_options));
   if (job.empty())
     return report({Status::kInvalidArgument, "say what to run: qreduce run -- COMMAND"});
-  const Result<int> code = run(job, {"--log-level", log_level});
+  if (std::any_of(argv, dashes,
+                  [](std::string_view word) { return word.starts_with("--runtime-dir"); })) {
+    return report(
+        {Status::kInvalidArgument, "run makes a folder of its own; leave out --runtime-dir"});
+  }
+  std::vector<std::string> daemon_arguments{"--log-level", log_level};
+  if (!tuning_file.empty()) daemon_arguments.push_back("--tuning-file=" + tuning_file);
+  const Result<int> code = run(job, daemon_arguments);
   return code ? *code : report(code.error());
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <csignal>
 #include <thread>
 
 #include "daemon/cli/control_client.h"
@@ -50,6 +51,26 @@ void show_progress(int world, int step) {
              done ? "\n" : "");
 }
 
+// These are blocked, and looked at between measurements, so that the ranks end and the daemon's
+// folder is removed.
+constexpr std::array kStopSignals{SIGINT, SIGTERM};
+
+void defer_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : kStopSignals) sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+Result<> check_stop_signals() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int number : kStopSignals) {
+    if (sigismember(&pending, number) == 1) return error(Status::kAborted, "interrupted");
+  }
+  return Ok{};
+}
+
 // Times one world's calls, each tuning in a group of its own.
 class Session {
  public:
@@ -84,6 +105,7 @@ class Session {
 
  private:
   Result<Timed> time(const Tuning* tuning, std::span<const Trial> trials) {
+    QR_TRY(check_stop_signals());
     show_progress(world_, std::min(step_++, kSearchSteps - 1));
     api::CreateGroupRequest request;
     request.set_name(fmt::format("{}-{}", world_, step_));
@@ -121,6 +143,7 @@ Result<> tune(const TuneOptions& options) {
     return error(Status::kInvalidArgument, "name a file with --tuning-file");
   daemon::TuningTable table = QR_TRY(daemon::read_tuning_file(options.file, false));
 
+  defer_stop_signals();
   const auto daemon = QR_TRY(PrivateDaemon::start({"--log-level", "error", "--no-tuning-file"}));
   // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
   setenv("QREDUCE_RUNTIME_DIR", daemon->folder().c_str(), 1);

@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <sys/uio.h>
+
 #include <algorithm>
 #include <array>
 
@@ -11,11 +13,27 @@ namespace {
 
 Error no_gpu_memory() { return error(Status::kUnsupported, "the cpu back end has no GPU memory"); }
 
+bool is_readable(std::byte* address) {
+  std::byte copy{};
+  const iovec to{&copy, 1};
+  const iovec from{address, 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
+
 class CpuEngine final : public Engine {
  public:
   explicit CpuEngine(GroupView group) : group_(std::move(group)), board_(*group_.board) {}
 
-  Result<> check(const Task&, void*) override { return Ok{}; }
+  // A program that joined before it used its GPU has a CPU group, and finds out here. Asking costs
+  // a system call, so it stops once a call has passed.
+  Result<> check(const Task& task, void*) override {
+    if (has_passed_ || task.call.count == 0) return Ok{};
+    has_passed_ = is_readable(task.in.data) && is_readable(task.out.data);
+    if (has_passed_) return Ok{};
+    return error(Status::kInvalidArgument,
+                 "this group is on the CPU, which cannot reach that memory; for a GPU, select it "
+                 "before joining, or name its back end (QREDUCE_BACKEND)");
+  }
 
   Result<> run(const Task& task, void*) override {
     const DefaultFloatMode mode;
@@ -99,6 +117,7 @@ class CpuEngine final : public Engine {
   Board& board_;
   uint64_t calls_ = 0;
   uint64_t steps_ = group_.plan.first_counter;
+  bool has_passed_ = false;
 };
 
 class CpuDevice final : public Device {

@@ -45,6 +45,11 @@ Result<Context> open(int ordinal, DeviceInfo& info) {
 
 Result<uint32_t> clock_ticks_per_us(int) { return kUsualTicksPerUs; }
 
+uint64_t stream_id(Stream stream) {
+  unsigned long long id = 0;
+  return cuStreamGetId(stream, &id) == CUDA_SUCCESS ? id + 1 : 0;
+}
+
 bool can_reach(int ordinal, const void* address) {
   cudaPointerAttributes attributes{};
   if (!check(cudaPointerGetAttributes(&attributes, address), "")) return false;

@@ -17,23 +17,22 @@ Result<StreamOrder> StreamOrder::create(const Gpu& gpu) {
 }
 
 Result<> StreamOrder::before_call(Stream stream) {
-  // The per-thread handle names another stream in each thread.
-  if (stream == last_stream_ && stream == last_eager_stream_ && stream != QR_GPU(StreamPerThread)) {
+  capture_ = QR_TRY(capture_id(stream));
+  // A new stream may get the handle of one that was destroyed with calls pending, though not
+  // within one capture.
+  stream_ = capture_ == 0 ? vendor::stream_id(stream) : reinterpret_cast<uintptr_t>(stream);
+  const Chain& chain = capture_ == 0 ? eager_ : captured_;
+  if (!chain.recorded || chain.capture != capture_ || (stream_ != 0 && chain.stream == stream_)) {
     return Ok{};
   }
-  const uint64_t capture = QR_TRY(capture_id(stream));
-  const Chain& chain = chain_of(capture);
-  if (!chain.recorded || chain.capture != capture) return Ok{};
   return check(QR_GPU(StreamWaitEvent)(stream, chain.event.get(), 0), "order two streams");
 }
 
 Result<> StreamOrder::after_call(Stream stream) {
-  const uint64_t capture = QR_TRY(capture_id(stream));
-  Chain& chain = chain_of(capture);
-  chain.capture = capture;
+  Chain& chain = capture_ == 0 ? eager_ : captured_;
+  chain.capture = capture_;
+  chain.stream = stream_;
   chain.recorded = true;
-  last_stream_ = stream;
-  if (capture == 0) last_eager_stream_ = stream;
   return check(QR_GPU(EventRecord)(chain.event.get(), stream), "record an event");
 }
 

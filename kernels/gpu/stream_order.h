@@ -12,7 +12,7 @@ class StreamOrder {
  public:
   static Result<StreamOrder> create(const Gpu& gpu);
 
-  // Costs nothing while the stream stays the same.
+  // Queues nothing while the stream stays the same.
   Result<> before_call(Stream stream);
   // Records an event now, because the stream may be destroyed before the next call needs one.
   Result<> after_call(Stream stream);
@@ -22,14 +22,14 @@ class StreamOrder {
   struct Chain {
     OwnedEvent event;
     uint64_t capture = 0;
+    uint64_t stream = 0;
     bool recorded = false;
   };
-  Chain& chain_of(uint64_t capture) { return capture == 0 ? eager_ : captured_; }
 
   Chain eager_;
   Chain captured_;
-  Stream last_stream_ = nullptr;
-  Stream last_eager_stream_ = nullptr;
+  uint64_t capture_ = 0;  // these two are of the call that is being queued
+  uint64_t stream_ = 0;
 };
 
 }  // namespace qr::gpu

@@ -26,6 +26,9 @@ Result<Context> open(int ordinal, DeviceInfo& info);
 
 Result<uint32_t> clock_ticks_per_us(int ordinal);
 
+// A number that no other stream of this process has had, or 0 if the vendor has none.
+uint64_t stream_id(Stream stream);
+
 // Whether kernels on this GPU can use the byte at this address.
 bool can_reach(int ordinal, const void* address);
 

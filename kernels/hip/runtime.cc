@@ -52,11 +52,15 @@ Result<uint32_t> clock_ticks_per_us(int ordinal) {
   return kilohertz >= 1000 ? static_cast<uint32_t>(kilohertz / 1000) : kUsualTicksPerUs;
 }
 
+uint64_t stream_id(Stream) { return 0; }
+
 // For plain host memory ROCm 5 gives an error, and later ones no device address.
-bool can_reach(int, const void* address) {
+bool can_reach(int ordinal, const void* address) {
   hipPointerAttribute_t attributes{};
   return check(hipPointerGetAttributes(&attributes, address), "") &&
-         attributes.devicePointer != nullptr;
+         attributes.devicePointer != nullptr &&
+         (attributes.type != hipMemoryTypeDevice || attributes.isManaged != 0 ||
+          attributes.device == ordinal);
 }
 
 Result<> launch(const Launch& launch) {

@@ -6,7 +6,7 @@ if(QREDUCE_HIP)
 endif()
 if(QREDUCE_HIP AND QREDUCE_ROCM)
   find_program(CMAKE_HIP_COMPILER NAMES clang++ HINTS ${QREDUCE_ROCM}/llvm/bin NO_DEFAULT_PATH)
-  find_program(CMAKE_HIP_COMPILER NAMES clang++-22 clang++-21 clang++-20 clang++-19)
+  find_program(CMAKE_HIP_COMPILER NAMES clang++-19)
 endif()
 if(NOT QREDUCE_HIP OR NOT QREDUCE_ROCM OR NOT CMAKE_HIP_COMPILER)
   message(STATUS "qreduce: the HIP back end is left out (it needs ROCm 6 or later; set ROCM_PATH)")
@@ -15,12 +15,26 @@ endif()
 
 set(QREDUCE_HAS_HIP ON)
 set(CMAKE_HIP_COMPILER_ROCM_ROOT ${QREDUCE_ROCM})
-set(CMAKE_HIP_ARCHITECTURES gfx90a gfx942 CACHE STRING "AMD GPU architectures")
 # CMake learns the compiler from these flags alone, so the library folder is among them.
 set(CMAKE_HIP_FLAGS_INIT
   "--rocm-path=${QREDUCE_ROCM} -L${QREDUCE_ROCM}/lib -Wno-unused-command-line-argument")
 if(EXISTS ${QREDUCE_ROCM}/lib/amdgcn/bitcode)
   string(APPEND CMAKE_HIP_FLAGS_INIT " --rocm-device-lib-path=${QREDUCE_ROCM}/lib/amdgcn/bitcode")
+endif()
+if(NOT DEFINED CMAKE_HIP_ARCHITECTURES)
+  set(targets gfx90a gfx942)
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_HIP_FLAGS_INIT}")
+  foreach(target gfx950 gfx1100)
+    execute_process(
+      COMMAND ${CMAKE_HIP_COMPILER} ${flags} --offload-arch=${target} --cuda-device-only
+              -std=c++20 -fsyntax-only -I${PROJECT_SOURCE_DIR}
+              -x hip ${CMAKE_CURRENT_LIST_DIR}/intrinsics.cuh
+      RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+    if(NOT failed)
+      list(APPEND targets ${target})
+    endif()
+  endforeach()
+  set(CMAKE_HIP_ARCHITECTURES ${targets} CACHE STRING "AMD GPU architectures")
 endif()
 enable_language(HIP)
 set(CMAKE_HIP_STANDARD 20)

@@ -43,7 +43,10 @@ void add_nccl_tests_flags(CLI::App& app, Options& options) {
       ->check(positive);
   app.add_option("-d,--datatype", options.dtype, "[bf16]")->transform(one_of<Dtype>(nccl_types));
   app.add_option("-o,--op", options.op, "[sum]")->transform(one_of<Op>());
-  app.add_flag("-G,--graph", options.graph, "Capture each run's calls, and time the replay");
+  app.add_option("-G,--graph,--cudagraph", options.graph,
+                 "Capture each run's calls, and time the replay. A count other than 0 means yes")
+      ->expected(0, 1)
+      ->default_str("1");
 }
 
 void add_join_flags(CLI::App& app, qr_comm_options& join) {

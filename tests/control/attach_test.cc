@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "proto/attach.h"
@@ -41,6 +42,15 @@ TEST_F(Joining, InputPastALimitIsRefused) {
   EXPECT_THAT(join("g", 2, 2, options()), FailsWith(QR_INVALID_ARGUMENT, "rank is 2"));
   EXPECT_THAT(join("g", -1, 2, options()), FailsWith(QR_INVALID_ARGUMENT, "rank is -1"));
   EXPECT_THAT(outcome(qr_comm_status(nullptr)), FailsWith(QR_INVALID_ARGUMENT, "NULL"));
+}
+
+// GPU memory looks like this to the CPU.
+TEST_F(Joining, ACpuGroupRefusesMemoryThatItCannotRead) {
+  const qreduce::Communicator comm("g", 0, 1, options());
+  void* const memory = mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  EXPECT_THAT(outcome([&] { comm.all_reduce(memory, memory, 8, QR_F32); }),
+              FailsWith(QR_INVALID_ARGUMENT, "on the CPU", "QREDUCE_BACKEND"));
+  munmap(memory, 4096);
 }
 
 TEST_F(Joining, TheLargestCpuGroupSums) {

@@ -90,7 +90,8 @@ def faults(name, code, target):
         needed["a 16-byte store for a peer"] = data("store", model["store"])
         needed["the acquire"] = rf"{word('load')}{wait}{model['invalidate']}\n"
         needed["the release"] = release
-        needed["each wave's wait"] = rf"{wait}s_barrier\n(?:global_load.*\n|s_waitcnt.*\n)*{release}"
+        addressing = r"(?:global_load.*\n|s_waitcnt.*\n)*"
+        needed["each wave's wait"] = rf"{wait}s_barrier\n{addressing}{release}"
     missing = [what for what, pattern in needed.items() if not re.search(pattern, code)]
     if re.search(r"buffer_wbl2.*\n(?!s_waitcnt)", code):
         missing.append("the wait for a write-back")
@@ -125,12 +126,15 @@ def test_every_kernel_keeps_subnormals(built):
 
 
 PROBE = """
+#include "kernels/gpu/direct.cuh"
 #include "kernels/gpu/entry.cuh"
 #include "kernels/gpu/exact.cuh"
 #include "kernels/gpu/tile_link.cuh"
 #include "kernels/gpu/two_shot.cuh"
 using namespace qr::gpu;
-const void* kernel = kernel_of<TwoShot<Exact<FloatSum<F32, true>>, TileLink, Shape<2, 2>>, 2>();
+using Codec = Exact<FloatSum<F32, true>>;
+const void* kernels[] = {kernel_of<TwoShot<Codec, TileLink, Shape<2, 2>>, 2>(),
+                         kernel_of<Direct<Codec, Shape<2, 2>>, 2>()};
 """
 
 
@@ -161,5 +165,5 @@ def test_the_check_notices_a_missing_fence(tmp_path, target, file, old, new, fau
         tmp_path / "probe.co",
     ]
     output(COMPILE[0], *own, *flags, *device_only, "-x", "hip", "-c", tmp_path / "probe.cu")
-    ((name, code),) = kernels_in(tmp_path / "probe.co").items()
-    assert fault in faults(name, code, target)
+    kernels = kernels_in(tmp_path / "probe.co")
+    assert any(fault in faults(name, code, target) for name, code in kernels.items())

@@ -18,7 +18,7 @@ def bench(tmp_path, ranks, *arguments):
 
 def test_it_runs_each_size_and_codec_beside_mpi(tmp_path):
     rows = bench(
-        tmp_path, 3, "-b", "1K", "-e", "64K", "-f", 8, "-d", "float", "--codec", "exact,q4"
+        tmp_path, 3, "-b", "1K", "-e", "64K", "-f", 8, "-d", "float", "-G", 3, "--codec", "exact,q4"
     )
     assert [(row["bytes"], row["library"], row["codec"]) for row in rows] == [
         (size, *who)

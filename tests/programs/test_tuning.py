@@ -109,3 +109,12 @@ def test_tune_adds_a_setting_and_keeps_the_others(file):
     measured, kept = tomllib.loads(file.read_text())["setting"]
     assert kept == tomllib.loads(FORMAT_1)["setting"][0]
     assert {key: int(value) for key, value in tuning_in_use().items()}.items() <= measured.items()
+
+
+def test_an_interrupted_tune_leaves_nothing_behind(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with subprocess.Popen([QREDUCE, "tune", "--backend", "cpu"]) as tune:
+        wait_until(file.exists)
+        tune.terminate()
+    assert tune.returncode == 1
+    assert list(tmp_path.iterdir()) == [file]

@@ -22,10 +22,12 @@ class Variants {
     constexpr size_t kPeriod = 100'003;
     std::vector<Array> inputs;
     inputs.reserve(mpi_world());
-    for (int rank = 0; rank < mpi_world(); ++rank) inputs.push_back(make_input(QR_BF16, kPeriod, rank));
+    for (int rank = 0; rank < mpi_world(); ++rank)
+      inputs.push_back(make_input(QR_BF16, kPeriod, rank));
     const auto repeated = [&](const Array& period) {
       Array values(QR_BF16, (size_bytes + kCount * kShiftBytes) / 2);
-      for (size_t i = 0; i < values.count(); ++i) values.set_raw(i, period.raw<uint16_t>(i % kPeriod));
+      for (size_t i = 0; i < values.count(); ++i)
+        values.set_raw(i, period.raw<uint16_t>(i % kPeriod));
       return shared_platform()->upload(values);
     };
     in_ = repeated(inputs[mpi_rank()]);
@@ -117,6 +119,19 @@ TEST_P(Timing, CallsMayAlternateBetweenTwoStreams) {
     Stream const stream = streams[call % 2].get();
     if ((call + mpi_rank()) % 3 == 0) platform().delay(microseconds(100), stream);
     step(comm, variants, call, memory[call % 2].get(), call % 3 == 0 ? kSize : 4096, stream);
+  }
+  expect_all_right(comm);
+}
+
+TEST_P(Timing, AStreamMayBeDestroyedWithItsCallPending) {
+  constexpr size_t kSize = 1 << 20;
+  const qreduce::Communicator comm = join();
+  const Variants variants(kSize);
+  const Memory memory = platform().allocate(8 * kSize);
+  for (int call = 0; call < 8; ++call) {
+    const auto stream = platform().make_stream();
+    if (call % mpi_world() == mpi_rank()) platform().delay(microseconds(2000), stream.get());
+    step(comm, variants, call, memory.get() + call * kSize, kSize, stream.get());
   }
   expect_all_right(comm);
 }
