@@ -14,6 +14,7 @@ struct OneShot {
     const Steps<Codec, Link, Shape> steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(blockIdx.x);
 
+#pragma unroll(Link::kOnePass ? 3 : 1)
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 1); ++step) {
       if (step < tiles) steps.send_input(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;

@@ -14,6 +14,7 @@ struct TwoShot {
     const Steps<Codec, Link, Shape> steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(blockIdx.x);
 
+#pragma unroll(Link::kOnePass ? 3 : 1)
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 2); ++step) {
       if (step < tiles) steps.send_shares(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;
