@@ -13,19 +13,19 @@ uint32_t BlockBudget::grant(const std::shared_ptr<Board>& group, const Needs& ne
     return !holder || holder == group || holder->failed() || holder->left() != 0;
   });
 
-  uint32_t blocks = wanted;
+  uint32_t each = wanted;
   for (const auto& [gpu, need] : needs) {
     uint32_t free = need.capacity;
     for (const Grant& grant : grants_) {
-      if (grant.gpu == gpu) free -= std::min(free, grant.blocks);
+      if (grant.gpu == gpu) free -= std::min(free, grant.multiprocessors);
     }
     // Each group leaves room for those to come. The first leaves little, since it is often the
     // only.
-    const uint32_t offered = free == need.capacity ? free - std::min(free, std::max(need.ranks, free / 32)) : free / 2;
-    blocks = std::min(blocks, std::max(offered / need.ranks, free >= need.ranks ? 1U : 0U));
+    const uint32_t offered = free == need.capacity ? free - free / 32 : free / 2;
+    each = std::min(each, std::max(offered / need.ranks, free >= need.ranks ? 1U : 0U));
   }
-  for (const auto& [gpu, need] : needs) grants_.push_back({group, gpu, blocks * need.ranks});
-  return blocks;
+  for (const auto& [gpu, need] : needs) grants_.push_back({group, gpu, each * need.ranks});
+  return each;
 }
 
 }  // namespace qr::daemon

@@ -60,7 +60,7 @@ BlockBudget::Needs gpus_of(std::span<const Join> joins) {
   if (joins[0].wishes.backend == BackendKind::kCpu) return gpus;
   for (const Join& join : joins) {
     BlockBudget::Need& need = gpus[join.device.uuid];
-    const uint32_t capacity = join.device.resident_blocks;
+    const uint32_t capacity = join.device.multiprocessors;
     need.capacity = need.ranks++ == 0 ? capacity : std::min(need.capacity, capacity);
   }
   return gpus;
@@ -99,8 +99,9 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
   uint32_t resident_blocks = UINT32_MAX;
   for (const auto& [gpu, need] : gpus_of(joins)) {
     setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
-    resident_blocks = std::min(resident_blocks, need.capacity);
   }
+  for (const Join& join : joins)
+    resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
   const auto found = measured_.find(setting);
   return found != measured_.end() ? found->second : default_tuning(setting, resident_blocks);
 }
@@ -130,7 +131,11 @@ Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, 
 
   adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
-  plan.tuning.blocks = budget_.grant(group, gpus, plan.tuning.blocks);
+  plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
+  for (const Join& join : joins) {
+    const uint32_t packed = join.device.resident_blocks / std::max(join.device.multiprocessors, 1U);
+    plan.tuning.blocks = std::min(plan.tuning.blocks, plan.multiprocessors * packed);
+  }
   if (plan.tuning.blocks > 0) return plan;
   if (wishes.executor == Executor::kInline) {
     return error(Status::kOutOfMemory,

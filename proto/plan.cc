@@ -57,7 +57,8 @@ uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) 
   if (choice.form == Form::kDirect) return kDirectShareBytes;
   // One-shot has a single share to place, so it may fill all W slots of a step.
   const uint64_t slots = choice.algorithm == Algorithm::kOneShot ? plan.world : 1;
-  return slots * (is_lossy(call.codec) ? codec_share_values(plan) * size_of(call.dtype) : plan.tuning.share_bytes);
+  return slots * (is_lossy(call.codec) ? codec_share_values(plan) * size_of(call.dtype)
+                                       : plan.tuning.share_bytes);
 }
 
 }  // namespace

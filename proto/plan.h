@@ -37,9 +37,10 @@ struct Plan {
   Codec codec;          // what Codec::kAuto stands for
   uint8_t lossy_forbidden;
   uint8_t link_is_fixed;  // asked for by name, so a failed probe is an error
-  uint8_t reserved[5];
-  uint64_t bounce_bytes;   // daemon executor: plain pointers pass through a buffer of this size
-  uint64_t first_counter;  // where device counters start
+  uint8_t reserved;
+  uint32_t multiprocessors;  // inline executor: that one rank's kernel may occupy
+  uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
+  uint64_t first_counter;    // where device counters start
   Tuning tuning;
 };
 static_assert(sizeof(Plan) == 88);

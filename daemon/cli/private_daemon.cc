@@ -21,7 +21,8 @@ constexpr auto kStopWithin = 10s;
 
 }  // namespace
 
-Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments, const char* program) {
+Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments,
+                                                            const char* program) {
   // mkdtemp makes it private to this user.
   std::string folder =
       std::filesystem::absolute(std::filesystem::temp_directory_path()) / "qreduce-XXXXXX";

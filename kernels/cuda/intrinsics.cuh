@@ -6,16 +6,39 @@
 
 #include <type_traits>
 
+#include "kernels/cuda/runtime.h"
 #include "kernels/gpu/atom.h"
 
 // Lets a kernel take references into its argument without a copy on the stack.
 #define QR_KERNEL_ARGUMENT const __grid_constant__
-#define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+#define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 1)
 // For code that seldom runs. A kernel starts with a cold instruction cache, so the length of its
 // usual path decides the time of a small call.
 #define QR_COLD __device__ __noinline__ inline
 
 namespace qr::gpu {
+
+// ---- Blocks. Each row of a launched block works as a block of its own, with its own barrier.
+
+using vendor::kMaxPackedBlocks;
+
+QR_DEVICE uint32_t this_block() { return blockIdx.x * blockDim.y + threadIdx.y; }
+
+QR_DEVICE void sync_block() {
+  asm volatile("barrier.sync %0, %1;" ::"r"(threadIdx.y), "n"(kThreads) : "memory");
+}
+
+// A barrier too.
+QR_DEVICE bool all_of_block(bool mine) {
+  uint32_t all;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
+      "selp.u32 %0, 1, 0, p; }"
+      : "=r"(all)
+      : "r"(uint32_t{mine}), "r"(threadIdx.y), "n"(kThreads)
+      : "memory");
+  return all != 0;
+}
 
 // ---- Data. Plain accesses do: flags order them, and an acquire drops stale lines from L1.
 // Streamed data is marked evict-first, which leaves L2 to the staging ring.

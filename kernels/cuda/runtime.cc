@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "kernels/cuda/driver.h"
-#include "kernels/gpu/arguments.h"
 #include "kernels/gpu/vendor.h"
 #include "proto/error.h"
 #include "proto/text_field.h"
@@ -66,7 +65,7 @@ Result<> launch(const Launch& launch) {
   overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config{};
   config.gridDim = launch.grid;
-  config.blockDim = dim3(kThreads);
+  config.blockDim = launch.block;
   config.stream = launch.stream;
   config.attrs = &overlap;
   config.numAttrs = launch.may_overlap ? 1 : 0;

@@ -15,6 +15,9 @@ inline constexpr const char* kVisibleDevicesVariable = "CUDA_VISIBLE_DEVICES";
 
 inline constexpr uint32_t kUsualTicksPerUs = 1000;
 
+// Blocks that can be launched as one, which then has a multiprocessor's registers to itself.
+inline constexpr uint32_t kMaxPackedBlocks = 2;
+
 using Context = CUcontext;
 using DeviceProperties = cudaDeviceProp;
 

@@ -4,16 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/gpu/atom.h"
 #include "kernels/numbers.h"
 #include "proto/page.h"
 #include "proto/plan.h"
 #include "proto/staging.h"
 
 namespace qr::gpu {
-
-inline constexpr uint32_t kThreads = 256;
-// The compiler is held to this, so that the daemon can count on it for residency.
-inline constexpr uint32_t kBlocksPerMultiprocessor = 2;
 
 // One for each thread block. They live on the device and only rise, so a graph can replay a call.
 struct alignas(32) Counters {
@@ -48,6 +45,7 @@ struct KernelArgs {
   GroupPage* page;
   uint64_t timeout_ticks;
   uint32_t ticks_per_us;
+  uint32_t multiprocessors;  // for the host: a larger grid is packed
   uint64_t nan_pattern;
 };
 

@@ -7,8 +7,12 @@
 #define QR_DEVICE __device__ __forceinline__
 #define QR_UNROLL _Pragma("unroll")
 #define QR_NO_UNROLL _Pragma("unroll 1")
+#define QR_PRAGMA(words) _Pragma(#words)
+#define QR_UNROLL_BY(count) QR_PRAGMA(unroll count)
 
 namespace qr::gpu {
+
+inline constexpr uint32_t kThreads = 256;  // of a block
 
 template <int kWords>
 struct Words {

@@ -46,10 +46,10 @@ struct Channel {
 
   QR_DEVICE bool waits() const { return args.state != nullptr; }
   QR_DEVICE Counters& counters() const {
-    return reinterpret_cast<Counters*>(args.state + 1)[blockIdx.x];
+    return reinterpret_cast<Counters*>(args.state + 1)[this_block()];
   }
   QR_DEVICE Mailbox& mailbox(uint32_t owner) const {
-    return reinterpret_cast<Mailbox*>(args.staging[owner])[blockIdx.x];
+    return reinterpret_cast<Mailbox*>(args.staging[owner])[this_block()];
   }
 
   // Every word carries the call's tag, so it needs no flag of its own. Never 0, as new memory is.
@@ -65,7 +65,7 @@ struct Channel {
     const GreetingWord mine = GreetingWord::of_this_thread();
     if (!ok || !mine.exists(world)) return;
     store_relaxed(greeting(mine.peer, rank) + mine.word, args.greeting[mine.word] | tag());
-    if (blockIdx.x == 0 && threadIdx.x == kThreads - 1) args.state->call = calls_before + 1;
+    if (this_block() == 0 && threadIdx.x == kThreads - 1) args.state->call = calls_before + 1;
   }
 
   // Call after a block barrier, so that every thread has read the counters.
@@ -78,7 +78,7 @@ struct Channel {
 
   // A block barrier after which all threads agree on `ok`.
   QR_DEVICE bool agree() {
-    ok = __syncthreads_and(ok) != 0;
+    ok = all_of_block(ok);
     return ok;
   }
 };

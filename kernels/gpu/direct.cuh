@@ -10,10 +10,11 @@ namespace qr::gpu {
 template <class Codec, class Shape>
 struct Direct {
   static QR_DEVICE void run(Channel& channel) {
-    __shared__ Places places;
+    __shared__ Places of_blocks[kMaxPackedBlocks];
+    Places& places = of_blocks[threadIdx.y];
     if (!meet(channel, places)) return;
     QR_NO_UNROLL
-    for (uint32_t round = 0; round < channel.args.route.tiles_of(blockIdx.x); ++round) {
+    for (uint32_t round = 0; round < channel.args.route.tiles_of(this_block()); ++round) {
       reduce_own_share(channel, places, Tile(channel.args, round));
     }
     if (!channel.waits()) return;

@@ -11,16 +11,17 @@ QR_COLD void poison_output(const KernelArgs& args) {
   if (args.nan_pattern == 0) return;
   const uint64_t offset = args.route.form == Form::kDirect ? args.greeting[kOutOffsetWord] : 0;
   QR_NO_UNROLL
-  for (uint32_t round = 0; round < args.route.tiles_of(blockIdx.x); ++round) {
+  for (uint32_t round = 0; round < args.route.tiles_of(this_block()); ++round) {
     Tile(args, round).whole(args.out[rank_of_this_block(args)] + offset).fill(args.nan_pattern);
   }
 }
 
 // A `kWorld` of 0 serves any number of ranks.
 template <class Algorithm, uint32_t kWorld>
-QR_KERNEL(kThreads, kBlocksPerMultiprocessor)
+QR_KERNEL(kThreads* kMaxPackedBlocks)
 void collective(QR_KERNEL_ARGUMENT KernelArgs args) {
   await_previous_kernel();
+  if (this_block() >= args.route.blocks) return;
   Channel channel(args, kWorld != 0 ? kWorld : args.rule.world);
   Algorithm::run(channel);
   if (channel.agree()) {

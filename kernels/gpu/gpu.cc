@@ -1,7 +1,6 @@
 #include "kernels/gpu/gpu.h"
 
 #include <algorithm>
-#include <climits>
 #include <set>
 #include <vector>
 
@@ -70,18 +69,13 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
 }
 
 Result<> Gpu::load_kernels() {
-  int resident = INT_MAX;
   for (const void* kernel : all_kernels()) {
     QR_GPU(FuncAttributes) attributes{};
     QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
                  "load qreduce's kernels (were they built for this GPU's architecture?)"));
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
-    int blocks = 0;
-    QR_TRY(check(QR_GPU(OccupancyMaxActiveBlocksPerMultiprocessor)(&blocks, kernel, kThreads, 0),
-                 "size the grid"));
-    resident = std::min(resident, blocks);
   }
-  info_.resident_blocks = info_.multiprocessors * resident;
+  info_.resident_blocks = info_.multiprocessors * vendor::kMaxPackedBlocks;
   return Ok{};
 }
 
@@ -125,21 +119,24 @@ Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t
 Result<> Gpu::move(MoveArgs args, Stream stream) const {
   if (args.size_bytes == 0) return Ok{};
   const uint64_t blocks = std::min<uint64_t>(ceil_div<uint64_t>(args.size_bytes, kMoveBlockBytes),
-                                             uint64_t{2} * info_.resident_blocks);
-  return vendor::launch({move_kernel(), dim3(static_cast<uint32_t>(blocks)), &args, stream, false});
+                                             uint64_t{4} * info_.multiprocessors);
+  return vendor::launch(
+      {move_kernel(), dim3(static_cast<uint32_t>(blocks)), dim3(kThreads), &args, stream, false});
 }
 
 Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const {
   const void* kernel =
       kernel_for(call.dtype, call.codec, args.rule, args.route.algorithm, args.route.form);
-  return vendor::launch(
-      {kernel, dim3(args.route.blocks, ranks), &args, stream, overlaps_launches_});
+  const uint32_t packed = args.route.blocks > args.multiprocessors ? vendor::kMaxPackedBlocks : 1;
+  return vendor::launch({kernel, dim3(ceil_div(args.route.blocks, packed), ranks),
+                         dim3(kThreads, packed), &args, stream, overlaps_launches_});
 }
 
 KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
   KernelArgs args{};
   args.rule.world = plan.world;
   args.staging_is_far = plan.link == Link::kHost;
+  args.multiprocessors = plan.executor == Executor::kInline ? plan.multiprocessors : kMaxBlocks;
   args.layout = staging_layout(plan);
   std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });
   return args;

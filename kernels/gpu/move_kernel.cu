@@ -11,7 +11,7 @@ QR_DEVICE bool daemon_finished(const MoveArgs& args) {
   return __syncthreads_and(finished) != 0;
 }
 
-QR_KERNEL(kThreads, kBlocksPerMultiprocessor) void move(QR_KERNEL_ARGUMENT MoveArgs args) {
+QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT MoveArgs args) {
   if (args.copy_of_done != nullptr) {
     if (threadIdx.x == 0) *args.copy_of_done = load_acquire(args.done);
     return;

@@ -59,7 +59,7 @@ class TileLink {
   template <class Codec>
   QR_DEVICE void discard_shares(uint32_t raw_bytes) const {
     if (!kCanDiscard || channel_.world <= 2 || channel_.args.staging_is_far) return;
-    __syncthreads();
+    sync_block();
     const Window first = slot<Codec>(channel_.rank, last_area(), 0, raw_bytes);
     QR_NO_UNROLL
     for (uint32_t at = threadIdx.x * kLineBytes; at < first.size_bytes;
@@ -95,7 +95,7 @@ class TileLink {
   template <class Codec>
   QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t raw_bytes) const {
     const StagingLayout& layout = channel_.args.layout;
-    const uint32_t offset = layout.ring_offset + blockIdx.x * layout.ring_channel_bytes +
+    const uint32_t offset = layout.ring_offset + this_block() * layout.ring_channel_bytes +
                             (area * channel_.world + number) * layout.slot_bytes;
     // After a failure the counters stand still, so a send would overwrite what a late peer reads.
     return {channel_.args.staging[owner] + offset, channel_.ok ? Codec::wire_bytes(raw_bytes) : 0};

@@ -9,7 +9,7 @@ class Tile {
  public:
   // This block's tile number `round`.
   QR_DEVICE Tile(const KernelArgs& args, uint32_t round)
-      : offset_((uint64_t{round} * gridDim.x + blockIdx.x) * args.route.tile_bytes),
+      : offset_((uint64_t{round} * args.route.blocks + this_block()) * args.route.tile_bytes),
         share_bytes_(args.route.share_bytes) {
     const uint64_t rest = args.size_bytes - offset_;
     size_bytes_ =

@@ -10,11 +10,12 @@ struct TwoShot {
   // Three tiles are under way at once, so both exchanges share one fence and one flag a step.
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
+    [[maybe_unused]] constexpr int kUnrolledSteps = Link::kOnePass ? 3 : 1;
     Link link(channel);
     const Steps<Codec, Link, Shape> steps(channel, link);
-    const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(blockIdx.x);
+    const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(this_block());
 
-#pragma unroll(Link::kOnePass ? 3 : 1)
+    QR_UNROLL_BY(kUnrolledSteps)
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 2); ++step) {
       if (step < tiles) steps.send_shares(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;

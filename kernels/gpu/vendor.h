@@ -39,6 +39,7 @@ Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& handle
 struct Launch {
   const void* kernel;
   dim3 grid;
+  dim3 block;
   void* argument;
   Stream stream;
   // The kernel calls await_previous_kernel(), so it may start before the last one has ended.

@@ -95,7 +95,7 @@ QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t
   const uint64_t now = clock_ticks();
   if (since == 0) return now;
   const uint64_t interval =
-      uint64_t{blockIdx.x == 0 ? kFirstBlockLooksEveryUs : kOtherBlocksLookEveryUs} *
+      uint64_t{this_block() == 0 ? kFirstBlockLooksEveryUs : kOtherBlocksLookEveryUs} *
       args.ticks_per_us;
   const bool past_deadline = static_cast<int64_t>(now - since - args.timeout_ticks) > 0;
   if (!past_deadline && now - since < interval) return since;
@@ -143,7 +143,7 @@ QR_DEVICE uint64_t await_greeting(Channel& channel) {
 QR_DEVICE void publish_step(Channel& channel) {
   ++channel.steps;
   finish_own_accesses();
-  __syncthreads();
+  sync_block();
   // Pairs with the acquire in await_step. The barrier has put the whole block's accesses before it.
   if (channel.ok && threadIdx.x < channel.world && threadIdx.x != channel.rank) {
     store_release(&channel.mailbox(threadIdx.x).steps[channel.rank], channel.steps);

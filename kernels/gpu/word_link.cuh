@@ -100,7 +100,7 @@ class WordLink {
                             uint32_t rounds_ahead = 0) const {
     const StagingLayout& layout = channel_.args.layout;
     const uint32_t set = (flag_ + rounds_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
-    const uint32_t offset = layout.words_offset + blockIdx.x * layout.words_channel_bytes +
+    const uint32_t offset = layout.words_offset + this_block() * layout.words_channel_bytes +
                             (set * channel_.world + sender) * kWordsSlotBytes +
                             threadIdx.x * kAtomBytes;
     return channel_.args.staging[owner] + offset;

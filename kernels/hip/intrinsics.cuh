@@ -7,14 +7,23 @@
 #include <type_traits>
 
 #include "kernels/gpu/atom.h"
+#include "kernels/hip/runtime.h"
 
 #define QR_KERNEL_ARGUMENT const
-// The second bound counts waves on a SIMD. A block of 256 threads puts one on each of a CU's four.
-#define QR_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+// Leaves registers for a second wave on each SIMD.
+#define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 2)
 // A real call would need a stack, in scratch memory.
 #define QR_COLD QR_DEVICE
 
 namespace qr::gpu {
+
+// ---- Blocks.
+
+using vendor::kMaxPackedBlocks;
+
+QR_DEVICE uint32_t this_block() { return blockIdx.x; }
+QR_DEVICE void sync_block() { __syncthreads(); }
+QR_DEVICE bool all_of_block(bool mine) { return __syncthreads_and(mine) != 0; }
 
 // ---- Data, through buffer descriptors: the hardware checks each access against the window.
 

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "kernels/gpu/arguments.h"
 #include "kernels/gpu/vendor.h"
 #include "proto/text_field.h"
 
@@ -66,7 +65,7 @@ bool can_reach(int ordinal, const void* address) {
 Result<> launch(const Launch& launch) {
   void* argument = launch.argument;
   return check(
-      hipLaunchKernel(launch.kernel, launch.grid, dim3(kThreads), &argument, 0, launch.stream),
+      hipLaunchKernel(launch.kernel, launch.grid, launch.block, &argument, 0, launch.stream),
       "launch a kernel");
 }
 

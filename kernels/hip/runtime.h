@@ -15,6 +15,9 @@ inline constexpr const char* kVisibleDevicesVariable =
 
 inline constexpr uint32_t kUsualTicksPerUs = 100;
 
+// A launched block has a single barrier, so it cannot serve as two.
+inline constexpr uint32_t kMaxPackedBlocks = 1;
+
 using Context = int;  // the GPU's ordinal
 using DeviceProperties = hipDeviceProp_t;
 

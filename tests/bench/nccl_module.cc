@@ -38,8 +38,8 @@ test::Memory window(const Comm& comm, size_t size_bytes) {
   void* memory = nullptr;
   must(ncclMemAlloc(&memory, size_bytes));
   ncclWindow_t registered = nullptr;
-  must(ncclCommWindowRegister(comm.get(), memory, size_bytes, &registered,
-                              NCCL_WIN_COLL_SYMMETRIC));
+  must(
+      ncclCommWindowRegister(comm.get(), memory, size_bytes, &registered, NCCL_WIN_COLL_SYMMETRIC));
   return {static_cast<std::byte*>(memory), [=](void* held) {
             ncclCommWindowDeregister(comm.get(), registered);
             ncclMemFree(held);

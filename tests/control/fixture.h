@@ -26,8 +26,9 @@ class DaemonTest : public testing::Test {
   static Ranks join_all(const std::string& group, int world, const qr_comm_options& options) {
     std::vector<std::future<qreduce::Communicator>> joining(world);
     for (int rank = 0; rank < world; ++rank) {
-      joining[rank] = std::async(std::launch::async,
-                                 [&, rank] { return qreduce::Communicator(group, rank, world, options); });
+      joining[rank] = std::async(std::launch::async, [&, rank] {
+        return qreduce::Communicator(group, rank, world, options);
+      });
     }
     Ranks ranks;
     for (auto& rank : joining) ranks.push_back(rank.get());

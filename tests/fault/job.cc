@@ -89,8 +89,8 @@ void Rank::await_go() const {
 }
 
 Job::Job(int world, qr_comm_options options, const Body& body)
-    : signals_(new (mmap(nullptr, sizeof(Signals), PROT_READ | PROT_WRITE,
-                         MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Signals{}) {
+    : signals_(new(mmap(nullptr, sizeof(Signals), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Signals{}) {
   (void)std::fflush(stdout);
   for (int rank = 0; rank < world; ++rank) {
     pids_.push_back(fork());

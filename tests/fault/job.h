@@ -99,6 +99,7 @@ bool eventually(const std::function<bool()>& condition);
 
 }  // namespace qr::test
 
-#define QR_FAULT_SUITE(Suite)                                          \
-  using Suite = FaultTest;                                             \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(both_executors()), testing::PrintToStringParamName())
+#define QR_FAULT_SUITE(Suite)                                            \
+  using Suite = FaultTest;                                               \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(both_executors()), \
+                           testing::PrintToStringParamName())

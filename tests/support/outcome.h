@@ -26,7 +26,8 @@ inline std::string outcome(const std::function<void()>& attempt) {
 
 template <class... Phrases>
 auto FailsWith(qr_status status, Phrases... phrases) {  // NOLINT(readability-identifier-naming)
-  return testing::AllOf(testing::StartsWith(qr_status_name(status)), testing::HasSubstr(phrases)...);
+  return testing::AllOf(testing::StartsWith(qr_status_name(status)),
+                        testing::HasSubstr(phrases)...);
 }
 
 }  // namespace qr::test

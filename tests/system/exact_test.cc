@@ -64,7 +64,7 @@ TEST_P(Exact, ARowHasTheSameBitsInEveryBatch) {
 // The seed is the same on all ranks, so they agree on each call. Their offsets differ.
 TEST_P(Exact, RandomCallsOfAnyShapeAndAlignmentKeepTheirPromise) {
   std::mt19937 random(2026);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-  std::array rigs{Rig(join(), 1 << 20), Rig(join_narrow(QR_ALGORITHM_AUTO), 1 << 20)};
+  std::array rigs{Rig(join_narrow(QR_ALGORITHM_AUTO), 1 << 20), Rig(join(), 1 << 20)};
   for (int call = 0; call < repeats(120); ++call) {
     const qr_codec codec = random() % 2 == 0 ? QR_CODEC_EXACT : kLossyCodecs[random() % 3];
     const bool lossy = codec != QR_CODEC_EXACT;
@@ -72,7 +72,9 @@ TEST_P(Exact, RandomCallsOfAnyShapeAndAlignmentKeepTheirPromise) {
     const size_t bytes = value_bytes(dtype);
     const size_t limit = size_t{1} << (4 + random() % 17);
     const size_t count = random() % limit / bytes;
-    const auto offset = [&] { return random() % 2 == 0 ? 0 : (random() + mpi_rank()) % 33 * bytes; };
+    const auto offset = [&] {
+      return random() % 2 == 0 ? 0 : (random() + mpi_rank()) % 33 * bytes;
+    };
     const How how{.op = static_cast<qr_op>(random() % (lossy ? 2 : 5)),
                   .codec = codec,
                   .saturate = random() % 4 == 0,

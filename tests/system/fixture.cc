@@ -106,7 +106,9 @@ Array SystemTest::input(qr_dtype dtype, size_t count, uint64_t seed, Kind kind, 
   return make_input(dtype, count, seed * 64 + mpi_rank(), kind, scale);
 }
 
-bool SystemTest::is_slow() { return GetParam().executor == QR_EXECUTOR_INLINE && ranks_take_turns(); }
+bool SystemTest::is_slow() {
+  return GetParam().executor == QR_EXECUTOR_INLINE && ranks_take_turns();
+}
 
 int SystemTest::repeats(int full) {
   if (!ranks_take_turns()) return full;

@@ -73,6 +73,7 @@ class SystemTest : public testing::TestWithParam<Way> {
 
 }  // namespace qr::test
 
-#define QR_SYSTEM_SUITE(Suite)                                               \
-  using Suite = SystemTest;                                                  \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(all_ways()), testing::PrintToStringParamName())
+#define QR_SYSTEM_SUITE(Suite)                                     \
+  using Suite = SystemTest;                                        \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(all_ways()), \
+                           testing::PrintToStringParamName())

@@ -30,13 +30,16 @@ TEST_P(Lossy, EveryCodecAndTypeKeepsItsBound) {
 
 TEST_P(Lossy, IsNoLessAccurateThanQuickReduce) {
   Rig rig(join(), kBytes);
-  for (const Kind kind : {Kind::kNormal, Kind::kHeavyTail, Kind::kOutlierChannels, Kind::kMassive}) {
+  for (const Kind kind :
+       {Kind::kNormal, Kind::kHeavyTail, Kind::kOutlierChannels, Kind::kMassive}) {
     const Array values = input(QR_F16, 65'536, 0, kind);
     const Jury jury(values, QR_SUM);
     for (const qr_codec codec : kLossyCodecs) {
       const double error = rig.check(values, {.codec = codec}, jury).relative_error();
-      // A lone rank has nothing to sum, and quantizing twice is then the same as once.
-      const double allowed = jury.quickreduce_error(bits_of(codec)) * (mpi_world() > 1 ? 1 : 1.1);
+      // A lone rank gains nothing by summing. And a massive value erases the 31 that share its step
+      // in either scheme, but not the same 31.
+      const bool is_a_tie = mpi_world() == 1 || kind == Kind::kMassive;
+      const double allowed = jury.quickreduce_error(bits_of(codec)) * (is_a_tie ? 1.06 : 1);
       EXPECT_LE(error, allowed) << "q" << bits_of(codec) << ", kind " << static_cast<int>(kind);
       EXPECT_GT(error, allowed / 4) << "a codec that is named must be used";
     }
@@ -87,7 +90,8 @@ TEST_P(Lossy, ANonFiniteValueSpoilsOnlyItsBlock) {
 TEST_P(Lossy, ZerosStayZeros) {
   Rig rig(join(), kBytes);
   const Array zeros(QR_F32, kCount);
-  for (const qr_codec codec : kLossyCodecs) EXPECT_TRUE(rig.reduce(zeros, {.codec = codec}) == zeros);
+  for (const qr_codec codec : kLossyCodecs)
+    EXPECT_TRUE(rig.reduce(zeros, {.codec = codec}) == zeros);
 }
 
 TEST_P(Lossy, OnlyATrueOverflowIsInfinite) {

@@ -19,9 +19,9 @@ class Mismatch : public SystemTest {
   static bool is_odd_one() { return mpi_rank() == mpi_world() - 1; }
 
   // The last rank changes its call. No rank may end up with numbers that look like a sum.
-  static std::string outcome_if(size_t count,
-                                const std::function<void(qr_call&, const qreduce::Communicator&,
-                                                         void* buffer)>& change) {
+  static std::string outcome_if(
+      size_t count,
+      const std::function<void(qr_call&, const qreduce::Communicator&, void* buffer)>& change) {
     const qreduce::Communicator comm = join();
     const qreduce::Buffer buffer = comm.allocate(kCount * 4);
     const Memory in = platform().upload(input(QR_F32, kCount));

@@ -138,7 +138,9 @@ TEST_P(Timing, AStreamMayBeDestroyedWithItsCallPending) {
 
 TEST_P(Timing, TwoGroupsMayRunAtOnce) {
   constexpr size_t kSize = 1 << 20;
-  const std::array comms{join(), join()};
+  qr_comm_options sharing{};
+  sharing.max_blocks = 9;
+  const std::array comms{join(sharing), join(sharing)};
   const std::array streams{platform().make_stream(), platform().make_stream()};
   const std::array memory{platform().allocate(kSize), platform().allocate(kSize)};
   const Variants variants(kSize);

@@ -8,7 +8,7 @@
 namespace qr::daemon {
 namespace {
 
-constexpr uint32_t kResidentBlocks = 264;
+constexpr uint32_t kMultiprocessors = 132;
 
 std::vector<Join> ranks_on(int world, int gpus, bool mps) {
   std::vector<Join> joins(world);
@@ -17,7 +17,8 @@ std::vector<Join> ranks_on(int world, int gpus, bool mps) {
     joins[rank].world = world;
     joins[rank].wishes.backend = BackendKind::kCuda;
     joins[rank].device.uuid[0] = static_cast<uint8_t>(1 + rank % gpus);
-    joins[rank].device.resident_blocks = kResidentBlocks;
+    joins[rank].device.multiprocessors = kMultiprocessors;
+    joins[rank].device.resident_blocks = 2 * kMultiprocessors;
     joins[rank].device.mps = mps ? 1 : 0;
   }
   return joins;
@@ -28,8 +29,9 @@ class Planning : public testing::Test {
   // The group lives as long as the test.
   Result<Plan> settle(const std::vector<Join>& joins, const Policy& policy = {}) {
     const int world = joins[0].world;
-    groups.push_back(std::make_shared<Board>(create_host_memory(1, group_page_bytes(world))->mapping,
-                                             world, kDaemonRank, std::chrono::seconds(1)));
+    groups.push_back(
+        std::make_shared<Board>(create_host_memory(1, group_page_bytes(world))->mapping, world,
+                                kDaemonRank, std::chrono::seconds(1)));
     return planner.settle(joins, policy, Link::kAuto, groups.back());
   }
 
@@ -39,6 +41,7 @@ class Planning : public testing::Test {
 
 TEST_F(Planning, OnlyRanksThatTakeTurnsGetTheDaemonExecutor) {
   EXPECT_EQ(settle(ranks_on(8, 8, false))->executor, Executor::kInline);
+  groups.clear();
   EXPECT_EQ(settle(ranks_on(8, 4, true))->executor, Executor::kInline);
   EXPECT_EQ(settle(ranks_on(8, 4, false))->executor, Executor::kDaemon);
   std::vector<Join> one_without = ranks_on(2, 1, true);
@@ -60,11 +63,12 @@ TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
 }
 
 TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
-  uint32_t blocks = 0;
+  uint32_t taken = 0;
   Plan plan = *settle(ranks_on(4, 1, true));
   for (; plan.executor == Executor::kInline; plan = *settle(ranks_on(4, 1, true))) {
-    blocks += 4 * plan.tuning.blocks;
-    ASSERT_LE(blocks, kResidentBlocks);
+    taken += 4 * plan.multiprocessors;
+    ASSERT_LE(taken, kMultiprocessors);
+    EXPECT_LE(plan.tuning.blocks, 2 * plan.multiprocessors);
   }
   EXPECT_GE(groups.size(), 3U);
 

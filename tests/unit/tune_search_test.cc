@@ -26,10 +26,11 @@ Result<Timed> model(const Tuning& tuning, std::span<const Trial> trials) {
 
 TEST(TuneSearch, FindsTheBestGridAndEachFormsSizes) {
   int steps = 0;
-  const Found found = *search({0, 0, 0, 1, 0, 32, 8192, 32}, [&](const Tuning& tuning, auto trials) {
-    ++steps;
-    return model(tuning, trials);
-  });
+  const Found found =
+      *search({0, 0, 0, 1, 0, 32, 8192, 32}, [&](const Tuning& tuning, auto trials) {
+        ++steps;
+        return model(tuning, trials);
+      });
   EXPECT_LE(steps, kSearchSteps);
   EXPECT_EQ(found.tuning.blocks, 64U);
   EXPECT_EQ(found.tuning.share_bytes, 4096U);
