@@ -24,15 +24,18 @@ using vendor::kMaxPackedBlocks;
 
 QR_DEVICE uint32_t this_block() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
+// A warp that a wait has split would otherwise stay split, and do its work twice over.
 QR_DEVICE void sync_block() {
-  asm volatile("barrier.sync %0, %1;" ::"r"(threadIdx.y), "n"(kThreads) : "memory");
+  __syncwarp();
+  asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.y), "n"(kThreads) : "memory");
 }
 
 // A barrier too.
 QR_DEVICE bool all_of_block(bool mine) {
+  __syncwarp();
   uint32_t all;
   asm volatile(
-      "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; bar.red.and.pred p, %2, %3, p;"
       "selp.u32 %0, 1, 0, p; }"
       : "=r"(all)
       : "r"(uint32_t{mine}), "r"(threadIdx.y), "n"(kThreads)
@@ -48,7 +51,7 @@ QR_DEVICE T load_native(Window window, uint32_t offset) {
   const auto* from = reinterpret_cast<const T*>(window.base + offset);
   T value{};
   if (offset >= window.size_bytes) return value;
-  if constexpr (kSharing == Sharing::kBuffer) return *from;
+  if constexpr (kSharing == Sharing::kBuffer) return __ldca(from);
   return kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from);
 }
 

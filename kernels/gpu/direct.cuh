@@ -63,10 +63,15 @@ struct Direct {
       QR_NO_UNROLL
       for (uint32_t lowest = 0; lowest < channel.world; lowest += kSources) {
         Raw raw[kSources][kPackets];
+        const auto input = [&](int i) {
+          return tile.share<Sharing::kBuffer>(places.in[lowest + i], channel.rank);
+        };
         QR_UNROLL
-        for (int i = 0; i < kSources && lowest + i < channel.world; ++i) {
-          tile.share<Sharing::kBuffer>(places.in[lowest + i], channel.rank).load(first, raw[i]);
-        }
+        for (int i = 0; i < kSources && lowest + i < channel.world; ++i)
+          input(i).load_aligned(first, raw[i]);
+        QR_UNROLL
+        for (int i = 0; i < kSources && lowest + i < channel.world; ++i)
+          input(i).load_rest(first, raw[i]);
         Codec::with_adder(rule, [&](auto add) {
           QR_UNROLL
           for (int i = 0; i < kSources && lowest + i < channel.world; ++i) {

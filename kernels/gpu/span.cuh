@@ -55,9 +55,20 @@ class Span {
   // Loads packets `first`, `first + kThreads`, and so on. Zeros stand for what lies past the end.
   template <int kAtoms, int kPackets>
   QR_DEVICE void load(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
+    load_aligned(first, packets);
+    load_rest(first, packets);
+  }
+
+  // The halves of load(). With no branch between them, several spans' loads are in flight at once.
+  template <int kAtoms, int kPackets>
+  QR_DEVICE void load_aligned(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
       atom = gpu::load<kSharing, Atom>(atoms_, offset);
     });
+  }
+
+  template <int kAtoms, int kPackets>
+  QR_DEVICE void load_rest(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
     if (atoms_.size_bytes == all_.size_bytes) return;
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
       if (is_ragged(offset)) atom = load_bytes<kSharing>(all_, offset);
