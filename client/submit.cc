@@ -82,7 +82,7 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
   store_release(board_->own().calls, ++calls_);
   store_release(board_->own().bytes, bytes_ += task->call.size_bytes());
 
-  const Result<> queued =
+  Result<> queued =
       plan_.executor == Executor::kInline ? engine_->run(*task, stream) : hand_off(*task, stream);
   if (queued) return queued;
   // Part of the call may be under way, so the peers cannot go on either.

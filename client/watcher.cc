@@ -41,6 +41,7 @@ void Watcher::run() {
   pthread_setname_np(pthread_self(), "qreduce-watch");
 
   std::vector<pollfd> watched;
+  watched.reserve(pidfds_.size() + 2);
   for (const PrivateFd& pidfd : pidfds_) watched.push_back({pidfd.get(), POLLIN, 0});
   watched.push_back({daemon_socket_, POLLRDHUP, 0});
   watched.push_back({stop_.get(), POLLIN, 0});

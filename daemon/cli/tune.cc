@@ -137,8 +137,8 @@ class Session {
 
 Result<> tune(const TuneOptions& options) {
   const BackendKind wanted = QR_TRY(parse<BackendKind>(options.backend, "--backend"));
-  QR_TRY(parse<Executor>(options.executor, "--executor"));
-  QR_TRY(parse<Link>(options.link, "--link"));
+  (void)QR_TRY(parse<Executor>(options.executor, "--executor"));
+  (void)QR_TRY(parse<Link>(options.link, "--link"));
   if (options.file.empty())
     return error(Status::kInvalidArgument, "name a file with --tuning-file");
   daemon::TuningTable table = QR_TRY(daemon::read_tuning_file(options.file, false));

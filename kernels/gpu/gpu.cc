@@ -39,7 +39,7 @@ std::set<const void*> all_kernels() {
 // A deleter that runs `release` with the GPU current.
 template <class Release>
 auto released_on(vendor::Context context, Release release) {
-  return [=](auto* resource) mutable {
+  return [context, release = std::move(release)](auto* resource) mutable {
     const vendor::Scope scope(context);
     (void)check(release(resource), "");
   };

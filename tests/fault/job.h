@@ -99,7 +99,9 @@ bool eventually(const std::function<bool()>& condition);
 
 }  // namespace qr::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it names a type
 #define QR_FAULT_SUITE(Suite)                                            \
   using Suite = FaultTest;                                               \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(both_executors()), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

@@ -91,7 +91,9 @@ TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
   const std::shared_ptr<char> uuid(static_cast<char*>(mmap(nullptr, 40, PROT_READ | PROT_WRITE,
                                                            MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
                                    [](char* memory) { munmap(memory, 40); });
-  Job(1, options(), [&](Rank& me) { std::memcpy(uuid.get(), me.join().info().device, 40); });
+  Job(1, options(), [&](Rank& me) {
+    std::memcpy(uuid.get(), me.join().info().device, 40);
+  }).finish(0);
   Job(2, options(), [&](Rank& me) {
     const bool cuda = backend_under_test() == QR_BACKEND_CUDA;
     const std::string by_uuid = std::string("GPU-") + uuid.get();

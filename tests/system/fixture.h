@@ -73,7 +73,9 @@ class SystemTest : public testing::TestWithParam<Way> {
 
 }  // namespace qr::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it names a type
 #define QR_SYSTEM_SUITE(Suite)                                     \
   using Suite = SystemTest;                                        \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(all_ways()), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

@@ -43,7 +43,7 @@ TEST(Signature, HoldsEveryFieldOfACall) {
   EXPECT_TRUE(rc::check([] {
     const Call call = any_call();
     const Signature signature = sign(call);
-    for (const uint64_t word : signature) RC_ASSERT(word >> kSignatureWordBits == 0U);
+    for (const uint64_t word : signature) RC_ASSERT((word >> kSignatureWordBits) == 0U);
     RC_ASSERT(describe_difference(0, call, 1, read_signature(signature)) ==
               "ranks 0 and 1 made different calls");
   }));
