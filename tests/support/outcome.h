@@ -25,8 +25,8 @@ inline std::string outcome(const std::function<void()>& attempt) {
 }
 
 template <class... Phrases>
-auto FailsWith(qr_status status,
-               const Phrases&... phrases) {  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming): named like GoogleTest's matchers
+auto FailsWith(qr_status status, const Phrases&... phrases) {
   return testing::AllOf(testing::StartsWith(qr_status_name(status)),
                         testing::HasSubstr(phrases)...);
 }
