@@ -83,10 +83,6 @@ Result<> validate(const Call& call) {
                  "codec",
                  name(call.codec), name(call.op), name(call.dtype));
   }
-  if (call.codec > Codec::kQ4) {
-    return error(Status::kUnsupported, "this release has no {} codec; use q8, q6 or q4",
-                 name(call.codec));
-  }
   return Ok{};
 }
 

@@ -46,35 +46,36 @@ QR_DEVICE bool all_of_block(bool mine) {
 // ---- Data. Plain accesses do: flags order them, and an acquire drops stale lines from L1.
 // Streamed data is marked evict-first, which leaves L2 to the staging ring.
 
-template <Sharing kSharing, class T>
-QR_DEVICE T load_native(Window window, uint32_t offset) {
-  const auto* from = reinterpret_cast<const T*>(window.base + offset);
-  T value{};
-  if (offset >= window.size_bytes) return value;
-  if constexpr (kSharing == Sharing::kBuffer) return __ldca(from);
-  return kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from);
-}
-
-template <Sharing kSharing, class T>
-QR_DEVICE void store_native(Window window, uint32_t offset, T value) {
-  auto* to = reinterpret_cast<T*>(window.base + offset);
-  if (offset < window.size_bytes)
-    kSharing == Sharing::kStaging ? __stcg(to, value) : __stcs(to, value);
-}
-
 template <size_t kBytes>
 using Native = std::conditional_t<
     kBytes == 16, uint4,
-    std::conditional_t<kBytes == 8, uint2, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>;
+    std::conditional_t<kBytes == 8, uint2,
+                       std::conditional_t<kBytes == 4, uint32_t,
+                                          std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
+
+// These two have no bound. All threads of a warp use the same base.
+template <Sharing kSharing, class T>
+QR_DEVICE T load_at(std::byte* base, uint32_t offset, uint32_t further = 0) {
+  const auto* from = reinterpret_cast<const Native<sizeof(T)>*>(base + offset + further);
+  if constexpr (kSharing == Sharing::kBuffer) return __builtin_bit_cast(T, __ldca(from));
+  return __builtin_bit_cast(T, kSharing == Sharing::kStaging ? __ldcg(from) : __ldcs(from));
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE void store_at(std::byte* base, uint32_t offset, uint32_t further, T value) {
+  auto* to = reinterpret_cast<Native<sizeof(T)>*>(base + offset + further);
+  const auto bits = __builtin_bit_cast(Native<sizeof(T)>, value);
+  kSharing == Sharing::kStaging ? __stcg(to, bits) : __stcs(to, bits);
+}
 
 template <Sharing kSharing, class T>
 QR_DEVICE T load(Window window, uint32_t offset) {
-  return __builtin_bit_cast(T, load_native<kSharing, Native<sizeof(T)>>(window, offset));
+  return offset < window.size_bytes ? load_at<kSharing, T>(window.base, offset) : T{};
 }
 
 template <Sharing kSharing, class T>
 QR_DEVICE void store(Window window, uint32_t offset, T value) {
-  store_native<kSharing>(window, offset, __builtin_bit_cast(Native<sizeof(T)>, value));
+  if (offset < window.size_bytes) store_at<kSharing>(window.base, offset, 0, value);
 }
 
 // Says that nobody will read this line again, so that L2 need not write it back. It counts as a
@@ -157,17 +158,21 @@ QR_DEVICE void admit_next_kernel() {
 
 // ---- Across the 8 adjacent lanes that share a codec's block. Every lane of the warp must call.
 
-QR_DEVICE uint32_t max_of_8_lanes(uint32_t value) {
-  QR_UNROLL
-  for (int distance = 1; distance < 8; distance *= 2) {
-    value = max(value, __shfl_xor_sync(~0U, value, distance));
-  }
-  return value;
+template <int kDistance>
+QR_DEVICE uint32_t from_partner(uint32_t value) {
+  return __shfl_xor_sync(~0U, value, kDistance);
+}
+
+template <int kLane>
+QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
+  return __shfl_sync(~0U, value, kLane, 8);
 }
 
 QR_DEVICE uint32_t bits_of_8_lanes(bool bit) {
   return __ballot_sync(~0U, bit) >> (threadIdx.x & 24) & 0xff;
 }
+
+QR_DEVICE bool any_of_warp(bool mine) { return __any_sync(~0U, mine) != 0; }
 
 // ---- Pairs of 16-bit values. Narrowing rounds to nearest even and gives the canonical NaN.
 
@@ -188,7 +193,43 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
   return packed;
 }
 
-QR_DEVICE uint32_t max_signed_halves(uint32_t a, uint32_t b) { return __vmaxs2(a, b); }
-QR_DEVICE uint32_t max_unsigned_halves(uint32_t a, uint32_t b) { return __vmaxu2(a, b); }
+// ---- Arithmetic on two f16 values at once.
+
+QR_DEVICE __half2 native(Halves pair) { return *reinterpret_cast<const __half2*>(&pair); }
+QR_DEVICE Halves halves(__half2 pair) { return *reinterpret_cast<const Halves*>(&pair); }
+
+// The values must not be NaN.
+QR_DEVICE Halves halves(float low, float high) { return {narrow_f16({low, high})}; }
+QR_DEVICE Halves operator-(Halves a) { return halves(__hneg2(native(a))); }
+QR_DEVICE Halves operator+(Halves a, Halves b) { return halves(__hadd2_rn(native(a), native(b))); }
+QR_DEVICE Halves operator-(Halves a, Halves b) { return halves(__hsub2_rn(native(a), native(b))); }
+QR_DEVICE Halves operator*(Halves a, Halves b) { return halves(__hmul2_rn(native(a), native(b))); }
+QR_DEVICE Halves multiply_add(Halves a, Halves b, Halves c) {
+  return halves(__hfma2(native(a), native(b), native(c)));
+}
+QR_DEVICE Halves larger(Halves a, Halves b) { return halves(__hmax2(native(a), native(b))); }
+QR_DEVICE Halves smaller(Halves a, Halves b) { return halves(__hmin2(native(a), native(b))); }
+QR_DEVICE Halves both_low(Halves a) { return halves(__low2half2(native(a))); }
+QR_DEVICE Halves both_high(Halves a) { return halves(__high2half2(native(a))); }
+
+// ---- Odds and ends.
+
+// Each digit of the selector picks one of the eight bytes, from `low`'s first on.
+template <uint32_t kSelector>
+QR_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
+  return __byte_perm(low, high, kSelector);
+}
+
+// NaN if either is. `largest` has no sign.
+QR_DEVICE float larger_magnitude(float largest, float value) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(largest) : "f"(fabsf(value)));
+  return largest;
+}
+
+// Good to one unit in the last place, for a normal value with a normal reciprocal.
+QR_DEVICE float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
 
 }  // namespace qr::gpu

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/codec.h"
 #include "kernels/gpu/atom.h"
 #include "kernels/numbers.h"
 #include "proto/page.h"
@@ -41,6 +42,10 @@ struct KernelArgs {
   // For the direct form of the inline executor, the start of each rank's buffer.
   std::byte* in[kMaxGpuRanks];
   std::byte* out[kMaxGpuRanks];
+  // For lossy codecs.
+  Format format;
+  float sum_unit;
+  Dtype dtype;
   // For failures.
   GroupPage* page;
   uint64_t timeout_ticks;
@@ -64,7 +69,7 @@ inline constexpr uint32_t kMoveBlockBytes = 16 * kKiB;
 
 // Host addresses of the kernels, to launch them by. Null if there is none for these arguments.
 const void* exact_kernel(Dtype dtype, Rule rule, Algorithm algorithm, Form form);
-const void* lossy_kernel(Dtype dtype, Codec codec, Algorithm algorithm);
+const void* lossy_kernel(Dtype dtype, Algorithm algorithm);
 const void* move_kernel();
 
 }  // namespace qr::gpu

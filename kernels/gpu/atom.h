@@ -43,4 +43,9 @@ struct FloatPair {
   float high;
 };
 
+// Two f16 values.
+struct Halves {
+  uint32_t bits;
+};
+
 }  // namespace qr::gpu

@@ -2,12 +2,13 @@
 // sum into every output. Nobody else touches that share, so it works in place.
 #pragma once
 
+#include "kernels/gpu/exact.cuh"
 #include "kernels/gpu/tiles.cuh"
 #include "kernels/gpu/wait.cuh"
 
 namespace qr::gpu {
 
-template <class Codec, class Shape>
+template <class Sum, class Shape>
 struct Direct {
   static QR_DEVICE void run(Channel& channel) {
     __shared__ Places of_blocks[kMaxPackedBlocks];
@@ -24,7 +25,7 @@ struct Direct {
   }
 
  private:
-  using Raw = typename Codec::Raw;
+  using Raw = Packet<1>;
   static constexpr int kPackets = Shape::kPackets;
   static constexpr int kSources = Shape::kSources;
 
@@ -56,7 +57,7 @@ struct Direct {
                                          const Tile& tile) {
     const Rule rule = channel.args.rule;
     each_pass<Raw, kPackets>(tile.share_bytes(channel.rank), [&](uint32_t first) {
-      typename Codec::Sum sums[kPackets];
+      Sum sums[kPackets];
       QR_UNROLL
       for (auto& sum : sums) sum.start(rule);
 
@@ -72,7 +73,7 @@ struct Direct {
         QR_UNROLL
         for (int i = 0; i < kSources && lowest + i < channel.world; ++i)
           input(i).load_rest(first, raw[i]);
-        Codec::with_adder(rule, [&](auto add) {
+        with_adder<Sum>(rule, [&](auto add) {
           QR_UNROLL
           for (int i = 0; i < kSources && lowest + i < channel.world; ++i) {
             QR_UNROLL
@@ -83,7 +84,7 @@ struct Direct {
 
       Raw result[kPackets];
       QR_UNROLL
-      for (int j = 0; j < kPackets; ++j) result[j] = Codec::to_raw(sums[j], rule);
+      for (int j = 0; j < kPackets; ++j) result[j] = {{sums[j].finish(rule)}};
       QR_NO_UNROLL
       for (uint32_t i = 0, to = channel.rank; i < channel.world; ++i) {
         tile.share<Sharing::kBuffer>(places.out[to], channel.rank).store(first, result);

@@ -1,7 +1,4 @@
-// The exact codec: values travel as they are, and are combined in rank order.
-//
-// A codec gives the steps their three forms of a thread's packet: Raw in the user's memory, Wire in
-// staging, and Sum in registers.
+// Exact sums of atoms, whose values are combined in rank order.
 #pragma once
 
 #include <limits>
@@ -123,36 +120,12 @@ class IntegerSum {
   Atom sum_;
 };
 
-template <class AtomSum>
-struct Exact {
-  static constexpr bool kLossless = true;
-  using Raw = Packet<1>;
-  using Wire = Packet<1>;
-  using Sum = AtomSum;
-
-  static QR_DEVICE uint32_t wire_bytes(uint32_t raw_bytes) {
-    return round_up(raw_bytes, kAtomBytes);
-  }
-  static QR_DEVICE Wire read(Window slot, uint32_t packet) {
-    return {{load<Sharing::kStaging, Atom>(slot, packet * kAtomBytes)}};
-  }
-  static QR_DEVICE void write(Window slot, uint32_t packet, const Wire& wire) {
-    store<Sharing::kStaging>(slot, packet * kAtomBytes, wire.atom[0]);
-  }
-
-  static QR_DEVICE Wire encode(const Raw& raw) { return raw; }
-  static QR_DEVICE Raw decode(const Wire& wire) { return wire; }
-
-  // Runs `body` with a function that adds a Wire to a Sum.
-  template <class Body>
-  static QR_DEVICE void with_adder(Rule rule, Body body) {
-    with_op(Sum::op_of(rule), [&]<Op kOp>() {
-      body([](Sum& sum, const Wire& wire) { sum.template add<kOp>(wire.atom[0]); });
-    });
-  }
-
-  static QR_DEVICE Raw to_raw(Sum& sum, Rule rule) { return {{sum.finish(rule)}}; }
-  static QR_DEVICE Wire to_wire(Sum& sum, Rule rule) { return to_raw(sum, rule); }
-};
+// Runs `body` with a function that adds an atom to a Sum, and does not test the operation.
+template <class Sum, class Body>
+QR_DEVICE void with_adder(Rule rule, Body body) {
+  with_op(Sum::op_of(rule), [&]<Op kOp>() {
+    body([](Sum& sum, const Packet<1>& packet) { sum.template add<kOp>(packet.atom[0]); });
+  });
+}
 
 }  // namespace qr::gpu

@@ -2,6 +2,7 @@
 #include "kernels/gpu/entry.cuh"
 #include "kernels/gpu/exact.cuh"
 #include "kernels/gpu/one_shot.cuh"
+#include "kernels/gpu/steps.cuh"
 #include "kernels/gpu/tile_link.cuh"
 #include "kernels/gpu/two_shot.cuh"
 #include "kernels/gpu/word_link.cuh"
@@ -11,16 +12,15 @@ namespace {
 
 template <class Sum, uint32_t kWorld, class Tiles, int kWordSources, class InPlace = Tiles>
 const void* select(Algorithm algorithm, Form form) {
-  using Codec = Exact<Sum>;
   using Words = Shape<1, kWordSources>;
   const bool one_shot = algorithm == Algorithm::kOneShot;
-  if (form == Form::kDirect) return kernel_of<Direct<Codec, InPlace>, kWorld>();
+  if (form == Form::kDirect) return kernel_of<Direct<Sum, InPlace>, kWorld>();
   if (form == Form::kWords) {
-    return one_shot ? kernel_of<OneShot<Codec, WordLink, Words>, kWorld>()
-                    : kernel_of<TwoShot<Codec, WordLink, Words>, kWorld>();
+    return one_shot ? kernel_of<OneShot<Steps<Sum, WordLink, Words>>, kWorld>()
+                    : kernel_of<TwoShot<Steps<Sum, WordLink, Words>>, kWorld>();
   }
-  return one_shot ? kernel_of<OneShot<Codec, TileLink, Tiles>, kWorld>()
-                  : kernel_of<TwoShot<Codec, TileLink, Tiles>, kWorld>();
+  return one_shot ? kernel_of<OneShot<Steps<Sum, TileLink, Tiles>>, kWorld>()
+                  : kernel_of<TwoShot<Steps<Sum, TileLink, Tiles>>, kWorld>();
 }
 
 template <class Sum>

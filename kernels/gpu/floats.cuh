@@ -5,7 +5,6 @@
 
 #include "intrinsics.cuh"
 #include "kernels/numbers.h"
-#include "kernels/scales.h"
 
 namespace qr::gpu {
 
@@ -34,22 +33,6 @@ struct HalfFloat {
     }
     return atom;
   }
-
-  // Compares two values at a time, before widening them.
-  template <int kAtoms>
-  static QR_DEVICE Extremes extremes(const Atom (&atoms)[kAtoms]) {
-    uint32_t as_signed = 0;
-    uint32_t as_unsigned = 0x8000'8000;
-    QR_UNROLL
-    for (int i = 0; i < kAtoms * 4; ++i) {
-      as_signed = max_signed_halves(as_signed, atoms[i / 4].word[i % 4]);
-      as_unsigned = max_unsigned_halves(as_unsigned, atoms[i / 4].word[i % 4]);
-    }
-    const auto magnitude = [](uint32_t pair) {
-      return bits_as<uint32_t>(widen_pair(max(pair & 0x7fff, pair >> 16 & 0x7fff)).low) & ~kSignBit;
-    };
-    return {magnitude(as_signed), magnitude(as_unsigned)};
-  }
 };
 
 using F16 = HalfFloat<Dtype::kF16>;
@@ -71,18 +54,6 @@ struct F32 {
       atom.word[i] = isnan(values[i]) ? ~kSignBit : bits_as<uint32_t>(values[i]);
     }
     return atom;
-  }
-
-  template <int kAtoms>
-  static QR_DEVICE Extremes extremes(const Atom (&atoms)[kAtoms]) {
-    int32_t as_signed = 0;
-    uint32_t as_unsigned = 0;
-    QR_UNROLL
-    for (int i = 0; i < kAtoms * 4; ++i) {
-      as_signed = max(as_signed, static_cast<int32_t>(atoms[i / 4].word[i % 4]));
-      as_unsigned = max(as_unsigned, atoms[i / 4].word[i % 4]);
-    }
-    return Extremes::from_maxima(as_signed, as_unsigned);
   }
 };
 

@@ -11,8 +11,8 @@ namespace qr::gpu {
 namespace {
 
 const void* kernel_for(Dtype dtype, Codec codec, Rule rule, Algorithm algorithm, Form form) {
-  if (!is_lossy(codec)) return exact_kernel(dtype, rule, algorithm, form);
-  return form == Form::kTiles ? lossy_kernel(dtype, codec, algorithm) : nullptr;
+  return is_lossy(codec) ? lossy_kernel(dtype, algorithm)
+                         : exact_kernel(dtype, rule, algorithm, form);
 }
 
 std::set<const void*> all_kernels() {
@@ -20,19 +20,17 @@ std::set<const void*> all_kernels() {
   for (uint32_t world = 1; world <= kMaxGpuRanks; ++world)
     rules.push_back({Op::kSum, false, world});
   std::set<const void*> kernels{move_kernel()};
-  for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
-    for (size_t codec = 1; codec < names_of(Codec{}).size(); ++codec) {
+  for (size_t number = 0; number < names_of(Dtype{}).size(); ++number) {
+    const auto dtype = static_cast<Dtype>(number);
+    for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
+      kernels.insert(lossy_kernel(dtype, algorithm));
       for (const Rule rule : rules) {
-        for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
-          for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
-            kernels.insert(kernel_for(static_cast<Dtype>(dtype), static_cast<Codec>(codec), rule,
-                                      algorithm, form));
-          }
+        for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
+          kernels.insert(exact_kernel(dtype, rule, algorithm, form));
         }
       }
     }
   }
-  kernels.erase(nullptr);
   return kernels;
 }
 
@@ -147,6 +145,9 @@ void set_call(KernelArgs& args, const Call& call, const Route& route) {
   args.rule.op = call.op;
   args.rule.saturate = call.saturate;
   args.route = route;
+  args.format = format_of(call.codec);
+  args.sum_unit = lossy_sum_unit(args.rule);
+  args.dtype = call.dtype;
   args.nan_pattern = nan_pattern(call.dtype);
 }
 

@@ -14,8 +14,7 @@ enum class Exchange : uint8_t {
 // One rank to receive from.
 struct Source {
   uint32_t rank;
-  uint32_t
-      raw_bytes;  // that its slot stands for; 0 if nothing is to be read. WordLink only tests it.
+  uint32_t size_bytes;  // 0 if nothing is to be read. WordLink only tests it.
 };
 
 }  // namespace qr::gpu

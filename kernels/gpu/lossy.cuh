@@ -1,230 +1,225 @@
-// q8, q6 and q4. A thread holds one run of 32 values, and 8 adjacent lanes hold a block.
+// The lossy codecs, between a lane's 32 values and its encoded run. Every lane of a warp must call.
 //
-// A row of 64 runs lies on the wire as planes, so that adjacent threads access adjacent bytes:
-// the first 16 bytes of each run's codes, then the rest of them, then the scales.
+// Type and codec are arguments, not template parameters: a branch that a whole grid takes costs
+// little beside this much arithmetic, and each kernel is compiled once and not eighteen times.
 #pragma once
 
+#include "kernels/gpu/arguments.h"
 #include "kernels/gpu/floats.cuh"
+#include "kernels/gpu/lossy_wire.cuh"
+#include "kernels/gpu/rotation.cuh"
 #include "kernels/gpu/span.cuh"
-#include "kernels/scales.h"
 
 namespace qr::gpu {
 
-// 32 codes in `kBits` words. Six-bit codes leave two bits of each word, which hold the last two.
-template <int kBits>
-struct Codes {
-  static constexpr int kPerWord = 32 / kBits;
-  static constexpr int kWhole = kPerWord * kBits;
-  static constexpr uint32_t kMask = (1U << kBits) - 1;
-  static constexpr int kSpareShift = 30;
+struct Values {
+  float value[kRunValues];
 
-  uint32_t word[kBits];
-
-  // `biased` is a code plus Scales::kCodeBias. The words must start as zeros.
-  QR_DEVICE void put(int index, float biased) {
-    const uint32_t code = bits_as<uint32_t>(biased) - Scales<kBits>::kCodeBiasBits;
-    if (index < kWhole) {
-      word[index / kPerWord] += code << (index % kPerWord * kBits);
-      return;
-    }
+  QR_DEVICE float largest() const {
+    float largest[2] = {};
     QR_UNROLL
-    for (int i = 0; i < kBits / 2; ++i) {
-      word[(index - kWhole) * kBits / 2 + i] += (code >> 2 * i) << kSpareShift;
-    }
-  }
-
-  // Leaves the code where it lies, under the exponent that makes its lowest bit worth 1.
-  QR_DEVICE float get(int index) const {
-    uint32_t bits = 0;
-    int shift = 0;
-    if (index < kWhole) {
-      shift = index % kPerWord * kBits;
-      const int drop = shift + kBits > 23 ? 16 : 0;
-      bits = word[index / kPerWord] >> drop;
-      shift -= drop;
-    } else {
-      QR_UNROLL
-      for (int i = 0; i < kBits / 2; ++i) {
-        bits |= word[(index - kWhole) * kBits / 2 + i] >> kSpareShift << 2 * i;
-      }
-    }
-    const uint32_t exponent = static_cast<uint32_t>(127 + 23 - shift) << 23;
-    return bits_as<float>((bits & kMask << shift) | exponent) -
-           (bits_as<float>(exponent) + Scales<kBits>::kLevels);
+    for (int i = 0; i < kRunValues; ++i)
+      largest[i % 2] = larger_magnitude(largest[i % 2], value[i]);
+    return larger_magnitude(largest[0], largest[1]);
   }
 };
 
-template <class Float, int kBits>
+struct LossySum {
+  Values half;  // in units of lossy_sum_unit, as are the next two
+  float sizes;  // the ranks' size_of_run
+  float ceiling;
+};
+
+template <int kValueBytes>
 class Lossy {
-  using Scale = Scales<kBits>;
-  static constexpr int kAtoms = kRunValues / Float::kValues;
-  static constexpr uint32_t kRowRuns = kCodecRowValues / kRunValues;
-  static constexpr int kRestWords = kBits - 4;
-  static constexpr uint32_t kRestPlane = kRowRuns * kAtomBytes;
-  static constexpr uint32_t kScalePlane = kRowRuns * kBits * 4;
-  static constexpr uint32_t kRowBytes = kScalePlane + kRowRuns * 2;
+  static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
 
  public:
-  static constexpr bool kLossless = false;
   using Raw = Packet<kAtoms>;
 
-  struct Wire {
-    Codes<kBits> codes;
-    uint16_t scale;
-  };
+  QR_DEVICE explicit Lossy(const KernelArgs& args)
+      : format_(args.format),
+        rule_(args.rule),
+        dtype_(kValueBytes == 4 ? Dtype::kF32 : args.dtype),
+        sum_unit_(args.sum_unit) {}
 
-  struct Sum {
-    float half[kRunValues];  // in units of lossy_sum_unit
-    float steps;             // of the ranks so far, added up, in the same unit
-    float unit;
-
-    QR_DEVICE void start(Rule rule) { *this = {{}, 0, lossy_sum_unit(rule)}; }
-  };
-
-  static QR_DEVICE uint32_t wire_bytes(uint32_t raw_bytes) {
-    return ceil_div(raw_bytes, kRowRuns * Raw::kBytes) * kRowBytes;
-  }
-
-  static QR_DEVICE Wire read(Window slot, uint32_t packet) {
-    const uint32_t row = packet / kRowRuns * kRowBytes;
-    const uint32_t run = packet % kRowRuns;
-    Wire wire;
-    read_words<0, 4>(slot, row + run * kAtomBytes, wire);
-    read_words<4, kRestWords>(slot, row + kRestPlane + run * kRestWords * 4, wire);
-    wire.scale = load<Sharing::kStaging, uint16_t>(slot, row + kScalePlane + run * 2);
-    return wire;
-  }
-
-  static QR_DEVICE void write(Window slot, uint32_t packet, const Wire& wire) {
-    const uint32_t row = packet / kRowRuns * kRowBytes;
-    const uint32_t run = packet % kRowRuns;
-    write_words<0, 4>(slot, row + run * kAtomBytes, wire);
-    write_words<4, kRestWords>(slot, row + kRestPlane + run * kRestWords * 4, wire);
-    store<Sharing::kStaging>(slot, row + kScalePlane + run * 2, wire.scale);
-  }
-
-  static QR_DEVICE Wire encode(const Raw& raw) {
-    return quantize(Float::extremes(raw.atom), [&](int i) { return value_of(raw, i); });
-  }
-
-  static QR_DEVICE Raw decode(const Wire& wire) {
-    const float step = step_of(wire);
-    float values[kRunValues];
-    // Adding +0 turns the product of code 0 and a negative step into +0.
-    QR_UNROLL
-    for (int i = 0; i < kRunValues; ++i) values[i] = fmaf(wire.codes.get(i), step, 0.0F);
-    // The owner let through only finite values in range; rounding must not make them infinite.
-    if (fabsf(step) > Float::kLargest / Scale::kLevels && !isinf(step)) {
+  QR_DEVICE Values widen(const Raw& raw) const {
+    Values values;
+    with_type([&]<class Float>() {
       QR_UNROLL
-      for (float& value : values) value = fminf(fmaxf(value, -Float::kLargest), Float::kLargest);
+      for (int i = 0; i < kRunValues; ++i) {
+        values.value[i] = Float::widen(raw.atom[i / Float::kValues], i % Float::kValues);
+      }
+    });
+    return values;
+  }
+
+  QR_DEVICE Raw narrow(const Values& values) const {
+    Raw raw;
+    with_type([&]<class Float>() {
+      QR_UNROLL
+      for (int i = 0; i < kAtoms; ++i)
+        raw.atom[i] = Float::narrow(&values.value[i * Float::kValues]);
+    });
+    return raw;
+  }
+
+  QR_DEVICE EncodedRun encode(Values values) const {
+    const uint32_t largest = max_of_block(bits_as<uint32_t>(values.largest()));
+    const BlockKind kind = BlockKind::of(largest);
+    if (__builtin_expect(!kind.is_finite(), 0)) {
+      QR_UNROLL
+      for (float& value : values.value) value = BlockKind::stand_in(value);
+    }
+    const float per_unit = kind.per_unit();
+    Run run;
+    QR_UNROLL
+    for (int i = 0; i < kRunWords; ++i) {
+      run.word[i] = halves(values.value[2 * i] * per_unit, values.value[2 * i + 1] * per_unit);
+    }
+
+    const uint32_t scale = format_.plain_scale(extremes_of_plain_run(run));
+    const PerRun factors = from_each_run(format_.levels * reciprocal(PlainScale::value(scale)));
+    const uint32_t tag = scale | kind.tag_of(lane_of_block());
+    if (format_.is_float) {
+      return {format_.bits == 8 ? round_to_minifloats<Fp8>(run, factors)
+                                : round_to_minifloats<Fp6>(run, factors),
+              tag};
+    }
+    PerRun errors;
+    EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
+    const float error = Format::plain_error(scale, sum_of_plain_run(errors) * kPerZoom);
+    try_rotation(run, kind, kind.is_finite() ? bits_as<float>(largest) * per_unit : 0, error,
+                 encoded);
+    return encoded;
+  }
+
+  QR_DEVICE Raw decode(const EncodedRun& encoded) const {
+    const Decoded decoded = open(encoded);
+    Values values{};
+    // Adding to +0 turns the product of code 0 and a negative scale into +0.
+    add_run(decoded.run, decoded.unit, values);
+    // The owner let through only finite values in range; rounding must not make them infinite.
+    const float largest = largest_finite(dtype_);
+    if (__builtin_expect(decoded.unit > largest * (1 / kBlockCeiling) && !isinf(decoded.unit), 0)) {
+      QR_UNROLL
+      for (float& value : values.value) value = fminf(fmaxf(value, -largest), largest);
     }
     return narrow(values);
   }
 
-  template <class Body>
-  static QR_DEVICE void with_adder(Rule, Body body) {
-    body([](Sum& sum, const Wire& wire) {
-      const float step = step_of(wire) * sum.unit;
-      sum.steps += fabsf(step);
-      QR_UNROLL
-      for (int i = 0; i < kRunValues; ++i) sum.half[i] = fmaf(wire.codes.get(i), step, sum.half[i]);
-    });
+  QR_DEVICE void add(LossySum& sum, const EncodedRun& encoded) const {
+    const Decoded decoded = open(encoded);
+    const float unit = decoded.unit * sum_unit_;
+    add_run(decoded.run, unit, sum.half);
+    sum.sizes = fmaf(decoded.size, unit, sum.sizes);
+    sum.ceiling = fmaf(kBlockCeiling, unit, sum.ceiling);
   }
 
   // For the share that a rank owns, which never crosses the wire.
-  static QR_DEVICE void add_unquantized(Sum& sum, const Raw& raw) {
-    const Extremes extremes = Float::extremes(raw.atom);
-    sum.steps +=
-        bits_as<float>(max(extremes.positive, extremes.negative)) * (sum.unit / Scale::kLevels);
+  QR_DEVICE void add(LossySum& sum, const Values& values) const {
     QR_UNROLL
-    for (int i = 0; i < kRunValues; ++i)
-      sum.half[i] = fmaf(value_of(raw, i), sum.unit, sum.half[i]);
+    for (int i = 0; i < kRunValues; ++i) {
+      sum.half.value[i] = fmaf(values.value[i], sum_unit_, sum.half.value[i]);
+    }
+    const float size = values.largest() * sum_unit_;
+    sum.sizes += size;
+    sum.ceiling += size;
   }
 
-  static QR_DEVICE Raw to_raw(Sum& sum, Rule rule) {
-    finish(sum, rule);
-    return narrow(sum.half);
-  }
-
-  static QR_DEVICE Wire to_wire(Sum& sum, Rule rule) {
-    finish(sum, rule);
-    Atom bits[kRunValues / 4];
-    QR_UNROLL
-    for (int i = 0; i < kRunValues; ++i) bits[i / 4].word[i % 4] = bits_as<uint32_t>(sum.half[i]);
-    return quantize(F32::extremes(bits), [&](int i) { return sum.half[i]; });
-  }
-
- private:
-  static QR_DEVICE float value_of(const Raw& raw, int index) {
-    return Float::widen(raw.atom[index / Float::kValues], index % Float::kValues);
-  }
-
-  static QR_DEVICE Raw narrow(const float (&values)[kRunValues]) {
-    Raw raw;
-    QR_UNROLL
-    for (int i = 0; i < kAtoms; ++i) raw.atom[i] = Float::narrow(&values[i * Float::kValues]);
-    return raw;
-  }
-
-  static QR_DEVICE float step_of(const Wire& wire) {
-    return Scale::step(wire.scale, bits_of_8_lanes(Scale::base_bit(wire.scale)));
-  }
-
-  template <class Values>
-  static QR_DEVICE Wire quantize(Extremes extremes, Values value) {
-    const uint32_t fit = Scale::fit(extremes);
-    const uint32_t base = Scale::base_exponent(max_of_8_lanes(fit));
-    Wire wire{{}, Scale::pack(extremes, fit, base, static_cast<int>(threadIdx.x % kBlockRuns))};
-    if (extremes.finite()) {
-      const float factor = 1 / Scale::step(wire.scale, base);
+  QR_DEVICE Values finish(LossySum& sum) const {
+    const float largest = largest_finite(dtype_);
+    if (__builtin_expect(any_of_warp(!(sum.ceiling <= 0.5F * largest)), 0)) {
+      const float slack =
+          format_.bound * bits_as<float>(max_of_block(bits_as<uint32_t>(sum.sizes)));
       QR_UNROLL
-      for (int i = 0; i < kRunValues; ++i) {
-        wire.codes.put(i, fmaf(value(i), factor, Scale::kCodeBias));
+      for (float& value : sum.half.value) {
+        value = finish_lossy_sum(value, slack, largest, rule_.saturate);
       }
     } else {
       QR_UNROLL
-      for (int i = 0; i < kRunValues; ++i) {
-        wire.codes.put(i, Scale::kCodeBias + (isinf(value(i)) ? copysignf(1, value(i)) : 0));
-      }
+      for (float& value : sum.half.value) value *= 2;
     }
-    return wire;
+    return sum.half;
   }
 
-  // Leaves full-size values in `sum.half`.
-  static QR_DEVICE void finish(Sum& sum, Rule rule) {
-    float largest = 0;
+ private:
+  static constexpr float kPerZoom = 1 / (kErrorZoom * kErrorZoom);
+
+  struct Decoded {
+    Run run;
+    float unit;
+    float size;
+  };
+
+  template <class Body>
+  QR_DEVICE void with_type(Body body) const {
+    if constexpr (kValueBytes == 4) {
+      body.template operator()<F32>();
+    } else if (dtype_ == Dtype::kF16) {
+      body.template operator()<F16>();
+    } else {
+      body.template operator()<Bf16>();
+    }
+  }
+
+  // Replaces the plain encoding if the rotated one has less error in the whole block.
+  QR_DEVICE void try_rotation(Run& run, BlockKind kind, float largest, float plain_error,
+                              EncodedRun& encoded) const {
+    const float threshold = Outlier::threshold(sum_of_block(encoded.tag % PlainScale::kNegative));
+    const Outlier outlier = take_outliers(run, largest, threshold);
+    apply_signs(run);
+    hadamard(run);
+    const Extremes extremes = extremes_of_lane(run);
+    const uint32_t scale = format_.rotated_scale(extremes);
+    const PerRun factors = for_all_runs(format_.levels * reciprocal(RotatedScale::value(scale)));
+    PerRun errors;
+    const Codes codes = round_to_integers(run, factors, format_.levels, errors);
+    const float error =
+        format_.rotation_error(extremes, scale, sum_of_lane(errors) * kPerZoom, largest);
+    if (sum_of_block(error - plain_error) < 0) {
+      const uint32_t lane = lane_of_block();
+      encoded = {codes, scale | outlier.tag_of(lane) | kind.with_rotation().tag_of(lane)};
+    }
+  }
+
+  QR_DEVICE Decoded open(const EncodedRun& encoded) const {
+    const BlockKind kind{bits_of_8_lanes(encoded.tag >> BlockKind::kTagBit != 0)};
+    const float per_level = format_.per_level();
+    PerRun steps = from_each_run(PlainScale::value(encoded.tag) * per_level);
+    Run run;
+    if (!format_.is_float) {
+      run = integers_of(encoded.codes, format_.levels);
+    } else if (format_.bits == 8) {
+      run = minifloats_of<Fp8>(encoded.codes);
+    } else {
+      run = minifloats_of<Fp6>(encoded.codes);
+    }
+    if (kind.is_rotated()) {
+      hadamard(run);
+      apply_signs(run);
+      steps = for_all_runs(RotatedScale::value(encoded.tag) * (per_level * (1.0F / kRunValues)));
+    }
     QR_UNROLL
-    for (const float half : sum.half) largest = fmaxf(largest, fabsf(half));
-    if (largest <= 0.5F * Float::kLargest) {
-      QR_UNROLL
-      for (float& value : sum.half) value *= 2;
-      return;
-    }
-    const float slack = sum.steps * Scale::kBoundSteps;
+    for (int i = 0; i < kRunWords; ++i)
+      run.word[i] = run.word[i] * steps.quarter[i / kQuarterWords];
+    const Outlier outlier = restore_outliers(run, encoded.tag, kind.is_rotated());
+    return {run, kind.unit(), size_of_run(format_, kind, encoded.tag, outlier)};
+  }
+
+  static QR_DEVICE void add_run(const Run& run, float unit, Values& sum) {
     QR_UNROLL
-    for (float& value : sum.half) {
-      value = finish_lossy_sum(value, slack, Float::kLargest, rule.saturate);
+    for (int i = 0; i < kRunWords; ++i) {
+      const FloatPair pair = widen_f16(run.word[i].bits);
+      sum.value[2 * i] = fmaf(pair.low, unit, sum.value[2 * i]);
+      sum.value[2 * i + 1] = fmaf(pair.high, unit, sum.value[2 * i + 1]);
     }
   }
 
-  template <int kFirst, int kCount>
-  static QR_DEVICE void read_words(Window slot, uint32_t offset, Wire& wire) {
-    if constexpr (kCount > 0) {
-      const auto words = load<Sharing::kStaging, Words<kCount>>(slot, offset);
-      QR_UNROLL
-      for (int i = 0; i < kCount; ++i) wire.codes.word[kFirst + i] = words.word[i];
-    }
-  }
-
-  template <int kFirst, int kCount>
-  static QR_DEVICE void write_words(Window slot, uint32_t offset, const Wire& wire) {
-    if constexpr (kCount > 0) {
-      Words<kCount> words;
-      QR_UNROLL
-      for (int i = 0; i < kCount; ++i) words.word[i] = wire.codes.word[kFirst + i];
-      store<Sharing::kStaging>(slot, offset, words);
-    }
-  }
+  const Format& format_;
+  const Rule rule_;
+  const Dtype dtype_;
+  const float sum_unit_;
 };
 
 }  // namespace qr::gpu

@@ -1,21 +1,22 @@
 // One-shot: every rank gets every input and sums them all.
 #pragma once
 
-#include "kernels/gpu/steps.cuh"
+#include "kernels/gpu/channel.cuh"
+#include "kernels/gpu/tiles.cuh"
 
 namespace qr::gpu {
 
-template <class Codec, class Link, class Shape>
+template <class Steps>
 struct OneShot {
   // Sending a tile overlaps the wait for the one before it.
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
-    [[maybe_unused]] constexpr int kUnrolledSteps = Link::kOnePass ? 3 : 1;
+    using Link = typename Steps::Link;
     Link link(channel);
-    const Steps<Codec, Link, Shape> steps(channel, link);
+    const Steps steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(this_block());
 
-    QR_UNROLL_BY(kUnrolledSteps)
+    QR_UNROLL_BY(Link::kUnrolledSteps)
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 1); ++step) {
       if (step < tiles) steps.send_input(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;

@@ -12,6 +12,12 @@ template <int kAtoms>
 struct Packet {
   static constexpr uint32_t kBytes = kAtoms * kAtomBytes;
   Atom atom[kAtoms];
+
+  static QR_DEVICE uint32_t first_byte(uint32_t packet) {
+    constexpr uint32_t kLanes = kLineBytes / kAtomBytes;
+    return (kAtoms == 1 ? packet : packet / kLanes * kAtoms * kLanes + packet % kLanes) *
+           kAtomBytes;
+  }
 };
 
 // The words move through the atom, so that the loops stay rolled and index no register.
@@ -97,12 +103,10 @@ class Span {
  private:
   template <int kAtoms, int kPackets, class Body>
   static QR_DEVICE void each_atom(uint32_t first, Packet<kAtoms> (&packets)[kPackets], Body body) {
-    constexpr uint32_t kLanes = 8;
     QR_UNROLL
     for (int i = 0; i < kPackets * kAtoms; ++i) {
-      const uint32_t packet = first + i / kAtoms * kThreads;
-      const uint32_t atom = (packet / kLanes * kAtoms + i % kAtoms) * kLanes + packet % kLanes;
-      body((kAtoms == 1 ? packet : atom) * kAtomBytes, packets[i / kAtoms].atom[i % kAtoms]);
+      body(Packet<kAtoms>::first_byte(first + i / kAtoms * kThreads) + i % kAtoms * kLineBytes,
+           packets[i / kAtoms].atom[i % kAtoms]);
     }
   }
 

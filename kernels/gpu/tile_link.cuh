@@ -7,6 +7,7 @@
 #pragma once
 
 #include "kernels/gpu/link.h"
+#include "kernels/gpu/span.cuh"
 #include "kernels/gpu/wait.cuh"
 
 namespace qr::gpu {
@@ -14,7 +15,7 @@ namespace qr::gpu {
 class TileLink {
  public:
   static constexpr bool kOnePass = false;
-  static constexpr bool kTreatsAllAlike = false;
+  static constexpr int kUnrolledSteps = 1;
 
   QR_DEVICE explicit TileLink(Channel& channel) : channel_(channel) {
     const KernelArgs& args = channel.args;
@@ -28,39 +29,50 @@ class TileLink {
     return channel_.waits() ? steps : min(steps, first_step() + 1);
   }
 
-  template <class Codec>
-  QR_DEVICE void send(uint32_t to, uint32_t raw_bytes, uint32_t packet,
-                      const typename Codec::Wire& wire) const {
-    Codec::write(slot<Codec>(to, area_, channel_.rank, raw_bytes), packet, wire);
+  // Where this step's data goes; `to` counts only for shares.
+  template <Exchange kExchange>
+  QR_DEVICE Window outbox(uint32_t to, uint32_t size_bytes) const {
+    return slot(kExchange == Exchange::kShares ? to : channel_.rank, area_,
+                kExchange == Exchange::kInputs ? 0 : channel_.rank, size_bytes);
   }
 
-  template <class Codec, Exchange kExchange>
-  QR_DEVICE void send_to_all(uint32_t raw_bytes, uint32_t packet,
-                             const typename Codec::Wire& wire) const {
-    const uint32_t number = kExchange == Exchange::kInputs ? 0 : channel_.rank;
-    Codec::write(slot<Codec>(channel_.rank, area_, number, raw_bytes), packet, wire);
+  // What a rank sent in the step before.
+  template <Exchange kExchange>
+  QR_DEVICE Window inbox(uint32_t from, uint32_t size_bytes) const {
+    return slot(kExchange == Exchange::kShares ? channel_.rank : from, last_area(),
+                kExchange == Exchange::kInputs ? 0 : from, size_bytes);
   }
 
-  template <class Codec, Exchange kExchange, int kSources, int kPackets, class Sources>
+  template <Exchange kExchange = Exchange::kShares>
+  QR_DEVICE void send(uint32_t to, uint32_t size_bytes, uint32_t index,
+                      const Packet<1>& packet) const {
+    store<Sharing::kStaging>(outbox<kExchange>(to, size_bytes), index * kAtomBytes, packet.atom[0]);
+  }
+
+  template <Exchange kExchange>
+  QR_DEVICE void send_to_all(uint32_t size_bytes, uint32_t index, const Packet<1>& packet) const {
+    send<kExchange>(channel_.rank, size_bytes, index, packet);
+  }
+
+  template <Exchange kExchange, int kSources, int kPackets, class Sources>
   QR_DEVICE void receive(uint32_t first, Sources source_of,
-                         typename Codec::Wire (&wires)[kSources][kPackets]) const {
+                         Packet<1> (&packets)[kSources][kPackets]) const {
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
-      const Source source = source_of(i);
-      const uint32_t owner = kExchange == Exchange::kShares ? channel_.rank : source.rank;
-      const uint32_t number = kExchange == Exchange::kInputs ? 0 : source.rank;
-      const Window from = slot<Codec>(owner, last_area(), number, source.raw_bytes);
+      const Window from = inbox<kExchange>(source_of(i).rank, source_of(i).size_bytes);
       QR_UNROLL
-      for (int j = 0; j < kPackets; ++j) wires[i][j] = Codec::read(from, first + j * kThreads);
+      for (int j = 0; j < kPackets; ++j) {
+        packets[i][j] = {
+            {load<Sharing::kStaging, Atom>(from, (first + j * kThreads) * kAtomBytes)}};
+      }
     }
   }
 
   // Every thread of the block must call, once it has read the shares that it received.
-  template <class Codec>
-  QR_DEVICE void discard_shares(uint32_t raw_bytes) const {
+  QR_DEVICE void discard_shares(uint32_t size_bytes) const {
     if (!kCanDiscard || channel_.world <= 2 || channel_.args.staging_is_far) return;
     sync_block();
-    const Window first = slot<Codec>(channel_.rank, last_area(), 0, raw_bytes);
+    const Window first = inbox<Exchange::kShares>(0, size_bytes);
     QR_NO_UNROLL
     for (uint32_t at = threadIdx.x * kLineBytes; at < first.size_bytes;
          at += kThreads * kLineBytes) {
@@ -92,13 +104,13 @@ class TileLink {
  private:
   QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
 
-  template <class Codec>
-  QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t raw_bytes) const {
+  QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t size_bytes) const {
     const StagingLayout& layout = channel_.args.layout;
     const uint32_t offset = layout.ring_offset + this_block() * layout.ring_channel_bytes +
                             (area * channel_.world + number) * layout.slot_bytes;
     // After a failure the counters stand still, so a send would overwrite what a late peer reads.
-    return {channel_.args.staging[owner] + offset, channel_.ok ? Codec::wire_bytes(raw_bytes) : 0};
+    return {channel_.args.staging[owner] + offset,
+            channel_.ok ? round_up(size_bytes, kAtomBytes) : 0};
   }
 
   Channel& channel_;

@@ -28,6 +28,15 @@ class Tile {
     return {message + offset_ + start, share_bytes(number)};
   }
 
+  // Whether every share is whole and aligned, as in all but a message's last tile.
+  QR_DEVICE bool is_regular(const KernelArgs& args, const std::byte* message) const {
+    return size_bytes_ == args.route.tile_bytes &&
+           reinterpret_cast<uintptr_t>(message) % kAtomBytes == 0;
+  }
+  QR_DEVICE std::byte* start(std::byte* message, uint32_t number) const {
+    return message + offset_ + number * share_bytes_;
+  }
+
   QR_DEVICE Span<> whole(std::byte* message) const { return {message + offset_, size_bytes_}; }
 
  private:

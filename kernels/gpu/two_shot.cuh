@@ -1,21 +1,22 @@
 // Two-shot: rank r sums share r of each tile and sends the result to all.
 #pragma once
 
-#include "kernels/gpu/steps.cuh"
+#include "kernels/gpu/channel.cuh"
+#include "kernels/gpu/tiles.cuh"
 
 namespace qr::gpu {
 
-template <class Codec, class Link, class Shape>
+template <class Steps>
 struct TwoShot {
   // Three tiles are under way at once, so both exchanges share one fence and one flag a step.
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
-    [[maybe_unused]] constexpr int kUnrolledSteps = Link::kOnePass ? 3 : 1;
+    using Link = typename Steps::Link;
     Link link(channel);
-    const Steps<Codec, Link, Shape> steps(channel, link);
+    const Steps steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(this_block());
 
-    QR_UNROLL_BY(kUnrolledSteps)
+    QR_UNROLL_BY(Link::kUnrolledSteps)
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 2); ++step) {
       if (step < tiles) steps.send_shares(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;

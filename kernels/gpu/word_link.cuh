@@ -18,9 +18,9 @@ class WordLink {
   static constexpr uint32_t kWipeEvery = 1U << 20;
 
  public:
+  // A rank also sends to itself, and pads short shares. With no exceptions the code is far shorter.
   static constexpr bool kOnePass = true;
-  // A rank sends to itself too, and pads short shares. With no exceptions the code is far shorter.
-  static constexpr bool kTreatsAllAlike = true;
+  static constexpr int kUnrolledSteps = 3;
 
   QR_DEVICE explicit WordLink(Channel& channel)
       : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {}
@@ -28,7 +28,7 @@ class WordLink {
   QR_DEVICE uint32_t first_step() const { return 0; }
   QR_DEVICE uint32_t end_step(uint32_t steps) const { return steps; }
 
-  template <class Codec, Exchange kExchange = Exchange::kShares>
+  template <Exchange kExchange = Exchange::kShares>
   QR_DEVICE void send(uint32_t to, uint32_t, uint32_t, const Packet<1>& wire) const {
     if (!has_atom() || !channel_.ok) return;
     const uint32_t(&data)[4] = wire.atom[0].word;
@@ -37,13 +37,13 @@ class WordLink {
     store_word_pair(at + kWordsShareBytes, {{data[2], flag_, data[3], flag_}});
   }
 
-  template <class Codec, Exchange kExchange>
+  template <Exchange kExchange>
   QR_DEVICE void send_to_all(uint32_t, uint32_t, const Packet<1>& wire) const {
-    for (uint32_t to = 0; to < channel_.world; ++to) send<Codec, kExchange>(to, 0, 0, wire);
+    for (uint32_t to = 0; to < channel_.world; ++to) send<kExchange>(to, 0, 0, wire);
   }
 
   // The sources must be adjacent ranks.
-  template <class Codec, Exchange kExchange, int kSources, class Sources>
+  template <Exchange kExchange, int kSources, class Sources>
   QR_DEVICE void receive(uint32_t, Sources source_of, Packet<1> (&wires)[kSources][1]) {
     const std::byte* const first = slot(channel_.rank, kExchange, source_of(0).rank);
     Atom low[kSources] = {};
@@ -52,7 +52,8 @@ class WordLink {
       // All loads are in flight before the first is looked at.
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        const std::byte* const at = first + (source_of(i).raw_bytes != 0 ? i * kWordsSlotBytes : 0);
+        const std::byte* const at =
+            first + (source_of(i).size_bytes != 0 ? i * kWordsSlotBytes : 0);
         low[i] = load_word_pair(at);
         high[i] = load_word_pair(at + kWordsShareBytes);
       }

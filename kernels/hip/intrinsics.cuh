@@ -2,6 +2,7 @@
 // docs/amd.md gives the reason for each cache bit and wait.
 #pragma once
 
+#include <hip/hip_fp16.h>
 #include <hip/hip_runtime.h>
 
 #include <type_traits>
@@ -39,6 +40,7 @@ using Vector2 = uint32_t __attribute__((ext_vector_type(2)));
                                  int policy) __asm("llvm.amdgcn.raw.buffer.store." #suffix);
 QR_BUFFER_ACCESS(Vector4, v4i32)
 QR_BUFFER_ACCESS(Vector2, v2i32)
+QR_BUFFER_ACCESS(uint32_t, i32)
 QR_BUFFER_ACCESS(uint16_t, i16)
 QR_BUFFER_ACCESS(uint8_t, i8)
 #undef QR_BUFFER_ACCESS
@@ -80,6 +82,8 @@ QR_DEVICE T load(Window window, uint32_t offset) {
     return __builtin_bit_cast(T, load_v4i32(from, offset, 0, kPolicy));
   } else if constexpr (sizeof(T) == 8) {
     return __builtin_bit_cast(T, load_v2i32(from, offset, 0, kPolicy));
+  } else if constexpr (sizeof(T) == 4) {
+    return __builtin_bit_cast(T, load_i32(from, offset, 0, kPolicy));
   } else if constexpr (sizeof(T) == 2) {
     return load_i16(from, offset, 0, kPolicy);
   } else {
@@ -95,11 +99,24 @@ QR_DEVICE void store(Window window, uint32_t offset, T value) {
     store_v4i32(__builtin_bit_cast(Vector4, value), to, offset, 0, kPolicy);
   } else if constexpr (sizeof(T) == 8) {
     store_v2i32(__builtin_bit_cast(Vector2, value), to, offset, 0, kPolicy);
+  } else if constexpr (sizeof(T) == 4) {
+    store_i32(__builtin_bit_cast(uint32_t, value), to, offset, 0, kPolicy);
   } else if constexpr (sizeof(T) == 2) {
     store_i16(value, to, offset, 0, kPolicy);
   } else {
     store_i8(value, to, offset, 0, kPolicy);
   }
+}
+
+// These two have no bound. All threads of a warp use the same base.
+template <Sharing kSharing, class T>
+QR_DEVICE T load_at(std::byte* base, uint32_t offset, uint32_t further = 0) {
+  return load<kSharing, T>({base, ~0U}, offset + further);
+}
+
+template <Sharing kSharing, class T>
+QR_DEVICE void store_at(std::byte* base, uint32_t offset, uint32_t further, T value) {
+  store<kSharing>({base, ~0U}, offset + further, value);
 }
 
 // Staging is uncached, so there is no write-back to spare.
@@ -173,18 +190,25 @@ QR_DEVICE void admit_next_kernel() {}
 
 // ---- Across the 8 adjacent lanes that share a codec's block, in waves of 32 or 64.
 
-template <int kPattern>
-QR_DEVICE uint32_t max_with_lane(uint32_t value) {
-  return max(value, static_cast<uint32_t>(__builtin_amdgcn_mov_dpp(static_cast<int>(value),
-                                                                   kPattern, 0xf, 0xf, true)));
+// Within each 32 lanes, a lane reads lane (own & kKeep | kSet) ^ kFlip.
+template <int kKeep, int kSet, int kFlip>
+QR_DEVICE uint32_t swizzle(uint32_t value) {
+  return __builtin_amdgcn_ds_swizzle(static_cast<int>(value), kKeep | kSet << 5 | kFlip << 10);
 }
 
-QR_DEVICE uint32_t max_of_8_lanes(uint32_t value) {
-  constexpr int kNeighbour = 0xb1;   // quad_perm:[1,0,3,2]
-  constexpr int kOtherPair = 0x4e;   // quad_perm:[2,3,0,1]
-  constexpr int kOtherQuad = 0x141;  // row_half_mirror
-  return max_with_lane<kOtherQuad>(max_with_lane<kOtherPair>(max_with_lane<kNeighbour>(value)));
+template <int kDistance>
+QR_DEVICE uint32_t from_partner(uint32_t value) {
+  if constexpr (kDistance > 2) return swizzle<31, 0, kDistance>(value);
+  constexpr int kQuad = kDistance == 1 ? 0xb1 : 0x4e;  // quad_perm:[1,0,3,2] or [2,3,0,1]
+  return __builtin_amdgcn_mov_dpp(static_cast<int>(value), kQuad, 0xf, 0xf, true);
 }
+
+template <int kLane>
+QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
+  return swizzle<24, kLane, 0>(value);
+}
+
+QR_DEVICE bool any_of_warp(bool mine) { return __any(mine) != 0; }
 
 QR_DEVICE uint32_t bits_of_8_lanes(bool bit) {
   return static_cast<uint32_t>(__ballot(bit) >> (__lane_id() & ~7U)) & 0xff;
@@ -226,15 +250,47 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
 #endif
 }
 
-template <class Half>
-QR_DEVICE uint32_t max_halves(uint32_t a, uint32_t b) {
-  return __builtin_bit_cast(uint32_t, __builtin_elementwise_max(__builtin_bit_cast(Two<Half>, a),
-                                                                __builtin_bit_cast(Two<Half>, b)));
+// ---- Arithmetic on two f16 values at once.
+
+QR_DEVICE Two<_Float16> native(Halves pair) { return __builtin_bit_cast(Two<_Float16>, pair); }
+QR_DEVICE Halves halves(Two<_Float16> pair) { return __builtin_bit_cast(Halves, pair); }
+
+// The values must not be NaN.
+QR_DEVICE Halves halves(float low, float high) {
+  return halves(__builtin_convertvector(Two<float>{low, high}, Two<_Float16>));
+}
+QR_DEVICE Halves operator-(Halves a) { return halves(-native(a)); }
+QR_DEVICE Halves operator+(Halves a, Halves b) { return halves(native(a) + native(b)); }
+QR_DEVICE Halves operator-(Halves a, Halves b) { return halves(native(a) - native(b)); }
+QR_DEVICE Halves operator*(Halves a, Halves b) { return halves(native(a) * native(b)); }
+QR_DEVICE Halves multiply_add(Halves a, Halves b, Halves c) {
+  return halves(__ocml_fma_2f16(native(a), native(b), native(c)));
+}
+QR_DEVICE Halves larger(Halves a, Halves b) {
+  return halves(__builtin_elementwise_max(native(a), native(b)));
+}
+QR_DEVICE Halves smaller(Halves a, Halves b) {
+  return halves(__builtin_elementwise_min(native(a), native(b)));
+}
+QR_DEVICE Halves both_low(Halves a) { return halves(native(a).xx); }
+QR_DEVICE Halves both_high(Halves a) { return halves(native(a).yy); }
+
+// ---- Odds and ends.
+
+// Each digit of the selector picks one of the eight bytes, from `low`'s first on.
+template <uint32_t kSelector>
+QR_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
+  constexpr uint32_t kSpread = (kSelector & 7) | (kSelector & 0x70) << 4 |
+                               (kSelector & 0x700) << 8 | (kSelector & 0x7000) << 12;
+  return __builtin_amdgcn_perm(high, low, kSpread);
 }
 
-QR_DEVICE uint32_t max_signed_halves(uint32_t a, uint32_t b) { return max_halves<int16_t>(a, b); }
-QR_DEVICE uint32_t max_unsigned_halves(uint32_t a, uint32_t b) {
-  return max_halves<uint16_t>(a, b);
+// NaN if either is. `largest` has no sign.
+QR_DEVICE float larger_magnitude(float largest, float value) {
+  return __uint_as_float(max(__float_as_uint(largest), __float_as_uint(value) & 0x7fff'ffff));
 }
+
+// Good to one unit in the last place, for a normal value with a normal reciprocal.
+QR_DEVICE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 
 }  // namespace qr::gpu

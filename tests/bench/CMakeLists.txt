@@ -1,8 +1,15 @@
-add_executable(qreduce-bench contenders.cc input_files.cc main.cc measure.cc options.cc report.cc)
+add_executable(qreduce-bench
+  contenders.cc input_files.cc main.cc measure.cc npy.cc options.cc report.cc)
 target_link_libraries(qreduce-bench PRIVATE qr_jury CLI11::CLI11)
 list(TRANSFORM backends PREPEND qr_platform_ OUTPUT_VARIABLE platforms)
 list(REMOVE_ITEM platforms qr_platform_cpu)
 add_dependencies(qreduce-bench qr_plugins ${platforms})
+
+if(QREDUCE_HAS_CUDA)
+  add_executable(qreduce-rotation-bench rotation.cu)
+  target_include_directories(qreduce-rotation-bench PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda)
+  target_link_libraries(qreduce-rotation-bench PRIVATE qr_headers)
+endif()
 
 # Registered windows came with NCCL 2.27.
 if(QREDUCE_HAS_CUDA)

@@ -6,6 +6,7 @@
 namespace qr::bench {
 
 // This rank's file of --input. If any rank's file is unfit, all throw.
-test::Array read_input(const Options& options);
+// Sets the type to the files', unless one was asked for.
+test::Array read_input(Options& options);
 
 }  // namespace qr::bench

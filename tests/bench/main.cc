@@ -39,6 +39,7 @@ bool run(Options& options) {
     input = read_input(options);
     counts = {input.count()};
   }
+  settle_codecs(options);
   Report report(options);
   const qreduce::Communicator comm("qreduce-bench", rank, test::mpi_world(), options.join);
   const auto stream = platform->make_stream();

@@ -63,13 +63,6 @@ void check(const Options& options) {
   if (options.min_bytes > options.max_bytes) {
     throw CLI::ValidationError("the first size (-b) is larger than the last (-e)");
   }
-  for (const qr_codec codec : options.codecs) {
-    if (codec == QR_CODEC_AUTO) throw CLI::ValidationError("--codec: name a codec, not auto");
-    const Result<> valid = validate(Call{.dtype = static_cast<Dtype>(options.dtype),
-                                         .op = static_cast<Op>(options.op),
-                                         .codec = static_cast<Codec>(codec)});
-    if (!valid) throw CLI::ValidationError(valid.error().message);
-  }
 }
 
 }  // namespace
@@ -82,7 +75,7 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
   add_nccl_tests_flags(app, options);
   add_join_flags(app, options.join);
   std::string memory = "plain";
-  app.add_option("--codec", options.codecs, "One or more, with commas [exact]")
+  app.add_option("--codec", options.codecs, "One or more, with commas [exact; with --input, all]")
       ->delimiter(',')
       ->transform(one_of<Codec>());
   app.add_option("--memory", memory, "Plain pointers, or group buffers and NCCL's windows [plain]")
@@ -92,9 +85,10 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
       ->delimiter(',')
       ->check(CLI::Range(0, 1024));
   app.add_flag("--limits", options.limits, "Also measure the plain copies that bound the speed");
-  app.add_option("--input", options.inputs,
-                 "Reduce files, not random values: one for each rank, or one name with {rank} in "
-                 "it. They hold raw values of type -d");
+  app.add_option(
+      "--input", options.inputs,
+      "Reduce files, not random values: one for each rank, or one name with {rank} in "
+      "it. They are .npy files, converted to type -d if that is given, or raw values of type -d");
   app.add_option("--csv", options.csv, "Also write the results to this file");
 
   try {
@@ -104,9 +98,29 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
     std::ostringstream unheard;
     return speaking ? app.exit(failure) : app.exit(failure, unheard, unheard);
   }
+  options.dtype_is_given = app.count("-d") > 0;
   options.plain_memory = memory != "group";
   options.group_buffers = memory != "plain";
   return std::nullopt;
+}
+
+void settle_codecs(Options& options) {
+  const auto check_fit = [&](qr_codec codec) {
+    return validate(Call{.dtype = static_cast<Dtype>(options.dtype),
+                         .op = static_cast<Op>(options.op),
+                         .codec = static_cast<Codec>(codec)});
+  };
+  for (const qr_codec codec : options.codecs) {
+    if (codec == QR_CODEC_AUTO) throw std::invalid_argument("--codec: name a codec, not auto");
+    if (const Result<> fit = check_fit(codec); !fit)
+      throw std::invalid_argument(fit.error().message);
+  }
+  if (!options.codecs.empty()) return;
+  const bool all = !options.inputs.empty() && check_fit(QR_CODEC_Q8);
+  for (size_t codec = QR_CODEC_EXACT;
+       codec < (all ? names_of(Codec{}).size() : size_t{QR_CODEC_Q8}); ++codec) {
+    options.codecs.push_back(static_cast<qr_codec>(codec));
+  }
 }
 
 }  // namespace qr::bench

@@ -18,8 +18,9 @@ struct Options {
   int repeats = 5;
   bool graph = false;
   qr_dtype dtype = QR_BF16;
+  bool dtype_is_given = false;
   qr_op op = QR_SUM;
-  std::vector<qr_codec> codecs{QR_CODEC_EXACT};
+  std::vector<qr_codec> codecs;
   bool plain_memory = true;
   bool group_buffers = false;
   bool peers = true;
@@ -32,5 +33,8 @@ struct Options {
 
 // The exit code, if the program is to end now. Only a `speaking` rank prints.
 std::optional<int> read_options(int argc, char** argv, bool speaking, Options& options);
+
+// Fills in the default once the type is known. Throws std::invalid_argument for an unfit codec.
+void settle_codecs(Options& options);
 
 }  // namespace qr::bench

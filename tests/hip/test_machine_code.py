@@ -128,13 +128,13 @@ def test_every_kernel_keeps_subnormals(built):
 PROBE = """
 #include "kernels/gpu/direct.cuh"
 #include "kernels/gpu/entry.cuh"
-#include "kernels/gpu/exact.cuh"
+#include "kernels/gpu/steps.cuh"
 #include "kernels/gpu/tile_link.cuh"
 #include "kernels/gpu/two_shot.cuh"
 using namespace qr::gpu;
-using Codec = Exact<FloatSum<F32, true>>;
-const void* kernels[] = {kernel_of<TwoShot<Codec, TileLink, Shape<2, 2>>, 2>(),
-                         kernel_of<Direct<Codec, Shape<2, 2>>, 2>()};
+using Sum = FloatSum<F32, true>;
+const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<2, 2>>>, 2>(),
+                         kernel_of<Direct<Sum, Shape<2, 2>>, 2>()};
 """
 
 

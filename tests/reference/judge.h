@@ -1,4 +1,4 @@
-// Decides whether a result keeps the promises of docs/numbers.md.
+// Decides whether a result keeps the promises of docs/numbers.md and docs/codecs.md.
 #pragma once
 
 #include <cmath>
@@ -34,7 +34,9 @@ class Judge {
   Verdict judge(const Array& result, Promise promise) const;
 
  private:
-  bool is_within_bound(size_t index, double value, qr_codec codec) const;
+  // In multiples of the bound; infinite where a rule is broken.
+  double error_in_bounds(size_t index, double value, double share) const;
+  uint64_t count_out_of_bounds(const Array& result, qr_codec codec) const;
   bool is_plausible(size_t index, double value) const;
 
   std::vector<Array> inputs_;

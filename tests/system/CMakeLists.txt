@@ -1,5 +1,6 @@
 add_executable(qreduce-system-tests
-  arguments_test.cc exact_test.cc fixture.cc lossy_test.cc main.cc mismatch_test.cc timing_test.cc)
+  accuracy_test.cc arguments_test.cc exact_test.cc fixture.cc lossy_test.cc main.cc
+ mismatch_test.cc timing_test.cc)
 target_link_libraries(qreduce-system-tests PRIVATE qr_jury qr_gtest)
 
 foreach(backend IN LISTS backends)

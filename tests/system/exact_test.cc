@@ -66,7 +66,8 @@ TEST_P(Exact, RandomCallsOfAnyShapeAndAlignmentKeepTheirPromise) {
   std::mt19937 random(2026);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   std::array rigs{Rig(join_narrow(QR_ALGORITHM_AUTO), 1 << 20), Rig(join(), 1 << 20)};
   for (int call = 0; call < repeats(120); ++call) {
-    const qr_codec codec = random() % 2 == 0 ? QR_CODEC_EXACT : kLossyCodecs[random() % 3];
+    const qr_codec codec =
+        random() % 2 == 0 ? QR_CODEC_EXACT : kLossyCodecs[random() % kLossyCodecs.size()];
     const bool lossy = codec != QR_CODEC_EXACT;
     const qr_dtype dtype = kTypes[random() % (lossy ? 3 : kTypes.size())];
     const size_t bytes = value_bytes(dtype);

@@ -11,8 +11,10 @@
 
 namespace qr::test {
 
-inline constexpr std::array kLossyCodecs{QR_CODEC_Q8, QR_CODEC_Q6, QR_CODEC_Q4};
-inline constexpr std::array kCodecs{QR_CODEC_EXACT, QR_CODEC_Q8, QR_CODEC_Q6, QR_CODEC_Q4};
+inline constexpr std::array kLossyCodecs{QR_CODEC_Q8, QR_CODEC_Q6,  QR_CODEC_Q4,
+                                         QR_CODEC_Q3, QR_CODEC_FP8, QR_CODEC_FP6};
+inline constexpr std::array kCodecs{QR_CODEC_EXACT, QR_CODEC_Q8,  QR_CODEC_Q6, QR_CODEC_Q4,
+                                    QR_CODEC_Q3,    QR_CODEC_FP8, QR_CODEC_FP6};
 inline constexpr std::array kCodecTypes{QR_F16, QR_BF16, QR_F32};
 inline constexpr std::array kAlgorithms{QR_ALGORITHM_ONE_SHOT, QR_ALGORITHM_TWO_SHOT};
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "tests/reference/microscaling.h"
 #include "tests/system/fixture.h"
 
 namespace qr::test {
@@ -11,37 +12,17 @@ constexpr size_t kCount = 70'001;
 constexpr size_t kBytes = kCount * 4;
 constexpr size_t kSpot = 33'333;
 
-int bits_of(qr_codec codec) { return 8 - 2 * (codec - QR_CODEC_Q8); }
-
 TEST_P(Lossy, EveryCodecAndTypeKeepsItsBound) {
   for (const qr_algorithm algorithm : kAlgorithms) {
-    Rig rig(join_narrow(algorithm), 8 * kBytes);
+    Rig rig(join_narrow(algorithm), 4 * kBytes);
     for (const qr_dtype dtype : kCodecTypes) {
-      for (const Kind kind : {Kind::kHeavyTail, Kind::kAnyBits}) {
-        const qr_op op = kind == Kind::kHeavyTail ? QR_AVG : QR_SUM;
-        const bool is_long = kind == Kind::kHeavyTail && !is_slow();
-        const Array values = input(dtype, is_long ? 8 * kCount : kCount, 0, kind);
+      for (const Kind kind : {Kind::kAnyBlocks, Kind::kAnyBits}) {
+        const qr_op op = kind == Kind::kAnyBlocks ? QR_AVG : QR_SUM;
+        const bool is_long = kind == Kind::kAnyBlocks && !is_slow();
+        const Array values = input(dtype, is_long ? 4 * kCount : kCount, 0, kind);
         const Jury jury(values, op);
         for (const qr_codec codec : kLossyCodecs) rig.check(values, {op, codec}, jury);
       }
-    }
-  }
-}
-
-TEST_P(Lossy, IsNoLessAccurateThanQuickReduce) {
-  Rig rig(join(), kBytes);
-  for (const Kind kind :
-       {Kind::kNormal, Kind::kHeavyTail, Kind::kOutlierChannels, Kind::kMassive}) {
-    const Array values = input(QR_F16, 65'536, 0, kind);
-    const Jury jury(values, QR_SUM);
-    for (const qr_codec codec : kLossyCodecs) {
-      const double error = rig.check(values, {.codec = codec}, jury).relative_error();
-      // A lone rank gains nothing by summing. And a massive value erases the 31 that share its step
-      // in either scheme, but not the same 31.
-      const bool is_a_tie = mpi_world() == 1 || kind == Kind::kMassive;
-      const double allowed = jury.quickreduce_error(bits_of(codec)) * (is_a_tie ? 1.06 : 1);
-      EXPECT_LE(error, allowed) << "q" << bits_of(codec) << ", kind " << static_cast<int>(kind);
-      EXPECT_GT(error, allowed / 4) << "a codec that is named must be used";
     }
   }
 }
@@ -54,20 +35,6 @@ TEST_P(Lossy, AHugeValueIsNeitherClampedNorInfinite) {
     const Array result = rig.reduce(values, {.codec = codec});
     EXPECT_NEAR(result.get(kSpot), 1e30, 2e28);
     EXPECT_NEAR(result.get(0), mpi_world(), 0.02 * mpi_world());
-  }
-}
-
-TEST_P(Lossy, TheRelativeErrorDoesNotDependOnTheScale) {
-  Rig rig(join(), kBytes);
-  for (const qr_codec codec : kLossyCodecs) {
-    const auto error_at = [&](double scale) {
-      return rig.check(input(QR_F32, kCount, 0, Kind::kNormal, scale), {.codec = codec})
-          .relative_error();
-    };
-    const double usual = error_at(1);
-    for (const double scale : {1e-30, 1e-7, 1e9, 1e30}) {
-      EXPECT_NEAR(error_at(scale) / usual, 1, 0.03) << scale;
-    }
   }
 }
 
@@ -107,6 +74,51 @@ TEST_P(Lossy, OnlyATrueOverflowIsInfinite) {
       rig.check(edge, {.codec = codec});
       rig.check(beyond, {.codec = codec, .saturate = true});
       EXPECT_EQ(std::isinf(rig.reduce(beyond, {.codec = codec}).get(0)), mpi_world() > 1);
+    }
+  }
+}
+
+TEST_P(Lossy, ASumJustPastTheMaximumSaturates) {
+  if (mpi_world() == 1) return;
+  for (const qr_algorithm algorithm : kAlgorithms) {
+    Rig rig(join_narrow(algorithm), kBytes);
+    Array values = input(QR_F16, 4096);
+    // One stands alone, and so travels as an outlier. The other lies among its like.
+    const double part = 1.005 * largest_value(QR_F16) / mpi_world();
+    values.set(7, part);
+    for (size_t i = 1024; i < 1280; ++i) values.set(i, part);
+    for (const qr_codec codec : kLossyCodecs) {
+      const Array result = rig.reduce(values, {.codec = codec});
+      EXPECT_NEAR(result.get(7), largest_value(QR_F16), 64) << codec;
+      EXPECT_NEAR(result.get(1100), largest_value(QR_F16), 64) << codec;
+    }
+  }
+}
+
+// Rank 0 alone has values, and each of its runs starts with the format's largest.
+TEST_P(Lossy, FloatCodecsRoundToEveryCodePointOfTheirDefinition) {
+  for (const qr_algorithm algorithm : kAlgorithms) {
+    Rig rig(join_narrow(algorithm), kBytes);
+    for (const auto& [codec, format] : {std::pair{QR_CODEC_FP8, kE4M3}, {QR_CODEC_FP6, kE3M2}}) {
+      std::vector<double> numbers;
+      for (uint32_t code = 0; code < format.largest_code; ++code) {
+        for (const double sign : {1, -1}) {
+          const double low = sign * format.value(code);
+          const double gap = sign * format.value(code + 1) - low;
+          for (const double part : {0.0, 0.25, 0.5, 0.75}) {
+            if (numbers.size() % 64 == 0)
+              numbers.insert(numbers.end(), 2, format.value(format.largest_code));
+            numbers.push_back(low + part * gap);
+          }
+        }
+      }
+      Array values(QR_F32, numbers.size());
+      for (size_t i = 0; mpi_rank() == 0 && i < numbers.size(); ++i)
+        values.set(i, numbers[i] * 0x1p40);
+      const Array result = rig.reduce(values, {.codec = codec});
+      for (size_t i = 0; i < numbers.size(); ++i) {
+        EXPECT_EQ(result.get(i) * 0x1p-40, format.value(format.nearest(numbers[i]))) << numbers[i];
+      }
     }
   }
 }

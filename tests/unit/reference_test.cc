@@ -47,9 +47,19 @@ TEST(Reference, TheJudgeFindsOneWrongValue) {
   result.set_raw(7, result.raw<uint32_t>(7) ^ 1);
   EXPECT_EQ(judge.judge(result, QR_CODEC_EXACT).wrong, 1U);
   EXPECT_EQ(judge.judge(result, QR_CODEC_Q8).wrong, 0U);
-  result.set(7, result.get(7) + 0.2);
+  result.set(7, result.get(7) + 1);
   EXPECT_EQ(judge.judge(result, QR_CODEC_Q8).wrong, 1U);
   EXPECT_EQ(judge.judge(result, std::nullopt).wrong, 1U);
+}
+
+TEST(Reference, TheJudgeFindsABlockWhoseErrorsAddUp) {
+  const Judge judge(normal_inputs(QR_F32), QR_SUM);
+  Array result = judge.exact();
+  for (size_t i = 256; i < 512; ++i) {
+    result.set(i, result.get(i) + 0.3);
+    if (i == 256) EXPECT_EQ(judge.judge(result, QR_CODEC_Q8).wrong, 0U);
+  }
+  EXPECT_EQ(judge.judge(result, QR_CODEC_Q8).wrong, 1U);
 }
 
 // The figures are from a separate model of QuickReduce's arithmetic, in numpy.
