@@ -18,10 +18,10 @@ QR_DEVICE uint32_t spread_codes(const Codes& codes, int index, uint32_t filler) 
   return index % 2 == 0 ? pick_bytes<0x4140>(word, filler) : pick_bytes<0x4342>(word, filler);
 }
 
-// From 1,024 on, the last bit of an f16 is worth 1. So adding 1,024 + levels rounds a value, and
-// leaves its code, counted from -levels, in the low byte.
-inline constexpr float kCodeBias = 1024;
-inline constexpr uint32_t kCodeBiasByte = 0x64;
+// From 1,024 on, the last bit of an f16 is worth 1. So adding 1,280 + levels rounds a value, even
+// one just below -levels, and leaves its code, counted from -levels, in the low byte.
+inline constexpr float kCodeBias = 1280;
+inline constexpr uint32_t kCodeBiasByte = 0x65;
 
 // Errors are magnified before they are squared, or f16 would lose the small ones.
 inline constexpr float kErrorZoom = 8;
