@@ -1,6 +1,6 @@
 add_library(qreduce SHARED
-  c_api.cc device_choice.cc fork_guard.cc membership.cc session.cc settings.cc shared_memory.cc
-  submit.cc watcher.cc)
+  arguments.cc c_api.cc device_choice.cc fork_guard.cc membership.cc session.cc settings.cc
+  shared_memory.cc submit.cc tally.cc watcher.cc)
 target_include_directories(qreduce PUBLIC include)
 target_link_libraries(qreduce PRIVATE qr_kernels)
 # It registers fork handlers and starts threads, so it stays loaded.

@@ -12,7 +12,7 @@ namespace {
 
 // The structs' sizes in the first release. They stay as they are when fields are added.
 constexpr size_t kFirstOptionsBytes = 64;
-constexpr size_t kFirstCallBytes = 48;
+constexpr size_t kFirstCallBytes = 144;
 constexpr size_t kFirstInfoBytes = 120;
 static_assert(sizeof(qr_comm_options) == kFirstOptionsBytes);
 static_assert(sizeof(qr_call) == kFirstCallBytes);
@@ -26,7 +26,8 @@ static_assert(same(QR_DEVICE_ERROR, Status::kDeviceError) && same(QR_I64, Dtype:
               same(QR_PROD, Op::kProd) && same(QR_CODEC_FP6, Codec::kFp6) &&
               same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, Link::kHost) &&
               same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
-              same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot));
+              same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot) &&
+              same(QR_PERMUTE, Collective::kPermute));
 
 // A plain array needs no allocation and no destructor.
 thread_local std::array<char, 2048> last_error{};
@@ -65,6 +66,25 @@ qr_status with(qr_comm* handle, Body body) noexcept {
 
 Error is_null(const char* argument) {
   return error(Status::kInvalidArgument, "the argument `{}` is NULL", argument);
+}
+
+qr_call short_form(qr_collective collective, const void* in, void* out, size_t count,
+                   qr_dtype dtype, qr_op op = QR_SUM, qr_codec codec = QR_CODEC_EXACT,
+                   int root = 0) {
+  qr_call call{};
+  call.collective = collective;
+  call.dtype = dtype;
+  call.op = op;
+  call.codec = codec;
+  call.in = in;
+  call.out = out;
+  call.count = count;
+  call.root = root;
+  return call;
+}
+
+qr_status submit(qr_comm* comm, const qr_call& call, void* stream) {
+  return with(comm, [&](Communicator& own) { return own.submit(call, stream); });
 }
 
 }  // namespace
@@ -137,15 +157,46 @@ qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream) {
 
 qr_status qr_all_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
                         qr_op op, qr_codec codec, void* stream) {
-  qr_call call{};
-  call.collective = QR_ALL_REDUCE;
-  call.dtype = dtype;
-  call.op = op;
-  call.codec = codec;
-  call.in = in;
-  call.out = out;
-  call.count = count;
-  return with(comm, [&](Communicator& own) { return own.submit(call, stream); });
+  return submit(comm, short_form(QR_ALL_REDUCE, in, out, count, dtype, op, codec), stream);
+}
+
+qr_status qr_reduce_scatter(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                            qr_op op, qr_codec codec, void* stream) {
+  return submit(comm, short_form(QR_REDUCE_SCATTER, in, out, count, dtype, op, codec), stream);
+}
+
+qr_status qr_all_gather(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        qr_codec codec, void* stream) {
+  return submit(comm, short_form(QR_ALL_GATHER, in, out, count, dtype, QR_SUM, codec), stream);
+}
+
+qr_status qr_broadcast(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                       int root, void* stream) {
+  return submit(comm, short_form(QR_BROADCAST, in, out, count, dtype, QR_SUM, QR_CODEC_EXACT, root),
+                stream);
+}
+
+qr_status qr_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                    qr_op op, qr_codec codec, int root, void* stream) {
+  return submit(comm, short_form(QR_REDUCE, in, out, count, dtype, op, codec, root), stream);
+}
+
+qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        void* stream) {
+  return submit(comm, short_form(QR_ALL_TO_ALL, in, out, count, dtype), stream);
+}
+
+qr_status qr_barrier(qr_comm* comm, void* stream) {
+  return submit(comm, short_form(QR_BARRIER, nullptr, nullptr, 0, QR_U8), stream);
+}
+
+qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1, size_t d2,
+                     size_t element_bytes, void* stream) {
+  qr_call call = short_form(QR_PERMUTE, in, out, 0, QR_U8);
+  call.shape[0] = d0;
+  call.shape[1] = d1;
+  call.shape[2] = bounded_product(d2, element_bytes);
+  return submit(comm, call, stream);
 }
 
 const char* qr_last_error() { return last_error.data(); }

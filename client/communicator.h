@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include "client/arguments.h"
 #include "client/session.h"
 #include "client/settings.h"
 #include "client/shared_memory.h"
@@ -44,9 +45,12 @@ class Communicator {
   Result<> check_peers_allocate();
   Member member() { return {session_, *device_, rank_}; }
 
-  Result<Task> prepare(const qr_call& request, void* stream);
-  Result<Place> locate(const void* data, size_t size_bytes, const char* role, BufferId& id) const;
+  Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
+  Result<BufferId> locate(const Region& region, Place& place) const;
+  bool announce(Task& task, uint64_t input_bytes);
+  Result<> execute(const Task& task, void* stream);
   Result<> hand_off(const Task& task, void* stream);
+  Result<> permute(const qr_call& request, void* stream);
 
   // Members are destroyed from the last: the memory is unmapped before the lease ends.
   const uint64_t generation_ = fork_generation();
@@ -64,6 +68,7 @@ class Communicator {
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
+  uint64_t tallies_ = 0;
   uint16_t refused_ = 0;
 };
 

@@ -151,7 +151,7 @@ qr_comm_info Communicator::info() {
   info.codec = static_cast<qr_codec>(plan_.codec);
   info.blocks = plan_.tuning.blocks;
   info.timeout_ms = static_cast<uint32_t>(settings_.timeout.count());
-  info.staging_bytes = staging_layout(plan_).size_bytes + plan_.bounce_bytes;
+  info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
   info.calls = load_acquire(board_->own().calls);
   info.bytes = load_acquire(board_->own().bytes);

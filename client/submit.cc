@@ -2,123 +2,136 @@
 #include <algorithm>
 
 #include "client/communicator.h"
+#include "client/tally.h"
+#include "proto/staging.h"
 
 namespace qr::client {
-namespace {
-
-bool overlap_in_part(const void* in, const void* out, size_t size_bytes) {
-  const auto [low, high] =
-      std::minmax({reinterpret_cast<uintptr_t>(in), reinterpret_cast<uintptr_t>(out)});
-  return low != high && high - low < size_bytes;
-}
-
-}  // namespace
 
 Error Communicator::refuse(Error reason) {
   ++refused_;
   return reason;
 }
 
-Result<Place> Communicator::locate(const void* data, size_t size_bytes, const char* role,
-                                   BufferId& id) const {
-  Place place;
-  // The steps only read the input.
-  place.data = static_cast<std::byte*>(const_cast<void*>(data));
-  if (size_bytes == 0) return place;
-  if (data == nullptr) return error(Status::kInvalidArgument, "the {} is NULL", role);
-
-  auto next = buffers_.upper_bound(place.data);
-  if (next == buffers_.begin()) return place;
+Result<BufferId> Communicator::locate(const Region& region, Place& place) const {
+  auto next = buffers_.upper_bound(region.data);
+  if (region.size_bytes == 0 || next == buffers_.begin()) return BufferId::kNone;
   const auto& [start, buffer] = *--next;
-  const size_t offset = reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(start);
-  if (offset >= buffer.size_bytes) return place;
-  if (size_bytes > buffer.size_bytes - offset) {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(region.data) - reinterpret_cast<uintptr_t>(start);
+  if (offset >= buffer.size_bytes) return BufferId::kNone;
+  if (region.size_bytes > buffer.size_bytes - offset) {
     return error(Status::kInvalidArgument,
                  "the {} ({} bytes at offset {}) runs past the end of its group buffer ({} bytes)",
-                 role, size_bytes, offset, buffer.size_bytes);
+                 region.role, region.size_bytes, offset, buffer.size_bytes);
   }
-  id = buffer.id;
   place.parts = buffer.parts;
   place.offset = offset;
-  return place;
+  return buffer.id;
 }
 
-Result<Task> Communicator::prepare(const qr_call& request, void* stream) {
-  if (request.saturate > 1) {
-    return error(Status::kInvalidArgument, "saturate is {}; it must be 0 or 1", request.saturate);
-  }
-  Task task{};
+Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, void* stream) {
+  QR_TRY(arguments.read(request));
+  Task& task = arguments.task();
   Call& call = task.call;
-  call.collective = QR_TRY(from_c<Collective>(request.collective, "the collective"));
-  call.dtype = QR_TRY(from_c<Dtype>(request.dtype, "the dtype"));
-  call.op = QR_TRY(from_c<Op>(request.op, "the op"));
-  call.codec = QR_TRY(from_c<Codec>(request.codec, "the codec"));
-  call.count = request.count;
   call.refused = refused_;
-  const bool can_overflow = is_float(call.dtype) && call.op != Op::kMin && call.op != Op::kMax;
+  const bool can_overflow = reduces(call.collective) && is_float(call.dtype) &&
+                            call.op != Op::kMin && call.op != Op::kMax;
   call.saturate = can_overflow && (request.saturate != 0 || settings_.saturate);
   if (call.codec == Codec::kAuto) call.codec = automatic_codec(plan_, call);
-  QR_TRY(validate(call));
   QR_TRY(check_policy(plan_, call));
 
-  task.in = QR_TRY(locate(request.in, call.size_bytes(), "input", call.in_buffer));
-  task.out = QR_TRY(locate(request.out, call.size_bytes(), "output", call.out_buffer));
-  if (overlap_in_part(request.in, request.out, call.size_bytes())) {
-    return error(Status::kInvalidArgument,
-                 "the input and the output overlap; they must be the same or apart");
+  const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
+  const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
+  // Where some ranks lack a side, they could not agree on its buffer.
+  if (!has_root(call.collective) && !call.is_unequal) {
+    call.in_buffer = in_buffer;
+    call.out_buffer = out_buffer;
   }
-  task.route = route(plan_, call, call.in_group_buffers());
-  QR_TRY(engine_->check(task, stream));
-  return task;
+  return engine_->check(arguments.regions(), stream);
 }
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
-  const Result<Task> task = prepare(request, stream);
-  if (!task) return refuse(task.error());
-  if (board_->failed()) {
-    engine_->poison(*task, stream);
+  if (request.collective == QR_PERMUTE) return permute(request, stream);
+  Arguments arguments(rank_, plan_.world);
+  if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
+  Task& task = arguments.task();
+  if (board_->failed() || !announce(task, arguments.regions()[0].size_bytes)) {
+    engine_->poison(task, stream);
     return status();
   }
-  store_release(board_->own().calls, ++calls_);
-  store_release(board_->own().bytes, bytes_ += task->call.size_bytes());
-
-  Result<> queued =
-      plan_.executor == Executor::kInline ? engine_->run(*task, stream) : hand_off(*task, stream);
+  task.route = route(plan_, task.call, task.call.in_group_buffers());
+  Result<> queued = execute(task, stream);
   if (queued) return queued;
   // Part of the call may be under way, so the peers cannot go on either.
   Failure failure = make_failure(queued.error().status, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, queued.error().message));
   failure.call = calls_;
   const Error first = board_->raise(failure);
-  engine_->poison(*task, stream);
+  engine_->poison(task, stream);
   return first;
+}
+
+// Counts the call, and settles unequal shares with the peers. False if the group has failed.
+bool Communicator::announce(Task& task, uint64_t input_bytes) {
+  const TallyExchange tallies(*board_, ++calls_, tallies_);
+  if (task.call.is_unequal) tallies.post(task);
+  store_release(board_->own().calls, calls_);
+  store_release(board_->own().bytes, bytes_ += input_bytes);
+  if (!task.call.is_unequal) return true;
+  ++tallies_;
+  const Result<uint64_t> largest = tallies.settle();
+  if (largest) task.call.count = *largest;
+  return static_cast<bool>(largest);
+}
+
+Result<> Communicator::execute(const Task& task, void* stream) {
+  const Call& call = task.call;
+  if (plan_.world == 1 && call.slabs != 0 && !is_lossy(call.codec)) {
+    QR_TRY(engine_->run_alone(task, stream));
+  } else if (plan_.executor == Executor::kDaemon) {
+    QR_TRY(hand_off(task, stream));
+  } else {
+    return engine_->run(task, stream);
+  }
+  return call.norm != NormOutput::kNone ? engine_->normalize(task, stream) : Ok{};
 }
 
 Result<> Communicator::hand_off(const Task& task, void* stream) {
   const Call& call = task.call;
-  const bool in_place = call.in_group_buffers();
-  const size_t value_bytes = size_of(call.dtype);
-  const uint64_t piece_count = in_place ? call.count : plan_.bounce_bytes / value_bytes;
+  const bool bounces = !call.in_group_buffers();
+  const uint64_t piece_count = bounces ? bounce_count(plan_, call) : call.count;
   RankPage& own = board_->own();
 
   uint64_t first = 0;
   do {
-    const uint64_t count = std::min(piece_count, call.count - first);
-    const uint64_t ticket = ++posted_;
-    if (ticket > kRequestSlots) QR_TRY(board_->await_daemon(ticket - kRequestSlots, calls_));
-    own.requests[(ticket - 1) % kRequestSlots] = {sign(call), calls_, task.in.offset,
-                                                  task.out.offset, count};
+    const Call piece = call.without_ends(std::min(piece_count, call.count - first));
+    HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
+    Request request{sign(call), calls_, task.in.offset, task.out.offset, piece.count};
+    if (bounces) {
+      request.in_offset = 0;
+      request.out_offset = bounce_out_offset(piece, plan_.world);
+      hand_off.in = bounce_.parts[rank_].get();
+      hand_off.out = hand_off.in + request.out_offset;
+    }
+    if (posted_ > kRequestSlots) QR_TRY(board_->await_daemon(posted_ - kRequestSlots, calls_));
+    own.requests[(posted_ - 1) % kRequestSlots] = request;
     // Pairs with the executor's acquire: a request is whole before it is counted.
-    store_release(own.posted, ticket);
+    store_release(own.posted, posted_);
     ring(board_->page().daemon_bell);
-    const size_t offset = first * value_bytes;
-    QR_TRY(
-        engine_->hand_off({ticket, calls_, call.dtype, count * value_bytes, task.in.data + offset,
-                           task.out.data + offset, in_place ? nullptr : bounce_.parts[rank_].get()},
-                          stream));
-    first += count;
+    QR_TRY(engine_->hand_off(task, hand_off, stream));
+    first += piece.count;
   } while (first < call.count);
   return Ok{};
+}
+
+// Peers know nothing of it, so it is not counted, and nor is its refusal.
+Result<> Communicator::permute(const qr_call& request, void* stream) {
+  Arguments arguments(rank_, plan_.world);
+  const Permutation permutation = QR_TRY(arguments.read_permutation(request));
+  Place unused;
+  for (const Region& region : arguments.regions()) QR_TRY(locate(region, unused));
+  QR_TRY(engine_->check(arguments.regions(), stream));
+  return permutation.size_bytes() != 0 ? engine_->permute(permutation, stream) : Ok{};
 }
 
 }  // namespace qr::client

@@ -107,21 +107,19 @@ Result<GroupExecutor::Work> GroupExecutor::take_requests(uint64_t ticket) {
   }
 
   Work work{{}, bounce_, bounce_};
-  Call& call = work.task.call = read_signature(first.signature);
-  call.count = first.count;
-  QR_TRY(validate(call));
+  const Call& call = work.task.call = read_signature(first.signature).without_ends(first.count);
+  QR_TRY(validate(call, plan_.world));
   QR_TRY(check_policy(plan_, call));
-  const bool in_place = call.in_group_buffers();
-  if (in_place) {
+  if (call.in_group_buffers()) {
     work.in = QR_TRY(find_buffer(call.in_buffer));
     work.out = QR_TRY(find_buffer(call.out_buffer));
   }
   for (int rank = 0; rank < board_->world(); ++rank) {
     const Request& request = requests[rank];
-    work.task.in.push_back(QR_TRY(
-        checked_address(*work.in, rank, in_place ? request.in_offset : 0, call.size_bytes())));
-    work.task.out.push_back(QR_TRY(
-        checked_address(*work.out, rank, in_place ? request.out_offset : 0, call.size_bytes())));
+    work.task.in.push_back(QR_TRY(checked_address(
+        *work.in, rank, request.in_offset, call.size_bytes() * call.in_shares(plan_.world))));
+    work.task.out.push_back(QR_TRY(checked_address(
+        *work.out, rank, request.out_offset, call.size_bytes() * call.out_shares(plan_.world))));
   }
   work.task.route = route(plan_, call, true);
   return work;

@@ -22,7 +22,7 @@ void describe_plan(const Plan& plan, api::Plan& out) {
   out.set_codec(name(plan.codec));
   out.set_blocks(plan.tuning.blocks);
   *out.mutable_tuning() = to_message(plan.tuning);
-  out.set_staging_bytes(staging_layout(plan).size_bytes + plan.bounce_bytes);
+  out.set_staging_bytes(added_bytes(plan));
 }
 
 void describe_failure(const Failure& failure, int world, api::Failure& out) {

@@ -85,8 +85,7 @@ void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
   uint32_t& blocks = plan.tuning.blocks;
   blocks = std::min(blocks, max_blocks != 0 ? std::min(max_blocks, kMaxBlocks) : kMaxBlocks);
   // The margin is for the driver, which allocates in units of 2 MiB.
-  const uint64_t room = kMaxStagingBytes - plan.bounce_bytes - 2 * kMiB;
-  while (blocks > 1 && staging_layout(plan).size_bytes > room) --blocks;
+  while (blocks > 1 && added_bytes(plan) > kMaxStagingBytes - 2 * kMiB) --blocks;
 }
 
 }  // namespace

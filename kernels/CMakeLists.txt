@@ -1,10 +1,12 @@
 add_library(qr_kernels STATIC
-  loader.cc cpu/cpu_backend.cc cpu/exact.cc cpu/lossy.cc cpu/pipeline.cc)
+  loader.cc cpu/convert.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc cpu/pipeline.cc)
 target_compile_definitions(qr_kernels PRIVATE QR_LIBRARY_FOLDER="lib")
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 
-set(gpu_kernels exact_kernels.cu lossy_kernels.cu move_kernel.cu)
-set(gpu_host engine.cc gpu.cc plugin.cc runner.cc stopwatch.cc stream_order.cc)
+set(gpu_kernels
+  exact_kernels.cu fused_kernels.cu local_kernels.cu lossy_kernels.cu permute_kernels.cu
+  share_kernels.cu)
+set(gpu_host engine.cc gpu.cc local_steps.cc plugin.cc runner.cc stopwatch.cc stream_order.cc)
 list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 

@@ -1,12 +1,15 @@
 // The back-end interface: all that the daemon and the library know of CUDA, HIP and the CPU.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "kernels/ends.h"
+#include "kernels/permutation.h"
 #include "proto/attach.h"
 #include "proto/board.h"
 #include "proto/call.h"
@@ -28,16 +31,25 @@ class Interface {
 
 // Where a call's input or output lies.
 struct Place {
-  std::byte* data = nullptr;
+  std::byte* data = nullptr;  // null if this rank has no such side, as beside a root
   // In a group buffer: every rank's part of it, as mapped here, and the offset in this rank's.
   std::span<const Mapping> parts;
   uint64_t offset = 0;
+  std::span<const Extent> extents;  // by rank, if the shares are unequal
+
+  // How many of `size_bytes` from `position` on this share has.
+  uint64_t bytes_in(uint32_t share, uint64_t position, uint64_t size_bytes) const {
+    if (extents.empty()) return data != nullptr ? size_bytes : 0;
+    const uint64_t end = extents[share].size_bytes;
+    return std::min(size_bytes, end - std::min(end, position));
+  }
 };
 
 // One rank's part in one call.
 struct Task {
   Call call;
   Route route;
+  Ends ends;
   Place in;
   Place out;
 };
@@ -46,22 +58,34 @@ struct Task {
 struct HandOff {
   uint64_t ticket;  // the value of `ready` and `done` that stands for this request
   uint64_t call;
-  Dtype dtype;
-  size_t size_bytes;
-  const std::byte* in;
+  // The stretch of every share that it covers.
+  uint64_t position;
+  uint64_t size_bytes;
+  // In the bounce buffer. Null if the daemon reaches the task's input and output itself.
+  std::byte* in;
   std::byte* out;
-  std::byte* bounce;  // null if the daemon reaches `in` and `out` itself
+};
+
+// Memory that a call reads or writes, under the name that the caller knows it by.
+struct Region {
+  const char* role;
+  const std::byte* data;
+  size_t size_bytes;
 };
 
 // A rank's side of a running group. GPU engines queue the work on `stream`; the CPU's does it.
 class Engine : public Interface {
  public:
   // Refuses what the device could not do, before anything is queued.
-  virtual Result<> check(const Task& task, void* stream) = 0;
-  // The inline executor.
+  virtual Result<> check(std::span<const Region> regions, void* stream) = 0;
+  // The inline executor. It does all of the task, a norm too.
   virtual Result<> run(const Task& task, void* stream) = 0;
-  // The daemon executor.
-  virtual Result<> hand_off(const HandOff& hand_off, void* stream) = 0;
+  // The daemon executor: the load step, the daemon's turn, and the store step.
+  virtual Result<> hand_off(const Task& task, const HandOff& piece, void* stream) = 0;
+  // These need no peer: the split-K sum of a lone rank, a norm's rows, and a permutation.
+  virtual Result<> run_alone(const Task& task, void* stream) = 0;
+  virtual Result<> normalize(const Task& task, void* stream) = 0;
+  virtual Result<> permute(const Permutation& permutation, void* stream) = 0;
   // Stands in for a call on a failed group.
   virtual void poison(const Task& task, void* stream) = 0;
   // Waits for all queued calls.

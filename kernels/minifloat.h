@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "kernels/numbers.h"
+
 namespace qr {
 
 template <int kExponentBits, int kFractionBits>
@@ -33,5 +35,19 @@ struct Minifloat {
 
 using Fp8 = Minifloat<4, 3>;
 using Fp6 = Minifloat<3, 2>;
+
+inline constexpr uint64_t kE4m3Nans = 0x7f7f'7f7f'7f7f'7f7f;
+
+// To nearest even, and no further than 448.
+constexpr uint8_t to_e4m3(float value) {
+  const uint32_t sign = bits_as<uint32_t>(value) >> 24 & 0x80;
+  const uint32_t size = bits_as<uint32_t>(value) & ~kSignBit;
+  if (size > kInfinityBits) return kE4m3Nans & 0xff;
+  if (size >= bits_as<uint32_t>(448.0F)) return sign | 0x7e;
+  // Beside 2^14, fp32's last bit is worth the smallest subnormal.
+  if (size < bits_as<uint32_t>(0x1p-6F))
+    return sign | (bits_as<uint32_t>(bits_as<float>(size) + 0x1p14F) & 15);
+  return sign | (size - (120U << 23) + 0x7'ffff + (size >> 20 & 1)) >> 20;
+}
 
 }  // namespace qr

@@ -18,6 +18,10 @@ inline constexpr size_t kMaxJobBytes = 512;
 // Counts and offsets travel in the 56-bit words of a signature.
 inline constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 52;
 
+// Kernels find their place within a row, or within its wider slab, in 32 bits.
+inline constexpr uint64_t kMaxRowBytes = uint64_t{1} << 30;
+inline constexpr uint32_t kMaxSlabs = (1U << 24) - 1;
+
 // What a group may add to a rank's memory, apart from the buffers that the rank asks for.
 inline constexpr uint64_t kMaxStagingBytes = 64 * kMiB;
 

@@ -29,7 +29,7 @@ struct Failure {
   uint64_t call;     // counted from 1; 0 if the failure belongs to no call
   Signature ours;    // kMismatch: the reporter's call
   Signature theirs;  // kMismatch: the culprit's call
-  char text[440];    // where the fields above cannot tell the cause
+  char text[424];    // where the fields above cannot tell the cause
 };
 static_assert(sizeof(Failure) == 512);
 
@@ -46,13 +46,20 @@ static_assert(sizeof(Alarms) == 256);
 struct alignas(kCacheLineBytes) Request {
   Signature signature;
   uint64_t call;
-  uint64_t in_offset;  // within the group buffer, or 0
+  uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
   uint64_t count;  // of this piece: a call larger than the bounce buffer takes several requests
 };
 static_assert(sizeof(Request) == 64);
 
 inline constexpr uint64_t kRequestSlots = 1024;
+
+// Writer: the rank. What it means to send and receive in an unequal all-to-all.
+struct Tally {
+  uint64_t call;
+  uint64_t sends[kMaxRanks];
+  uint64_t receives[kMaxRanks];
+};
 
 // Set in RankPage::done after a failure. It ends every present and future wait for that word.
 inline constexpr uint64_t kReleased = uint64_t{1} << 62;
@@ -61,7 +68,7 @@ struct RankPage {
   // Writer: the rank's library.
   alignas(kCacheLineBytes) uint64_t posted;  // requests written
   uint64_t steps;                            // CPU, inline: pipeline steps finished
-  Bell bell;                                 // rung when `steps` or `done` rises
+  Bell bell;                                 // rung when `steps` or `done` rises, and for a tally
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;
   // Writer: the rank's stream. Requests whose input is in place.
@@ -71,8 +78,9 @@ struct RankPage {
   alignas(kCacheLineBytes) Failure library_failure;
   Failure kernel_failure;
   Request requests[kRequestSlots];
+  Tally tallies[2];  // used in turn: a peer may be one such call ahead, never two
 };
-static_assert(sizeof(RankPage) == 256 + 1024 + 65536);
+static_assert(sizeof(RankPage) == 256 + 1024 + 65536 + 2112);
 
 // One RankPage for each rank follows it.
 struct GroupPage {

@@ -1,6 +1,7 @@
 #include "proto/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "proto/error.h"
 #include "proto/names.h"
@@ -9,56 +10,94 @@
 namespace qr {
 namespace {
 
-constexpr uint64_t kExactGranuleBytes = 512;
 // What a block's threads move in one access each.
 constexpr uint64_t kPassBytes = 4 * kKiB;
 constexpr uint64_t kDirectShareBytes = 32 * kKiB;
-
-// Below these shares a further block costs more to start and to greet than it saves.
-constexpr uint64_t kMinWordsShareBytes = 2 * kKiB;
-constexpr uint64_t kMinTileShareBytes = 4 * kKiB;
 
 struct Choice {
   Algorithm algorithm;
   Form form;
 };
 
-Choice choose(const Plan& plan, const Call& call, bool shared) {
+bool is_direct(const Plan& plan, const Call& call, bool shared) {
+  return shared && !is_lossy(call.codec) && maps_peer_buffers(plan) &&
+         call.message_bytes(plan.world) >= plan.tuning.direct_min_bytes;
+}
+
+// The words form has room for one tile a block.
+bool fits_words(const Plan& plan, const Call& call, uint64_t shares, uint64_t max_bytes) {
+  return has_words_form(plan) && !is_lossy(call.codec) &&
+         call.message_bytes(plan.world) <= max_bytes &&
+         call.size_bytes() <= shares * plan.tuning.blocks * kWordsShareBytes;
+}
+
+Choice choose_reduction(const Plan& plan, const Call& call, bool shared) {
   const Tuning& tuning = plan.tuning;
-  const uint64_t size = call.size_bytes();
   const bool one_shot_allowed = plan.algorithm != Algorithm::kTwoShot;
   const bool two_shot_allowed = plan.algorithm != Algorithm::kOneShot;
-
-  if (!is_lossy(call.codec)) {
-    if (shared && two_shot_allowed && maps_peer_buffers(plan) && size >= tuning.direct_min_bytes) {
-      return {Algorithm::kTwoShot, Form::kDirect};
-    }
-    // This form has room for one tile a block.
-    const uint64_t room = uint64_t{tuning.blocks} * kWordsShareBytes;
-    if (has_words_form(plan)) {
-      if (one_shot_allowed && size <= std::min(tuning.one_shot_words_max_bytes, room)) {
-        return {Algorithm::kOneShot, Form::kWords};
-      }
-      if (two_shot_allowed &&
-          size <= std::min(tuning.two_shot_words_max_bytes, room * plan.world)) {
-        return {Algorithm::kTwoShot, Form::kWords};
-      }
-    }
+  if (two_shot_allowed && is_direct(plan, call, shared))
+    return {Algorithm::kTwoShot, Form::kDirect};
+  if (one_shot_allowed && fits_words(plan, call, 1, tuning.one_shot_words_max_bytes)) {
+    return {Algorithm::kOneShot, Form::kWords};
+  }
+  if (two_shot_allowed && fits_words(plan, call, plan.world, tuning.two_shot_words_max_bytes)) {
+    return {Algorithm::kTwoShot, Form::kWords};
   }
   // With two ranks one-shot moves the same bytes and quantizes once instead of twice.
-  const bool prefers_one_shot =
-      size <= tuning.one_shot_tiles_max_bytes || (is_lossy(call.codec) && plan.world <= 2);
+  const bool prefers_one_shot = call.size_bytes() <= tuning.one_shot_tiles_max_bytes ||
+                                (is_lossy(call.codec) && plan.world <= 2);
   const bool one_shot = !two_shot_allowed || (one_shot_allowed && prefers_one_shot);
   return {one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot, Form::kTiles};
+}
+
+// One-shot sends the whole message down each of the root's peer links. On the host link it crosses
+// the root's just once.
+bool broadcasts_in_two_shots(const Plan& plan, const Call& call) {
+  if (plan.algorithm != Algorithm::kAuto) return plan.algorithm == Algorithm::kTwoShot;
+  return plan.link == Link::kPeer && plan.world > 2 &&
+         call.size_bytes() > plan.tuning.one_shot_tiles_max_bytes;
+}
+
+Choice choose(const Plan& plan, const Call& call, bool shared) {
+  const bool is_broadcast = call.collective == Collective::kBroadcast;
+  if (!is_broadcast && !is_sharded(call.collective)) return choose_reduction(plan, call, shared);
+  if (is_direct(plan, call, shared)) return {Algorithm::kOneShot, Form::kDirect};
+  if (is_broadcast && broadcasts_in_two_shots(plan, call))
+    return {Algorithm::kTwoShot, Form::kTiles};
+  const uint64_t words_max_bytes =
+      std::max(plan.tuning.one_shot_words_max_bytes, plan.tuning.two_shot_words_max_bytes);
+  return {Algorithm::kOneShot,
+          fits_words(plan, call, 1, words_max_bytes) ? Form::kWords : Form::kTiles};
 }
 
 uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) {
   if (choice.form == Form::kWords) return kWordsShareBytes;
   if (choice.form == Form::kDirect) return kDirectShareBytes;
-  // One-shot has a single share to place, so it may fill all W slots of a step.
-  const uint64_t slots = choice.algorithm == Algorithm::kOneShot ? plan.world : 1;
-  return slots * (is_lossy(call.codec) ? codec_share_values(plan) * size_of(call.dtype)
-                                       : plan.tuning.share_bytes);
+  // A single share for all may fill all W slots of a step.
+  const bool is_single = choice.algorithm == Algorithm::kOneShot && !scatters(call.collective);
+  const uint64_t slots = is_single ? plan.world : 1;
+  if (!is_lossy(call.codec)) return slots * plan.tuning.share_bytes;
+  return (staging_is_far(plan) ? std::min<uint64_t>(slots, kNearSlots) : slots) *
+         codec_share_values(plan) * size_of(call.dtype);
+}
+
+// Below this a further block costs more to start and to greet than it saves.
+uint64_t smallest_share_bytes(const Call& call, Form form) {
+  if (form != Form::kWords) return 4 * kKiB;
+  return call.slabs != 0 ? kKiB : 2 * kKiB;
+}
+
+// The least share that lets a norm work on the tiles, or 0 if none does. A tile must hold whole
+// rows, except in one-shot's words form.
+uint64_t norm_granule(const Call& call, Choice choice, uint64_t shares_per_tile) {
+  const uint64_t row_bytes = uint64_t{call.columns} * size_of(call.dtype);
+  if (call.norm == NormOutput::kNone || is_lossy(call.codec) || row_bytes % kChunkBytes != 0 ||
+      row_bytes / kChunkBytes > kNormRowChunks) {
+    return 0;
+  }
+  if (choice.form == Form::kWords && choice.algorithm == Algorithm::kOneShot)
+    return call.size_bytes() / kChunkBytes <= kNormWordsChunks ? kChunkBytes : 0;
+  return row_bytes / std::gcd(row_bytes / kChunkBytes, shares_per_tile);
 }
 
 }  // namespace
@@ -82,34 +121,44 @@ Result<> validate(const Tuning& tuning) {
 Route route(const Plan& plan, const Call& call, bool shared) {
   const Choice choice = choose(plan, call, shared);
   const uint64_t shares_per_tile = choice.algorithm == Algorithm::kOneShot ? 1 : plan.world;
-  const uint64_t granule =
-      is_lossy(call.codec) ? uint64_t{kCodecRowValues} * size_of(call.dtype) : kExactGranuleBytes;
-  const uint64_t largest = largest_share_bytes(plan, call, choice);
-  const uint64_t smallest =
-      std::min(largest, choice.form == Form::kWords ? kMinWordsShareBytes : kMinTileShareBytes);
-
   const uint64_t grid = choice.form == Form::kDirect
                             ? std::min(plan.tuning.blocks, plan.tuning.direct_blocks)
                             : plan.tuning.blocks;
-
   // An empty call still has a tile, to carry its signature.
-  const uint64_t size = std::max<uint64_t>(call.size_bytes(), 1);
+  const uint64_t column = ceil_div(std::max<uint64_t>(call.size_bytes(), 1), shares_per_tile);
+
+  uint64_t granule =
+      is_lossy(call.codec) ? uint64_t{kCodecRowValues} * size_of(call.dtype) : kChunkBytes;
+  uint64_t largest = largest_share_bytes(plan, call, choice);
+  const uint64_t rows = norm_granule(call, choice, shares_per_tile);
+  const uint64_t largest_of_rows =
+      rows == 0 ? 0
+                : std::min(largest, kNormTileChunks / shares_per_tile * kChunkBytes) / rows * rows;
+  const bool suits_norm =
+      largest_of_rows != 0 && (choice.form != Form::kWords || column <= grid * largest_of_rows);
+  if (suits_norm) {
+    granule = rows;
+    largest = largest_of_rows;
+  }
+  const uint64_t smallest = std::min(largest, smallest_share_bytes(call, choice.form));
+
   // The fewest rounds that hold the message, and then equal shares, so that blocks end together.
-  const uint64_t column = ceil_div(size, shares_per_tile);
   const uint64_t rounds = ceil_div(column, grid * largest);
   const uint64_t even = ceil_div(column, grid * rounds);
   uint64_t share = round_up(std::max(even, std::min(smallest, column)), granule);
   // Over many rounds, idle threads in each cost more than idle blocks in the last.
-  if (rounds > 2) share = std::min(largest, round_up(share, std::max(granule, kPassBytes)));
+  if (rounds > 2) share = std::min(largest, round_up(share, std::lcm(granule, kPassBytes)));
 
   const uint64_t tiles = ceil_div(column, share);
   const uint64_t blocks = std::min(grid, tiles);
   return {
       .algorithm = choice.algorithm,
       .form = choice.form,
+      .suits_norm = suits_norm,
       .blocks = static_cast<uint32_t>(blocks),
       .share_bytes = static_cast<uint32_t>(share),
       .tile_bytes = static_cast<uint32_t>(share * shares_per_tile),
+      .share_step = shares_per_tile > 1 ? static_cast<uint32_t>(share) : 0,
       .rounds = static_cast<uint32_t>(tiles / blocks),
       .longer_blocks = static_cast<uint32_t>(tiles % blocks),
   };
@@ -122,9 +171,8 @@ Result<> check_policy(const Plan& plan, const Call& call) {
 }
 
 Codec automatic_codec(const Plan& plan, const Call& call) {
-  const bool serves = call.dtype <= Dtype::kF32 && call.op <= Op::kAvg;
-  const bool pays = call.size_bytes() >= plan.tuning.codec_min_bytes;
-  return serves && pays ? plan.codec : Codec::kExact;
+  const bool pays = call.message_bytes(plan.world) >= plan.tuning.codec_min_bytes;
+  return pays && can_be_lossy(call) ? plan.codec : Codec::kExact;
 }
 
 }  // namespace qr

@@ -11,7 +11,7 @@ namespace qr {
 
 inline constexpr uint64_t kNoLimit = kMaxMessageBytes;
 
-// The part of a plan that depends on the machine's speed. Sizes are of one rank's input.
+// The part of a plan that depends on the machine's speed. Sizes are of one rank's message.
 struct Tuning {
   uint64_t one_shot_words_max_bytes;  // one-shot, flag in the data, up to this size
   uint64_t two_shot_words_max_bytes;  // then two-shot, flag in the data
@@ -51,12 +51,23 @@ enum class Form : uint8_t {
   kDirect,  // peers' buffers are read and written in place
 };
 
+// What a warp moves in one access. Shares are multiples of it.
+inline constexpr uint32_t kChunkBytes = 512;
+
+// The limits of Route::suits_norm.
+inline constexpr uint32_t kNormRowChunks = 64;
+inline constexpr uint32_t kNormTileChunks = 256;
+inline constexpr uint32_t kNormWordsChunks = 2048;  // of the whole message
+
+// Where input or output has a share for each rank, a tile is the same stretch of each of them.
 struct Route {
-  Algorithm algorithm;
+  Algorithm algorithm;  // one-shot for every collective that has a single exchange
   Form form;
+  bool suits_norm;  // a norm can be done on the tiles as they are stored
   uint32_t blocks;
   uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
   uint32_t tile_bytes;
+  uint32_t share_step;  // from one rank's share of a tile to the next's: 0 in one-shot
   // Tiles go to the blocks in turn: each has `rounds`, and the first `longer_blocks` one more.
   uint32_t rounds;
   uint32_t longer_blocks;

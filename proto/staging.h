@@ -42,11 +42,19 @@ struct StagingLayout {
   uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
   uint32_t slot_bytes;
   uint64_t size_bytes;
+  uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth][kNearSlots]
 };
 
 constexpr bool has_words_form(const Plan& plan) {
   return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
 }
+
+// If so, even a rank's own staging lies across PCIe. A rank then keeps a near copy of what it has
+// encoded for all, since it must decode that too.
+constexpr bool staging_is_far(const Plan& plan) {
+  return plan.link == Link::kHost && plan.backend != BackendKind::kCpu;
+}
+inline constexpr uint32_t kNearSlots = 2;
 
 // Values in a lossy share: as many as an exact one has bytes. Where the link is fast, though, a
 // codec's step needs more of them to hide its arithmetic.
@@ -70,7 +78,29 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
       .ring_channel_bytes = ring_channel,
       .slot_bytes = slot,
       .size_bytes = ring_offset + blocks * ring_channel,
+      .near_bytes = staging_is_far(plan) ? blocks * kRingDepth * kNearSlots * slot : 0,
   };
+}
+
+// What a group adds to each rank's memory.
+constexpr uint64_t added_bytes(const Plan& plan) {
+  const StagingLayout layout = staging_layout(plan);
+  return layout.size_bytes + layout.near_bytes + plan.bounce_bytes;
+}
+
+// The largest count that fits the bounce buffer. Codecs' blocks and the shares' alignment survive
+// the cut.
+inline uint64_t bounce_count(const Plan& plan, const Call& call) {
+  constexpr uint64_t kUnit = 256;
+  const uint64_t shares =
+      is_sharded(call.collective) ? call.in_shares(plan.world) + call.out_shares(plan.world) : 1;
+  return plan.bounce_bytes / shares / size_of(call.dtype) / kUnit * kUnit;
+}
+
+// Where the output of such a piece lies in that buffer. Its input is at the start.
+inline uint64_t bounce_out_offset(const Call& piece, uint32_t world) {
+  if (!is_sharded(piece.collective)) return 0;
+  return round_up<uint64_t>(piece.size_bytes() * piece.in_shares(world), 256);
 }
 
 }  // namespace qr

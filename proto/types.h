@@ -23,7 +23,16 @@ enum class Status : uint8_t {
   kDeviceError,
 };
 
-enum class Collective : uint8_t { kAllReduce };
+enum class Collective : uint8_t {
+  kAllReduce,
+  kReduceScatter,
+  kAllGather,
+  kBroadcast,
+  kReduce,
+  kAllToAll,
+  kBarrier,
+  kPermute,  // one rank's own business: it never crosses a boundary
+};
 enum class Dtype : uint8_t { kF16, kBf16, kF32, kF64, kI8, kU8, kI32, kI64 };
 enum class Op : uint8_t { kSum, kAvg, kMin, kMax, kProd };
 enum class Codec : uint8_t { kAuto, kExact, kQ8, kQ6, kQ4, kQ3, kFp8, kFp6 };
@@ -60,5 +69,22 @@ constexpr uint32_t size_of(Dtype dtype) {
 
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
 constexpr bool is_lossy(Codec codec) { return codec > Codec::kExact; }
+
+// Whether the input, or the output, has a share for each rank.
+constexpr bool scatters(Collective what) {
+  return what == Collective::kReduceScatter || what == Collective::kAllToAll;
+}
+constexpr bool gathers(Collective what) {
+  return what == Collective::kAllGather || what == Collective::kAllToAll;
+}
+constexpr bool is_sharded(Collective what) { return scatters(what) || gathers(what); }
+
+constexpr bool reduces(Collective what) {
+  return what == Collective::kAllReduce || what == Collective::kReduceScatter ||
+         what == Collective::kReduce;
+}
+constexpr bool has_root(Collective what) {
+  return what == Collective::kBroadcast || what == Collective::kReduce;
+}
 
 }  // namespace qr

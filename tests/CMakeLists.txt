@@ -6,7 +6,7 @@ include(GoogleTest)
 # The tests are long to compile and short to run.
 add_library(qr_gtest INTERFACE)
 target_link_libraries(qr_gtest INTERFACE GTest::gmock GTest::gtest)
-target_compile_options(qr_gtest INTERFACE -O1 -Wno-dangling-else)
+target_compile_options(qr_gtest INTERFACE -O1 -Wno-dangling-else -Wno-missing-field-initializers)
 
 find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
 function(qr_add_pytest name folder)
@@ -16,8 +16,8 @@ function(qr_add_pytest name folder)
 endfunction()
 
 add_library(qr_reference STATIC
-  reference/array.cc reference/exact.cc reference/inputs.cc reference/judge.cc
-  reference/quickreduce.cc)
+  reference/array.cc reference/exact.cc reference/fused.cc reference/inputs.cc
+  reference/judge.cc reference/quickreduce.cc)
 target_include_directories(qr_reference PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 target_link_libraries(qr_reference PUBLIC qr_headers)
 target_compile_options(qr_reference PRIVATE -ffp-contract=off)

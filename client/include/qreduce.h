@@ -43,12 +43,22 @@ typedef QR_ENUM(qr_dtype){QR_F16 = 0, QR_BF16 = 1, QR_F32 = 2, QR_F64 = 3,
 
 typedef QR_ENUM(qr_op){QR_SUM = 0, QR_AVG = 1, QR_MIN = 2, QR_MAX = 3, QR_PROD = 4} qr_op;
 
-/* A lossy codec serves the sum and average of f16, bf16 and f32. */
+/* A lossy codec serves the sum, average and all-gather of f16, bf16 and f32. */
 typedef QR_ENUM(qr_codec){QR_CODEC_AUTO = 0, /* the group's codec where it is faster, else exact */
                           QR_CODEC_EXACT = 1, QR_CODEC_Q8 = 2,  QR_CODEC_Q6 = 3, QR_CODEC_Q4 = 4,
                           QR_CODEC_Q3 = 5,    QR_CODEC_FP8 = 6, QR_CODEC_FP6 = 7} qr_codec;
 
-typedef QR_ENUM(qr_collective){QR_ALL_REDUCE = 0} qr_collective;
+/* The comments give the values in `in` and in `out`, with W ranks. */
+typedef QR_ENUM(qr_collective){
+    QR_ALL_REDUCE = 0,     /* count, count */
+    QR_REDUCE_SCATTER = 1, /* W * count, count */
+    QR_ALL_GATHER = 2,     /* count, W * count */
+    QR_BROADCAST = 3,      /* count at the root, count */
+    QR_REDUCE = 4,         /* count, count at the root */
+    QR_ALL_TO_ALL = 5,     /* W * count, W * count; or unequal shares */
+    QR_BARRIER = 6,        /* none */
+    QR_PERMUTE = 7         /* [d0, d1, d2] to [d1, d0, d2], on this rank alone */
+} qr_collective;
 
 typedef QR_ENUM(qr_backend){QR_BACKEND_AUTO = 0, /* the thread's current GPU, else the CPU */
                             QR_BACKEND_CPU = 1, QR_BACKEND_CUDA = 2, QR_BACKEND_HIP = 3} qr_backend;
@@ -88,6 +98,22 @@ typedef struct qr_comm_options {
   const char* runtime_dir; /* QREDUCE_RUNTIME_DIR: the daemon's folder; /run/qreduce */
 } qr_comm_options;
 
+/* What follows an all-reduce in a transformer, on rows of qr_call.columns values:
+ *   residual_out = sum + residual
+ *   out          = residual_out / sqrt(mean(residual_out^2) + epsilon) * weight
+ * All but FP8 output have the call's type, and all lie on the communicator's device. */
+typedef struct qr_norm {
+  uint32_t struct_size;
+  float epsilon;
+  const void* residual;
+  void* residual_out;     /* may equal `residual` or qr_call.in */
+  const void* weight;     /* one row */
+  const float* fp8_scale; /* FP8 output is divided by it; 1 if NULL */
+  uint32_t fp8;           /* 1: `out` gets E4M3 bytes, saturated at 448 */
+  uint32_t reserved;      /* must be zero */
+} qr_norm;
+
+/* A field from `root` on must be zero unless the collective takes it. */
 typedef struct qr_call {
   uint32_t struct_size;
   qr_collective collective;
@@ -96,8 +122,29 @@ typedef struct qr_call {
   qr_codec codec;
   uint32_t saturate; /* 1: an infinite sum, average or product becomes the type's largest value */
   const void* in;
-  void* out;      /* may equal `in`, but not overlap it otherwise */
+  /* It may equal `in`; and in a reduce-scatter or an all-gather, the smaller of the two may be this
+   * rank's share of the larger. Neither holds with `split_k`, a transposed layout, FP8 output or
+   * unequal shares. They may not overlap otherwise. */
+  void* out;
   uint64_t count; /* of values */
+  int32_t root;   /* broadcast and reduce. Other ranks' `in`, or `out`, is ignored. */
+  /* All-reduce, reduce-scatter and reduce: `in` is this many slabs of f32 values. They are added in
+   * order and rounded to `dtype`, and that is this rank's input. */
+  uint32_t split_k;
+  uint64_t slab_pitch; /* values from one slab to the next; by default there is no gap */
+  /* All-gather's `out` and reduce-scatter's `in` are then [rows, W, columns], and not
+   * [W, rows, columns]. `count` is rows * columns. Also the row length of a norm. */
+  uint64_t columns;
+  uint64_t row_pitch;  /* values from one such row to the next; W * columns by default */
+  const qr_norm* norm; /* all-reduce */
+  /* An all-to-all with unequal shares: W counts of values each, in host memory, and `count` is 0.
+   * The call returns only when every rank has made it. */
+  const uint64_t* send_counts;
+  const uint64_t* receive_counts;
+  /* Where those shares start, in values; by default each follows the one before it. */
+  const uint64_t* send_offsets;
+  const uint64_t* receive_offsets;
+  uint64_t shape[3]; /* permute: d0, d1 and d2, the last in values; `count` is 0 */
 } qr_call;
 
 typedef struct qr_comm_info {
@@ -151,8 +198,22 @@ QR_API qr_status qr_buffer_free(qr_comm* comm, void* buffer);
  */
 QR_API qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream);
 
+/* Short forms of qr_submit. */
 QR_API qr_status qr_all_reduce(qr_comm* comm, const void* in, void* out, size_t count,
                                qr_dtype dtype, qr_op op, qr_codec codec, void* stream);
+QR_API qr_status qr_reduce_scatter(qr_comm* comm, const void* in, void* out, size_t count,
+                                   qr_dtype dtype, qr_op op, qr_codec codec, void* stream);
+QR_API qr_status qr_all_gather(qr_comm* comm, const void* in, void* out, size_t count,
+                               qr_dtype dtype, qr_codec codec, void* stream);
+QR_API qr_status qr_broadcast(qr_comm* comm, const void* in, void* out, size_t count,
+                              qr_dtype dtype, int root, void* stream);
+QR_API qr_status qr_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                           qr_op op, qr_codec codec, int root, void* stream);
+QR_API qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t count,
+                               qr_dtype dtype, void* stream);
+QR_API qr_status qr_barrier(qr_comm* comm, void* stream);
+QR_API qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1,
+                            size_t d2, size_t element_bytes, void* stream);
 
 /* This thread's last failure in words. Never NULL; valid until the thread's next failure. */
 QR_API const char* qr_last_error(void);

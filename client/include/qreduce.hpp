@@ -81,6 +81,32 @@ class Communicator {
     check(qr_all_reduce(get(), in, out, count, dtype, op, codec, stream));
   }
 
+  void reduce_scatter(const void* in, void* out, size_t count, qr_dtype dtype, qr_op op = QR_SUM,
+                      qr_codec codec = QR_CODEC_AUTO, void* stream = nullptr) const {
+    check(qr_reduce_scatter(get(), in, out, count, dtype, op, codec, stream));
+  }
+  void all_gather(const void* in, void* out, size_t count, qr_dtype dtype,
+                  qr_codec codec = QR_CODEC_AUTO, void* stream = nullptr) const {
+    check(qr_all_gather(get(), in, out, count, dtype, codec, stream));
+  }
+  void broadcast(const void* in, void* out, size_t count, qr_dtype dtype, int root,
+                 void* stream = nullptr) const {
+    check(qr_broadcast(get(), in, out, count, dtype, root, stream));
+  }
+  void reduce(const void* in, void* out, size_t count, qr_dtype dtype, qr_op op, qr_codec codec,
+              int root, void* stream = nullptr) const {
+    check(qr_reduce(get(), in, out, count, dtype, op, codec, root, stream));
+  }
+  void all_to_all(const void* in, void* out, size_t count, qr_dtype dtype,
+                  void* stream = nullptr) const {
+    check(qr_all_to_all(get(), in, out, count, dtype, stream));
+  }
+  void barrier(void* stream = nullptr) const { check(qr_barrier(get(), stream)); }
+  void permute(const void* in, void* out, size_t d0, size_t d1, size_t d2, size_t element_bytes,
+               void* stream = nullptr) const {
+    check(qr_permute(get(), in, out, d0, d1, d2, element_bytes, stream));
+  }
+
   // Collective.
   Buffer allocate(size_t size_bytes) const {
     void* memory = nullptr;

@@ -12,6 +12,10 @@ namespace qr::cpu {
 
 using Sources = std::span<const std::byte* const>;
 
+// For f16, bf16 and f32.
+void widen(Dtype dtype, const std::byte* in, std::span<float> out);
+void narrow(Dtype dtype, std::span<const float> in, std::byte* out);
+
 // Combines the sources in their order.
 void reduce_exact(Dtype dtype, Rule rule, Sources sources, std::byte* out, size_t count);
 

@@ -13,22 +13,24 @@ namespace {
 
 Error no_gpu_memory() { return error(Status::kUnsupported, "the cpu back end has no GPU memory"); }
 
-bool is_readable(std::byte* address) {
+bool is_readable(const Region& region) {
   std::byte copy{};
   const iovec to{&copy, 1};
-  const iovec from{address, 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+  const iovec from{const_cast<std::byte*>(region.data), 1};
+  return region.size_bytes == 0 || process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 ||
+         errno != EFAULT;
 }
 
 class CpuEngine final : public Engine {
  public:
-  explicit CpuEngine(GroupView group) : group_(std::move(group)), board_(*group_.board) {}
+  explicit CpuEngine(GroupView group)
+      : space_(group.plan, std::move(group.staging)), board_(*group.board) {}
 
   // A program that joined before it used its GPU has a CPU group, and finds out here. Asking costs
   // a system call, so it stops once a call has passed.
-  Result<> check(const Task& task, void*) override {
-    if (has_passed_ || task.call.count == 0) return Ok{};
-    has_passed_ = is_readable(task.in.data) && is_readable(task.out.data);
+  Result<> check(std::span<const Region> regions, void*) override {
+    if (has_passed_ || regions[0].size_bytes + regions[1].size_bytes == 0) return Ok{};
+    has_passed_ = std::ranges::all_of(regions, is_readable);
     if (has_passed_) return Ok{};
     return error(Status::kInvalidArgument,
                  "this group is on the CPU, which cannot reach that memory; for a GPU, select it "
@@ -37,29 +39,57 @@ class CpuEngine final : public Engine {
 
   Result<> run(const Task& task, void*) override {
     const DefaultFloatMode mode;
-    const Pipeline pipeline(group_.plan, group_.staging, task.call, task.route, board_.rank(),
-                            steps_);
+    const Pipeline pipeline(space_, task, board_.rank(), steps_);
     post(task);
     if (task.route.form == Form::kDirect) return run_direct(task, pipeline);
 
     for (uint32_t step = 0; step < task.route.steps(); ++step) {
-      pipeline.send(step, task.in.data);
+      pipeline.send(step);
       if (step >= 1) QR_TRY(await());
       if (step == 1) QR_TRY(compare_signatures());
-      pipeline.receive(step, task.in.data, task.out.data);
+      pipeline.receive(step);
       // The last step only reads. The next call's first step speaks for it.
       if (step + 1 < task.route.steps()) publish();
     }
+    if (task.call.norm != NormOutput::kNone) cpu::normalize(task);
     return Ok{};
   }
 
-  Result<> hand_off(const HandOff& piece, void*) override {
-    if (piece.bounce != nullptr) std::copy_n(piece.in, piece.size_bytes, piece.bounce);
+  Result<> hand_off(const Task& task, const HandOff& piece, void*) override {
+    const DefaultFloatMode mode;
+    for (uint32_t share = 0; piece.in != nullptr && share < task.ends.in.shares; ++share) {
+      load(task, {share, piece.position, piece.size_bytes}, piece.in + share * piece.size_bytes);
+    }
     // Pairs with the executor's acquire: the input is in place before it is called ready.
     store_release(board_.own().ready, piece.ticket);
     ring(board_.page().daemon_bell);
     QR_TRY(board_.await_daemon(piece.ticket, piece.call));
-    if (piece.bounce != nullptr) std::copy_n(piece.bounce, piece.size_bytes, piece.out);
+    for (uint32_t share = 0; piece.out != nullptr && share < task.ends.out.shares; ++share) {
+      store(task, {share, piece.position, piece.size_bytes}, piece.out + share * piece.size_bytes);
+    }
+    return Ok{};
+  }
+
+  Result<> run_alone(const Task& task, void*) override {
+    const DefaultFloatMode mode;
+    const uint64_t size_bytes = task.call.size_bytes();
+    for (uint64_t at = 0; at < size_bytes; at += space_.scratch_bytes) {
+      const Range range{0, at, std::min(space_.scratch_bytes, size_bytes - at)};
+      std::byte* const sums = target(task, range, space_.scratch.get());
+      load(task, range, sums);
+      store(task, range, sums);
+    }
+    return Ok{};
+  }
+
+  Result<> normalize(const Task& task, void*) override {
+    const DefaultFloatMode mode;
+    cpu::normalize(task);
+    return Ok{};
+  }
+
+  Result<> permute(const Permutation& permutation, void*) override {
+    cpu::permute(permutation);
     return Ok{};
   }
 
@@ -108,15 +138,15 @@ class CpuEngine final : public Engine {
       in[rank] = task.in.parts[rank].get() + request_of(rank).in_offset;
       out[rank] = task.out.parts[rank].get() + request_of(rank).out_offset;
     }
-    pipeline.reduce_in_place(in, out);
+    pipeline.run_in_place(in, out);
     publish();
     return await();
   }
 
-  const GroupView group_;
+  const Workspace space_;
   Board& board_;
   uint64_t calls_ = 0;
-  uint64_t steps_ = group_.plan.first_counter;
+  uint64_t steps_ = space_.plan.first_counter;
   bool has_passed_ = false;
 };
 
@@ -147,19 +177,21 @@ class CpuDevice final : public Device {
 
 class CpuRunner final : public Runner {
  public:
-  CpuRunner(const Plan& plan, std::vector<Mapping> staging)
-      : plan_(plan), staging_(std::move(staging)) {}
+  CpuRunner(const Plan& plan, std::vector<Mapping> staging) : space_(plan, std::move(staging)) {}
 
-  Result<> run(const GroupTask& task) override {
-    const bool direct = task.route.form == Form::kDirect;
-    for (uint32_t step = 0; step < (direct ? 1 : task.route.steps()); ++step) {
-      for (int rank = 0; rank < static_cast<int>(plan_.world); ++rank) {
-        const Pipeline pipeline(plan_, staging_, task.call, task.route, rank, 0);
+  Result<> run(const GroupTask& all) override {
+    const bool direct = all.route.form == Form::kDirect;
+    Task task{all.call, all.route, plain_ends(all.call, space_.plan.world), {}, {}};
+    for (uint32_t step = 0; step < (direct ? 1 : all.route.steps()); ++step) {
+      for (uint32_t rank = 0; rank < space_.plan.world; ++rank) {
+        task.in.data = const_cast<std::byte*>(all.in[rank]);
+        task.out.data = all.out[rank];
+        const Pipeline pipeline(space_, task, rank, 0);
         if (direct) {
-          pipeline.reduce_in_place(task.in, task.out);
+          pipeline.run_in_place(all.in, all.out);
         } else {
-          pipeline.send(step, task.in[rank]);
-          pipeline.receive(step, task.in[rank], task.out[rank]);
+          pipeline.send(step);
+          pipeline.receive(step);
         }
       }
     }
@@ -167,8 +199,7 @@ class CpuRunner final : public Runner {
   }
 
  private:
-  const Plan plan_;
-  const std::vector<Mapping> staging_;
+  const Workspace space_;
 };
 
 class CpuStopwatch final : public Stopwatch {

@@ -15,8 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
 namespace {
 
-// The loops below take whole chunks: a multiple of every instruction set's vector.
-constexpr size_t kChunkBytes = 256;
+// The loops below take multiples of this, and so of every instruction set's vector.
+constexpr size_t kLoopBytes = 256;
 
 template <Op kOp, class V>
 HWY_INLINE V combine(V a, V b) {
@@ -52,18 +52,18 @@ template <class T>
 struct IntegerLoop {
   template <Op kOp>
   static void run(Rule rule, Sources sources, std::byte* out, size_t size_bytes) {
-    std::array<T, kChunkBytes / sizeof(T)> sum;
-    std::array<T, kChunkBytes / sizeof(T)> next;
-    for (size_t at = 0; at < size_bytes; at += kChunkBytes) {
-      std::memcpy(sum.data(), sources[0] + at, kChunkBytes);
+    std::array<T, kLoopBytes / sizeof(T)> sum;
+    std::array<T, kLoopBytes / sizeof(T)> next;
+    for (size_t at = 0; at < size_bytes; at += kLoopBytes) {
+      std::memcpy(sum.data(), sources[0] + at, kLoopBytes);
       for (const std::byte* source : sources.subspan(1)) {
-        std::memcpy(next.data(), source + at, kChunkBytes);
+        std::memcpy(next.data(), source + at, kLoopBytes);
         for (size_t i = 0; i < sum.size(); ++i) sum[i] = combine_integers<kOp>(sum[i], next[i]);
       }
       if (rule.op == Op::kAvg) {
         for (T& value : sum) value = static_cast<T>(value / static_cast<T>(rule.world));
       }
-      std::memcpy(out + at, sum.data(), kChunkBytes);
+      std::memcpy(out + at, sum.data(), kLoopBytes);
     }
   }
 };
@@ -87,19 +87,19 @@ void reduce_exact_vectors(Dtype dtype, Rule rule, Sources sources, std::byte* ou
       &loop_for<IntegerLoop<int32_t>>, &loop_for<IntegerLoop<int64_t>>};
   const Loop loop = kLoops[static_cast<size_t>(dtype)](rule.op);
   const size_t size_bytes = count * size_of(dtype);
-  const size_t rest = size_bytes % kChunkBytes;
+  const size_t rest = size_bytes % kLoopBytes;
   const size_t whole = size_bytes - rest;
   loop(rule, sources, out, whole);
   if (rest == 0) return;
 
-  std::array<std::array<std::byte, kChunkBytes>, kMaxRanks> padded;
+  std::array<std::array<std::byte, kLoopBytes>, kMaxRanks> padded;
   std::array<const std::byte*, kMaxRanks> tails;
   for (size_t i = 0; i < sources.size(); ++i) {
     padded[i] = {};
     std::memcpy(padded[i].data(), sources[i] + whole, rest);
     tails[i] = padded[i].data();
   }
-  loop(rule, Sources(tails).first(sources.size()), padded[0].data(), kChunkBytes);
+  loop(rule, Sources(tails).first(sources.size()), padded[0].data(), kLoopBytes);
   std::memcpy(out + whole, padded[0].data(), rest);
 }
 

@@ -6,99 +6,144 @@
 
 namespace qr::cpu {
 
-Pipeline::Pipeline(const Plan& plan, std::span<const Mapping> staging, const Call& call,
-                   const Route& route, int rank, uint64_t first_step)
-    : staging_(staging),
-      layout_(staging_layout(plan)),
-      call_(call),
-      route_(route),
-      rule_{call.op, call.saturate, plan.world},
-      world_(static_cast<int>(plan.world)),
+// Enough for the values of a step's W slots, at the widest type that a codec serves.
+Workspace::Workspace(const Plan& group_plan, std::vector<Mapping> group_staging)
+    : plan(group_plan),
+      staging(std::move(group_staging)),
+      layout(staging_layout(plan)),
+      scratch_bytes(size_t{plan.world} * codec_share_values(plan) * sizeof(float)),
+      scratch(std::make_unique_for_overwrite<std::byte[]>(2 * scratch_bytes)) {}
+
+Pipeline::Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint64_t first_step)
+    : space_(space),
+      task_(task),
+      call_(task.call),
+      rule_{call_.op, call_.saturate, space.plan.world},
+      world_(space.plan.world),
       rank_(rank),
       first_step_(first_step),
-      one_shot_(route.algorithm == Algorithm::kOneShot) {}
+      two_shot_(task.route.algorithm == Algorithm::kTwoShot),
+      splits_(two_shot_ || scatters(call_.collective)) {}
 
-Pipeline::Range Pipeline::share(uint32_t tile, int number) const {
+Range Pipeline::share(uint32_t tile, uint32_t number) const {
+  const Route& route = task_.route;
   const size_t size = call_.size_bytes();
-  const size_t offset = std::min(
-      size, size_t{tile} * route_.tile_bytes + static_cast<size_t>(number) * route_.share_bytes);
-  return {offset, std::min<size_t>(route_.share_bytes, size - offset)};
+  const size_t position =
+      std::min(size, size_t{tile} * route.tile_bytes + size_t{number} * route.share_step);
+  return {number, position, std::min<size_t>(route.share_bytes, size - position)};
 }
 
-std::byte* Pipeline::slot(int owner, uint32_t step, int number) const {
+std::byte* Pipeline::slot(uint32_t owner, uint32_t step, uint32_t number) const {
   const size_t area = (first_step_ + step) % kRingDepth;
-  return staging_[owner].get() + layout_.ring_offset +
-         (area * world_ + number) * layout_.slot_bytes;
+  return space_.staging[owner].get() + space_.layout.ring_offset +
+         (area * world_ + number) * space_.layout.slot_bytes;
 }
 
-void Pipeline::pack(const std::byte* in, Range range, std::byte* wire) const {
-  if (is_lossy(call_.codec)) {
-    encode({call_.dtype, call_.codec}, in + range.offset, wire, count_of(range));
-  } else {
-    std::copy_n(in + range.offset, range.size_bytes, wire);
-  }
+void Pipeline::pack(Range range, std::byte* wire) const {
+  if (!is_lossy(call_.codec)) return load(task_, range, wire);
+  encode({call_.dtype, call_.codec}, view(task_, range, in_scratch()), wire, count_of(range));
 }
 
-void Pipeline::unpack(const std::byte* wire, Range range, std::byte* out) const {
-  if (is_lossy(call_.codec)) {
-    decode({call_.dtype, call_.codec}, wire, out + range.offset, count_of(range));
-  } else {
-    std::copy_n(wire, range.size_bytes, out + range.offset);
-  }
+void Pipeline::unpack(const std::byte* wire, Range range) const {
+  if (!is_lossy(call_.codec)) return store(task_, range, wire);
+  std::byte* const values = target(task_, range, out_scratch());
+  decode({call_.dtype, call_.codec}, wire, values, count_of(range));
+  store(task_, range, values);
 }
 
 // A rank writes only its own staging: slot r for rank r, and its own slot for its sum.
-void Pipeline::send(uint32_t step, const std::byte* in) const {
-  if (step >= route_.tiles_of(0)) return;
-  if (one_shot_) return pack(in, share(step, 0), slot(rank_, step, 0));
-  for (int peer = 0; peer < world_; ++peer) {
-    if (peer != rank_) pack(in, share(step, peer), slot(rank_, step, peer));
+void Pipeline::send(uint32_t step) const {
+  if (step >= task_.route.tiles_of(0)) return;
+  if (!splits_) return pack(share(step, 0), slot(rank_, step, 0));
+  for (uint32_t peer = 0; peer < world_; ++peer) {
+    if (peer != rank_) pack(share(step, peer), slot(rank_, step, peer));
   }
 }
 
-void Pipeline::sum(uint32_t step, const std::byte* in, std::byte* out) const {
-  const int number = one_shot_ ? 0 : rank_;
+void Pipeline::sum(uint32_t step) const {
+  const uint32_t number = splits_ ? rank_ : 0;
   const Range range = share(step - 1, number);
   const bool lossy = is_lossy(call_.codec);
+  // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
+  const bool own_is_sent = !splits_ && (lossy || call_.slabs != 0);
+  const std::byte* const own = own_is_sent ? nullptr : view(task_, range, in_scratch());
   std::array<const std::byte*, kMaxRanks> sources;
   size_t used = 0;
-  for (int source = 0; source < world_; ++source) {
-    // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
-    if (source != rank_ || (lossy && one_shot_)) {
+  for (uint32_t source = 0; source < world_; ++source) {
+    if (source != rank_ || own_is_sent) {
       sources[used++] = slot(source, step - 1, number);
     } else if (!lossy) {
-      sources[used++] = in + range.offset;
+      sources[used++] = own;
     }
   }
 
-  std::byte* const sum_slot = one_shot_ ? nullptr : slot(rank_, step, rank_);
+  std::byte* const sum_slot = two_shot_ ? slot(rank_, step, rank_) : nullptr;
+  std::byte* const out = target(task_, range, out_scratch());
   if (lossy) {
-    const LossySum job{rule_, Sources(sources).first(used), one_shot_ ? nullptr : in + range.offset,
-                       sum_slot, out + range.offset};
-    return reduce_lossy({call_.dtype, call_.codec}, job, count_of(range));
+    reduce_lossy({call_.dtype, call_.codec},
+                 {rule_, Sources(sources).first(used), own, sum_slot, out}, count_of(range));
+  } else {
+    reduce_exact(call_.dtype, rule_, Sources(sources).first(used), out, count_of(range));
+    if (two_shot_) std::copy_n(out, range.size_bytes, sum_slot);
   }
-  reduce_exact(call_.dtype, rule_, Sources(sources).first(used), out + range.offset,
-               count_of(range));
-  if (sum_slot != nullptr) pack(out, range, sum_slot);
+  store(task_, range, out);
 }
 
-void Pipeline::receive(uint32_t step, const std::byte* in, std::byte* out) const {
-  if (step >= 1 && step <= route_.tiles_of(0)) sum(step, in, out);
-  if (one_shot_ || step < 2) return;
-  for (int peer = 0; peer < world_; ++peer) {
-    if (peer != rank_) unpack(slot(peer, step - 1, peer), share(step - 2, peer), out);
+void Pipeline::take_from_root(uint32_t step) const {
+  const uint32_t number = splits_ ? rank_ : 0;
+  const Range range = share(step - 1, number);
+  const std::byte* const values =
+      rank_ == call_.root ? view(task_, range, in_scratch()) : slot(call_.root, step - 1, number);
+  if (two_shot_) std::copy_n(values, range.size_bytes, slot(rank_, step, rank_));
+  store(task_, range, values);
+}
+
+// The own share comes first, since another may take its place.
+void Pipeline::gather(uint32_t step) const {
+  const bool own_is_sent = is_lossy(call_.codec);
+  if (const Range own = share(step - 1, rank_); !own_is_sent) {
+    store(task_, own, view(task_, own, in_scratch()));
+  }
+  for (uint32_t peer = 0; peer < world_; ++peer) {
+    if (peer == rank_ && !own_is_sent) continue;
+    unpack(slot(peer, step - 1, splits_ ? rank_ : 0), share(step - 1, peer));
   }
 }
 
-void Pipeline::reduce_in_place(Sources in, std::span<std::byte* const> out) const {
+void Pipeline::receive(uint32_t step) const {
+  if (step >= 1 && step <= task_.route.tiles_of(0)) {
+    if (gathers(call_.collective)) {
+      gather(step);
+    } else if (call_.collective == Collective::kBroadcast) {
+      take_from_root(step);
+    } else if (two_shot_ || task_.out.data != nullptr) {
+      sum(step);
+    }
+  }
+  if (!two_shot_ || step < 2 || task_.out.data == nullptr) return;
+  for (uint32_t peer = 0; peer < world_; ++peer) {
+    if (peer != rank_) unpack(slot(peer, step - 1, peer), share(step - 2, peer));
+  }
+}
+
+void Pipeline::run_in_place(Sources in, std::span<std::byte* const> out) const {
+  const bool is_broadcast = call_.collective == Collective::kBroadcast;
   std::array<const std::byte*, kMaxRanks> sources;
-  for (uint32_t tile = 0; tile < route_.tiles_of(0); ++tile) {
+  for (uint32_t tile = 0; tile < task_.route.tiles_of(0); ++tile) {
     const Range range = share(tile, rank_);
-    for (int source = 0; source < world_; ++source) sources[source] = in[source] + range.offset;
-    std::byte* const sum = out[rank_] + range.offset;
-    reduce_exact(call_.dtype, rule_, Sources(sources).first(world_), sum, count_of(range));
-    for (int peer = 0; peer < world_; ++peer) {
-      if (peer != rank_) unpack(sum, range, out[peer]);
+    const size_t offset = task_.ends.in.offset_of(rank_, range.position);
+    for (uint32_t source = 0; source < world_; ++source) sources[source] = in[source] + offset;
+    if (is_broadcast) {
+      store(task_, range, sources[call_.root]);
+    } else if (gathers(call_.collective)) {
+      for (uint32_t source = 0; source < world_; ++source)
+        store(task_, share(tile, source), sources[source]);
+    } else {
+      std::byte* const sum = out[rank_] + range.position;
+      reduce_exact(call_.dtype, rule_, Sources(sources).first(world_), sum, count_of(range));
+      for (uint32_t peer = 0; two_shot_ && peer < world_; ++peer) {
+        if (peer != rank_) std::copy_n(sum, range.size_bytes, out[peer] + range.position);
+      }
     }
   }
 }

@@ -6,50 +6,59 @@
 #include <span>
 
 #include "kernels/cpu/arithmetic.h"
+#include "kernels/cpu/ends.h"
 #include "proto/host_memory.h"
 #include "proto/plan.h"
 #include "proto/staging.h"
 
 namespace qr::cpu {
 
+// What the calls of a group have in common.
+struct Workspace {
+  Workspace(const Plan& group_plan, std::vector<Mapping> group_staging);
+
+  Plan plan;
+  std::vector<Mapping> staging;
+  StagingLayout layout;
+  size_t scratch_bytes;
+  std::unique_ptr<std::byte[]> scratch;  // two such areas, which only fused steps touch
+};
+
 class Pipeline {
  public:
   // `first_step` counts the steps of earlier calls, and so picks the ring's areas.
-  Pipeline(const Plan& plan, std::span<const Mapping> staging, const Call& call, const Route& route,
-           int rank, uint64_t first_step);
+  Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint64_t first_step);
 
   // Writes tile `step` of the input for the peers.
-  void send(uint32_t step, const std::byte* in) const;
+  void send(uint32_t step) const;
   // Works on what the peers wrote in the step before.
-  void receive(uint32_t step, const std::byte* in, std::byte* out) const;
+  void receive(uint32_t step) const;
 
-  // The direct form: sums this rank's shares of all inputs into all outputs.
-  void reduce_in_place(Sources in, std::span<std::byte* const> out) const;
+  // The direct form: this rank's part of the work, on all ranks' inputs and outputs.
+  void run_in_place(Sources in, std::span<std::byte* const> out) const;
 
  private:
-  struct Range {
-    size_t offset;
-    size_t size_bytes;
-  };
-
-  // In one-shot a tile has one share, number 0.
-  Range share(uint32_t tile, int number) const;
-  std::byte* slot(int owner, uint32_t step, int number) const;
+  Range share(uint32_t tile, uint32_t number) const;
+  std::byte* slot(uint32_t owner, uint32_t step, uint32_t number) const;
   size_t count_of(Range range) const { return range.size_bytes / size_of(call_.dtype); }
+  std::byte* in_scratch() const { return space_.scratch.get(); }
+  std::byte* out_scratch() const { return in_scratch() + space_.scratch_bytes; }
 
-  void pack(const std::byte* in, Range range, std::byte* wire) const;
-  void unpack(const std::byte* wire, Range range, std::byte* out) const;
-  void sum(uint32_t step, const std::byte* in, std::byte* out) const;
+  void pack(Range range, std::byte* wire) const;
+  void unpack(const std::byte* wire, Range range) const;
+  void sum(uint32_t step) const;
+  void take_from_root(uint32_t step) const;
+  void gather(uint32_t step) const;
 
-  const std::span<const Mapping> staging_;
-  const StagingLayout layout_;
+  const Workspace& space_;
+  const Task& task_;
   const Call& call_;
-  const Route& route_;
   const Rule rule_;
-  const int world_;
-  const int rank_;
+  const uint32_t world_;
+  const uint32_t rank_;
   const uint64_t first_step_;
-  const bool one_shot_;
+  const bool two_shot_;
+  const bool splits_;  // the first exchange sends each rank a share of its own
 };
 
 // While it lives, this thread rounds to nearest and keeps subnormals, whatever its program chose.

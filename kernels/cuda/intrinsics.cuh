@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
 #include <type_traits>
@@ -76,6 +77,34 @@ QR_DEVICE T load(Window window, uint32_t offset) {
 template <Sharing kSharing, class T>
 QR_DEVICE void store(Window window, uint32_t offset, T value) {
   if (offset < window.size_bytes) store_at<kSharing>(window.base, offset, 0, value);
+}
+
+// For a rank's own input and output, where each thread has an address of its own.
+template <class T>
+QR_DEVICE T load_from(const std::byte* from) {
+  return load_at<Sharing::kPrivate, T>(const_cast<std::byte*>(from), 0);
+}
+
+template <class T>
+QR_DEVICE void store_to(std::byte* to, T value) {
+  store_at<Sharing::kPrivate>(to, 0, 0, value);
+}
+
+// Starts a copy to shared memory, of zeros unless the source `exists`. L2 fetches its whole line.
+QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
+                   static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+               "l"(from), "r"(exists ? kAtomBytes : 0)
+               : "memory");
+}
+
+QR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until all but the last `kPending` groups of the whole warp have arrived.
+template <int kPending>
+QR_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  __syncwarp();
 }
 
 // Says that nobody will read this line again, so that L2 need not write it back. It counts as a
@@ -156,7 +185,7 @@ QR_DEVICE void admit_next_kernel() {
 #endif
 }
 
-// ---- Across the 8 adjacent lanes that share a codec's block. Every lane of the warp must call.
+// ---- Across up to 32 adjacent lanes. Every lane of the warp must call.
 
 template <int kDistance>
 QR_DEVICE uint32_t from_partner(uint32_t value) {
@@ -191,6 +220,11 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
   uint32_t packed;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(pair.high), "f"(pair.low));
   return packed;
+}
+
+// In the low two bytes, and no further than 448.
+QR_DEVICE uint32_t narrow_e4m3(FloatPair pair) {
+  return __nv_cvt_float2_to_fp8x2({pair.low, pair.high}, __NV_SATFINITE, __NV_E4M3);
 }
 
 // ---- Arithmetic on two f16 values at once.

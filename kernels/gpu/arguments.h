@@ -4,9 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/codec.h"
+#include "kernels/ends.h"
 #include "kernels/gpu/atom.h"
 #include "kernels/numbers.h"
+#include "kernels/permutation.h"
 #include "proto/page.h"
 #include "proto/plan.h"
 #include "proto/staging.h"
@@ -27,13 +28,17 @@ struct alignas(128) LocalState {
   uint64_t call;  // the number of the call that is running
 };
 
+// What every kernel reads comes first, since each line of this costs a miss.
 struct KernelArgs {
-  uint64_t size_bytes;
-  uint64_t ranks;  // 4 bits for each blockIdx.y: the daemon serves a GPU's ranks in one launch
+  uint64_t size_bytes;  // of one share, if input or output has one for each rank
+  uint64_t ranks;       // 4 bits for each blockIdx.y: the daemon serves a GPU's ranks in one launch
   // Null under the daemon executor, whose kernels never wait: it launches each step by itself.
   LocalState* state;
   uint32_t only_step;
-  bool staging_is_far;  // even a rank's own lies across PCIe
+  bool staging_is_far;
+  Collective collective;
+  Dtype dtype;
+  uint8_t root;
   Rule rule;
   Route route;
   StagingLayout layout;
@@ -42,34 +47,60 @@ struct KernelArgs {
   // For the direct form of the inline executor, the start of each rank's buffer.
   std::byte* in[kMaxGpuRanks];
   std::byte* out[kMaxGpuRanks];
-  // For lossy codecs.
-  Format format;
-  float sum_unit;
-  Dtype dtype;
+  Ends ends;
+  uint64_t* chunk_inboxes;  // for ChunkNorm
   // For failures.
   GroupPage* page;
   uint64_t timeout_ticks;
   uint32_t ticks_per_us;
   uint32_t multiprocessors;  // for the host: a larger grid is packed
   uint64_t nan_pattern;
+  bool is_unequal;
+  // For lossy codecs.
+  float sum_unit;
+  std::byte* near[kMaxGpuRanks];
+  // For an all-to-all, equal or not.
+  Extent in_extents[kMaxGpuRanks];
+  Extent out_extents[kMaxGpuRanks];
 };
 
-// Copies, or fills with `pattern` if there is no source or the daemon did not finish `ticket`.
+// One share's load and store steps, with no exchange between them. It fills with `pattern` instead
+// if there is no source, or if the daemon did not finish `ticket`.
 struct MoveArgs {
   std::byte* to;
   const std::byte* from;
   uint64_t size_bytes;
-  uint64_t pattern;  // 0: write nothing in place of a fill
-  const uint64_t* done;
-  uint64_t ticket;
-  uint64_t* copy_of_done = nullptr;  // if set, the kernel only stores `done` there
+  uint64_t pattern = 0;  // 0: write nothing in place of a fill
+  const uint64_t* done = nullptr;
+  uint64_t ticket = 0;
+  Ends ends{};
+  uint64_t to_position = 0;
+  uint64_t from_position = 0;
+  Dtype dtype{};
+  bool saturate = false;
 };
 
 inline constexpr uint32_t kMoveBlockBytes = 16 * kKiB;
 
-// Host addresses of the kernels, to launch them by. Null if there is none for these arguments.
-const void* exact_kernel(Dtype dtype, Rule rule, Algorithm algorithm, Form form);
-const void* lossy_kernel(Dtype dtype, Algorithm algorithm);
-const void* move_kernel();
+struct CopyWordArgs {
+  uint64_t* to;
+  const uint64_t* from;  // if null, it stores `value`
+  uint64_t value = 0;
+};
+
+struct NormArgs {
+  Norm norm;
+  const std::byte* sums;  // if not null, the residual has yet to be added to these
+  std::byte* new_residual;
+  uint64_t rows;
+  bool saturate;
+};
+
+struct SwapArgs {
+  Permutation permutation;
+  uint32_t round;
+  uint32_t rows;        // that a block takes at a time,
+  uint32_t part_bytes;  // and how much of each
+};
 
 }  // namespace qr::gpu

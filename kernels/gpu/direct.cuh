@@ -1,5 +1,6 @@
-// Two-shot on group buffers, with no staging: rank r reads share r of every input and writes the
-// sum into every output. Nobody else touches that share, so it works in place.
+// The collectives on group buffers, with no staging. Rank r reads share r of every input. It keeps
+// each, or sums them; and in an all-reduce it writes the sum into every output. Nobody else touches
+// that share, so that works in place.
 #pragma once
 
 #include "kernels/gpu/exact.cuh"
@@ -8,6 +9,7 @@
 
 namespace qr::gpu {
 
+// A `Sum` of void keeps.
 template <class Sum, class Shape>
 struct Direct {
   static QR_DEVICE void run(Channel& channel) {
@@ -16,7 +18,11 @@ struct Direct {
     if (!meet(channel, places)) return;
     QR_NO_UNROLL
     for (uint32_t round = 0; round < channel.args.route.tiles_of(this_block()); ++round) {
-      reduce_own_share(channel, places, Tile(channel.args, round));
+      if constexpr (std::is_void_v<Sum>) {
+        copy_shares(channel, places, Tile::undivided(channel.args, round));
+      } else {
+        reduce_own_share(channel, places, Tile(channel.args, round));
+      }
     }
     if (!channel.waits()) return;
     // The call is complete only when the peers have read this rank's input and written its output.
@@ -45,12 +51,32 @@ struct Direct {
     }
     const GreetingWord mine = GreetingWord::of_this_thread();
     if (mine.exists(channel.world)) {
-      if (mine.word == kInOffsetWord) places.in[mine.peer] = channel.args.in[mine.peer] + offset;
+      if (mine.word == kInOffsetWord) {
+        places.in[mine.peer] =
+            channel.args.in[mine.peer] + offset + channel.rank * channel.args.ends.in.share_pitch;
+      }
       if (mine.word == kOutOffsetWord) places.out[mine.peer] = channel.args.out[mine.peer] + offset;
     }
     if (!channel.agree()) return false;
     admit_next_kernel();
     return true;
+  }
+
+  static QR_DEVICE void copy_shares(const Channel& channel, const Places& places,
+                                    const Tile& tile) {
+    const KernelArgs& args = channel.args;
+    const bool only_root = args.collective == Collective::kBroadcast;
+    QR_NO_UNROLL
+    for (uint32_t i = 0, from = only_root ? args.root : channel.rank; i < args.ends.out.shares;
+         ++i) {
+      std::byte* const to = places.out[channel.rank] + from * args.ends.out.share_pitch;
+      each_pass<Raw, kPackets>(tile.size_bytes(), [&](uint32_t first) {
+        Raw raw[kPackets];
+        tile.share<Sharing::kBuffer>(places.in[from], 0).load(first, raw);
+        if (to != places.in[from]) tile.share<Sharing::kBuffer>(to, 0).store(first, raw);
+      });
+      from = from + 1 == channel.world ? 0 : from + 1;
+    }
   }
 
   static QR_DEVICE void reduce_own_share(const Channel& channel, const Places& places,
@@ -85,8 +111,9 @@ struct Direct {
       Raw result[kPackets];
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) result[j] = {{sums[j].finish(rule)}};
+      const uint32_t outputs = channel.args.route.share_step != 0 ? channel.world : 1;
       QR_NO_UNROLL
-      for (uint32_t i = 0, to = channel.rank; i < channel.world; ++i) {
+      for (uint32_t i = 0, to = channel.rank; i < outputs; ++i) {
         tile.share<Sharing::kBuffer>(places.out[to], channel.rank).store(first, result);
         to = to + 1 == channel.world ? 0 : to + 1;
       }

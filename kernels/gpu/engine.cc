@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/gpu/local_steps.h"
 #include "kernels/gpu/stream_order.h"
 #include "proto/error.h"
 
@@ -35,6 +36,14 @@ class RangeCheck {
   std::array<Range, 1 << kIndexBits> known_{};
 };
 
+// Memory of the task's own that can hold its sums before they are stored, if there is any.
+std::byte* spare_output(const Task& task) {
+  const Norm& norm = task.ends.norm;
+  if (task.call.collective != Collective::kAllReduce) return nullptr;
+  if (task.out.data != norm.residual) return task.out.data;
+  return norm.is_fp8 ? nullptr : norm.out;
+}
+
 class GpuEngine final : public Engine {
  public:
   GpuEngine(std::shared_ptr<Gpu> gpu, GroupView group, StreamOrder order)
@@ -58,14 +67,13 @@ class GpuEngine final : public Engine {
     return Ok{};
   }
 
-  Result<> check(const Task& task, void* stream) override {
-    for (const auto& [place, role] : {std::pair{&task.in, "input"}, {&task.out, "output"}}) {
-      if (place->parts.empty() && !ranges_.is_on(*gpu_, place->data, task.call.size_bytes())) {
-        return error(Status::kInvalidArgument,
-                     "the {} ({} bytes at {}) is not memory that this communicator's GPU can "
-                     "reach; for host memory, join with the cpu back end",
-                     role, task.call.size_bytes(), fmt::ptr(place->data));
-      }
+  Result<> check(std::span<const Region> regions, void* stream) override {
+    for (const auto& [role, data, size_bytes] : regions) {
+      if (ranges_.is_on(*gpu_, data, size_bytes)) continue;
+      return error(Status::kInvalidArgument,
+                   "the {} ({} bytes at {}) is not memory that this communicator's GPU can "
+                   "reach; for host memory, join with the cpu back end",
+                   role, size_bytes, fmt::ptr(data));
     }
     if (group_.plan.executor == Executor::kInline) return Ok{};
     const auto scope = gpu_->make_current();
@@ -80,6 +88,9 @@ class GpuEngine final : public Engine {
     std::ranges::copy(sign(task.call), args_.greeting);
     args_.greeting[kInOffsetWord] = task.in.offset;
     args_.greeting[kOutOffsetWord] = task.out.offset;
+    args_.ends = task.ends;
+    std::ranges::copy(task.in.extents, args_.in_extents);
+    std::ranges::copy(task.out.extents, args_.out_extents);
     if (task.route.form == Form::kDirect) {
       for (uint32_t rank = 0; rank < group_.plan.world; ++rank) {
         args_.in[rank] = task.in.parts[rank].get();
@@ -89,36 +100,40 @@ class GpuEngine final : public Engine {
       args_.in[rank_] = task.in.data;
       args_.out[rank_] = task.out.data;
     }
-    return in_order(stream, [&](Stream on) { return gpu_->launch(task.call, args_, 1, on); });
+    return in_order(stream, [&](Stream on) { return launch(task, on); });
   }
 
-  Result<> hand_off(const HandOff& piece, void* stream) override {
-    RankPage& own = args_.page->rank(rank_);
+  Result<> hand_off(const Task& task, const HandOff& piece, void* stream) override {
     const uint64_t bound_ticks = args_.timeout_ticks + uint64_t{500'000} * args_.ticks_per_us;
     return in_order(stream, [&](Stream on) -> Result<> {
-      if (piece.bounce != nullptr) {
-        QR_TRY(gpu_->move({piece.bounce, piece.in, piece.size_bytes, 0, nullptr, 0}, on));
-      }
+      const LocalSteps local(*gpu_, on);
+      if (piece.in != nullptr) QR_TRY(local.load(task, piece));
       QR_TRY(vendor::signal_and_wait(on, {args_.page, rank_, piece.ticket, bound_ticks}));
-      const uint64_t* done = &own.done;
-      if (piece.size_bytes > 2 * kMoveBlockBytes) {
-        // Each block that read it across PCIe would add a microsecond.
-        auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
-        QR_TRY(gpu_->move({nullptr, nullptr, 1, 0, done, 0, copy}, on));
-        done = copy;
-      }
-      // With no bounce buffer this copies nothing, but still poisons the output after a failure.
-      return gpu_->move({piece.out, piece.bounce != nullptr ? piece.bounce : piece.out,
-                         piece.size_bytes, nan_pattern(piece.dtype), done, piece.ticket},
-                        on);
+      const uint64_t* const done = &args_.page->rank(rank_).done;
+      if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, done);
+      // Each block that read it across PCIe would add a microsecond.
+      auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
+      QR_TRY(local.copy_word({copy, done}));
+      return local.store(task, piece, copy);
     });
   }
 
+  Result<> run_alone(const Task& task, void* stream) override {
+    return in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).load_and_store(task); });
+  }
+
+  Result<> normalize(const Task& task, void* stream) override {
+    return in_order(stream,
+                    [&](Stream on) { return LocalSteps(*gpu_, on).normalize(task, nullptr); });
+  }
+
+  Result<> permute(const Permutation& permutation, void* stream) override {
+    return in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).permute(permutation); });
+  }
+
   void poison(const Task& task, void* stream) override {
-    const MoveArgs fill{
-        task.out.data, nullptr, task.call.size_bytes(), nan_pattern(task.call.dtype), nullptr, 0};
     // The caller is told of the group's failure, which matters more than one here.
-    (void)in_order(stream, [&](Stream on) { return gpu_->move(fill, on); });
+    (void)in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).poison(task); });
   }
 
   // Graph replays are on streams that we never see, so this takes the whole device.
@@ -137,14 +152,51 @@ class GpuEngine final : public Engine {
     return order_.after_call(stream);
   }
 
+  // Where a fused step has no short kernel, one of its own beside the plain collective is faster
+  // than the general kernel. Each rank may choose for itself, since the wire is the same.
+  Result<> launch(const Task& task, Stream stream) {
+    const LocalSteps local(*gpu_, stream);
+    const auto kernel = [&](Fusion fusion) { return kernel_for(args_, task.call.codec, fusion); };
+    const auto run = [&](Fusion fusion) { return gpu_->launch(kernel(fusion), args_, 1, stream); };
+    const bool has_norm = task.ends.norm.residual != nullptr;
+    std::byte* const spare = spare_output(task);
+    if (task.call.slabs != 0) {
+      const bool fits =
+          task.route.form != Form::kWords || task.route.tile_bytes <= kSummedTileBytes;
+      if (!has_norm && fits && has_aligned_slabs(task) && kernel(Fusion::kSlabs) != nullptr) {
+        return run(Fusion::kSlabs);
+      }
+      if (spare != nullptr) {
+        QR_TRY(local.sum_slabs(task, spare));
+        args_.in[rank_] = spare;
+        args_.ends.slabs = {};
+      }
+    }
+    const bool has_slabs = args_.ends.slabs.count != 0;
+    if (!has_norm) return run(has_slabs ? Fusion::kAny : Fusion::kNone);
+    if (!has_slabs && task.route.suits_norm && has_aligned_norm(task) &&
+        kernel(Fusion::kNorm) != nullptr) {
+      return run(Fusion::kNorm);
+    }
+    if (spare != nullptr) {
+      args_.out[rank_] = spare;
+      args_.ends.norm = {};
+    }
+    QR_TRY(run(spare != nullptr ? Fusion::kNone : Fusion::kAny));
+    return local.normalize(task, spare);
+  }
+
   Result<> make_local_state() {
     const uint64_t first = group_.plan.first_counter;
     const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0});
     const size_t counter_bytes = std::span(counters).size_bytes();
-    state_ = QR_TRY(gpu_->allocate_private(sizeof(LocalState) + counter_bytes));
+    const size_t inboxes = round_up(sizeof(LocalState) + counter_bytes, alignof(LocalState));
+    const size_t near = inboxes + sizeof(uint64_t) * kNormWordsChunks * kNormRowChunks;
+    state_ = QR_TRY(gpu_->allocate_private(near + args_.layout.near_bytes));
     args_.state = reinterpret_cast<LocalState*>(state_.get());
-    QR_TRY(gpu::check(QR_GPU(MemsetAsync)(args_.state, 0, sizeof(LocalState), gpu_->stream()),
-                      "clear memory"));
+    args_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
+    args_.near[rank_] = state_.get() + near;
+    QR_TRY(gpu::check(QR_GPU(MemsetAsync)(args_.state, 0, near, gpu_->stream()), "clear memory"));
     QR_TRY(gpu::check(QR_GPU(MemcpyAsync)(args_.state + 1, counters.data(), counter_bytes,
                                           QR_GPU(MemcpyHostToDevice), gpu_->stream()),
                       "set the counters"));
@@ -157,7 +209,7 @@ class GpuEngine final : public Engine {
   StreamOrder order_;
   KernelArgs args_;
   Mapping page_;
-  Mapping state_;  // inline: the LocalState; daemon: a copy of `done`
+  Mapping state_;  // inline: the LocalState and other private memory; daemon: a copy of `done`
   RangeCheck ranges_;
 };
 

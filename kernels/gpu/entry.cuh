@@ -2,17 +2,31 @@
 #pragma once
 
 #include "kernels/gpu/channel.cuh"
+#include "kernels/gpu/rows.cuh"
 #include "kernels/gpu/tiles.cuh"
+#include "kernels/minifloat.h"
 
 namespace qr::gpu {
 
 // A replayed graph does not look at the status, so it must not find stale numbers.
 QR_COLD void poison_output(const KernelArgs& args) {
-  if (args.nan_pattern == 0) return;
-  const uint64_t offset = args.route.form == Form::kDirect ? args.greeting[kOutOffsetWord] : 0;
+  std::byte* out = args.out[rank_of_this_block(args)];
+  if (args.nan_pattern == 0 || out == nullptr) return;
+  if (args.route.form == Form::kDirect) out += args.greeting[kOutOffsetWord];
+  const Norm& norm = args.ends.norm;
   QR_NO_UNROLL
   for (uint32_t round = 0; round < args.route.tiles_of(this_block()); ++round) {
-    Tile(args, round).whole(args.out[rank_of_this_block(args)] + offset).fill(args.nan_pattern);
+    const Tile tile = Tile::undivided(args, round);
+    QR_NO_UNROLL
+    for (uint32_t share = 0; share < args.ends.out.shares; ++share) {
+      const Extent extent = args.is_unequal ? args.out_extents[share] : Extent{0, args.size_bytes};
+      Rows(args.ends.out, out + extent.offset, tile.offset())
+          .fill(share, tile.bytes_before(extent.size_bytes), args.nan_pattern);
+    }
+    if (norm.out == nullptr) continue;
+    const uint32_t shift = norm.is_fp8 ? size_of(args.dtype) / 2 : 0;
+    Rows({}, norm.out, tile.offset() >> shift)
+        .fill(0, tile.size_bytes() >> shift, norm.is_fp8 ? kE4m3Nans : args.nan_pattern);
   }
 }
 

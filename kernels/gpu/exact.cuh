@@ -47,14 +47,7 @@ class FloatSum {
       for (Wide& value : values_)
         value = kOnlySums ? value * reciprocal : value / static_cast<Wide>(rule.world);
     }
-    if (rule.saturate) {
-      QR_UNROLL
-      for (Wide& value : values_) {
-        if (value > Float::kLargest) value = Float::kLargest;
-        if (value < -Float::kLargest) value = -Float::kLargest;
-      }
-    }
-    return Float::narrow(values_);
+    return narrow_sums<Float>(values_, rule.saturate);
   }
 
  private:
@@ -118,6 +111,21 @@ class IntegerSum {
   }
 
   Atom sum_;
+};
+
+// In place of a sum, for a broadcast: Steps then takes no rank's values but the root's.
+class RootsValue {
+ public:
+  static QR_DEVICE Op op_of(Rule) { return Op::kSum; }
+  QR_DEVICE void start(Rule) {}
+  template <Op kOp>
+  QR_DEVICE void add(const Atom& atom) {
+    value_ = atom;
+  }
+  QR_DEVICE Atom finish(Rule) const { return value_; }
+
+ private:
+  Atom value_{};
 };
 
 // Runs `body` with a function that adds an atom to a Sum, and does not test the operation.

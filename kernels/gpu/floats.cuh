@@ -57,6 +57,57 @@ struct F32 {
   }
 };
 
+template <class Body>
+QR_DEVICE auto with_float(Dtype dtype, Body body) {
+  if (dtype == Dtype::kF16) return body.template operator()<F16>();
+  if (dtype == Dtype::kBf16) return body.template operator()<Bf16>();
+  return body.template operator()<F32>();
+}
+
+template <class Float>
+QR_DEVICE Atom narrow_sums(typename Float::Wide* values, bool saturate) {
+  if (saturate) {
+    QR_UNROLL
+    for (int i = 0; i < Float::kValues; ++i) {
+      if (values[i] > Float::kLargest) values[i] = Float::kLargest;
+      if (values[i] < -Float::kLargest) values[i] = -Float::kLargest;
+    }
+  }
+  return Float::narrow(values);
+}
+
+template <class Float>
+QR_DEVICE Atom add_rounded(const Atom& a, const Atom& b, bool saturate) {
+  float sums[Float::kValues];
+  QR_UNROLL
+  for (int i = 0; i < Float::kValues; ++i) sums[i] = Float::widen(a, i) + Float::widen(b, i);
+  return narrow_sums<Float>(sums, saturate);
+}
+
+// The same `kAtoms` atoms of each slab of a split-K input.
+template <int kAtoms>
+class SlabSum {
+ public:
+  // From -0, since +0 would lose a -0.
+  QR_DEVICE SlabSum() {
+    QR_UNROLL
+    for (float& value : values_) value = -0.0F;
+  }
+
+  QR_DEVICE void add(const Atom (&atoms)[kAtoms]) {
+    QR_UNROLL
+    for (int i = 0; i < 4 * kAtoms; ++i) values_[i] += F32::widen(atoms[i / 4], i % 4);
+  }
+
+  template <class Float>
+  QR_DEVICE Atom round(bool saturate) {
+    return narrow_sums<Float>(values_, saturate);
+  }
+
+ private:
+  float values_[4 * kAtoms];
+};
+
 QR_DEVICE uint64_t long_word(const Atom& atom, int index) {
   const int low = 2 * index;
   return atom.word[low] | uint64_t{atom.word[low + 1]} << 32;

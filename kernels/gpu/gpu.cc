@@ -4,33 +4,58 @@
 #include <set>
 #include <vector>
 
+#include "kernels/codec.h"
 #include "proto/error.h"
 #include "proto/names.h"
 
 namespace qr::gpu {
 namespace {
 
-const void* kernel_for(Dtype dtype, Codec codec, Rule rule, Algorithm algorithm, Form form) {
-  return is_lossy(codec) ? lossy_kernel(dtype, algorithm)
-                         : exact_kernel(dtype, rule, algorithm, form);
+const void* exact_kernel_for(const KernelChoice& choice) {
+  if (choice.fusion == Fusion::kSlabs || choice.fusion == Fusion::kNorm)
+    return fused_kernel(choice);
+  const bool has_shares =
+      is_sharded(choice.collective) || choice.collective == Collective::kBroadcast;
+  return has_shares ? share_kernel(choice) : exact_kernel(choice);
+}
+
+// Replaces `choices` by each of them with each of these values in one field.
+template <class T>
+void vary(std::vector<KernelChoice>& choices, T KernelChoice::* field,
+          std::initializer_list<T> values) {
+  std::vector<KernelChoice> varied;
+  for (KernelChoice choice : choices) {
+    for (const T value : values) varied.emplace_back(choice).*field = value;
+  }
+  choices = std::move(varied);
 }
 
 std::set<const void*> all_kernels() {
-  std::vector<Rule> rules{{Op::kProd, false, 1}};
-  for (uint32_t world = 1; world <= kMaxGpuRanks; ++world)
-    rules.push_back({Op::kSum, false, world});
-  std::set<const void*> kernels{move_kernel()};
-  for (size_t number = 0; number < names_of(Dtype{}).size(); ++number) {
-    const auto dtype = static_cast<Dtype>(number);
-    for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
-      kernels.insert(lossy_kernel(dtype, algorithm));
-      for (const Rule rule : rules) {
-        for (const Form form : {Form::kWords, Form::kTiles, Form::kDirect}) {
-          kernels.insert(exact_kernel(dtype, rule, algorithm, form));
-        }
-      }
+  std::set<const void*> kernels{move_kernel(), copy_word_kernel(), permute_kernel(false),
+                                permute_kernel(true)};
+  for (const uint32_t unit : {1U, 4U, kAtomBytes}) kernels.insert(swap_kernel(unit));
+  for (const Dtype dtype : {Dtype::kF16, Dtype::kBf16, Dtype::kF32}) {
+    kernels.insert({norm_kernel(dtype), slabs_kernel(dtype)});
+    for (auto codec = static_cast<size_t>(Codec::kQ8); codec < names_of(Codec{}).size(); ++codec) {
+      kernels.insert(lossy_kernel(dtype, static_cast<Codec>(codec)));
     }
   }
+  std::vector<KernelChoice> choices;
+  for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
+    for (uint32_t world = 1; world <= kMaxGpuRanks; ++world) {
+      choices.push_back({{}, static_cast<Dtype>(dtype), {Op::kSum, false, world}, {}, {}, {}});
+    }
+  }
+  using enum Collective;
+  vary(choices, &KernelChoice::collective,
+       {kAllReduce, kReduceScatter, kAllGather, kBroadcast, kAllToAll});
+  vary(choices, &KernelChoice::algorithm, {Algorithm::kOneShot, Algorithm::kTwoShot});
+  vary(choices, &KernelChoice::form, {Form::kWords, Form::kTiles, Form::kDirect});
+  // kAny also finds the kernels of the other operations.
+  vary(choices, &KernelChoice::fusion,
+       {Fusion::kNone, Fusion::kSlabs, Fusion::kNorm, Fusion::kAny});
+  for (const KernelChoice& choice : choices) kernels.insert(exact_kernel_for(choice));
+  kernels.erase(nullptr);
   return kernels;
 }
 
@@ -114,17 +139,7 @@ Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t
                  }));
 }
 
-Result<> Gpu::move(MoveArgs args, Stream stream) const {
-  if (args.size_bytes == 0) return Ok{};
-  const uint64_t blocks = std::min<uint64_t>(ceil_div<uint64_t>(args.size_bytes, kMoveBlockBytes),
-                                             uint64_t{4} * info_.multiprocessors);
-  return vendor::launch(
-      {move_kernel(), dim3(static_cast<uint32_t>(blocks)), dim3(kThreads), &args, stream, false});
-}
-
-Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const {
-  const void* kernel =
-      kernel_for(call.dtype, call.codec, args.rule, args.route.algorithm, args.route.form);
+Result<> Gpu::launch(const void* kernel, KernelArgs& args, uint32_t ranks, Stream stream) const {
   const uint32_t packed = args.route.blocks > args.multiprocessors ? vendor::kMaxPackedBlocks : 1;
   return vendor::launch({kernel, dim3(ceil_div(args.route.blocks, packed), ranks),
                          dim3(kThreads, packed), &args, stream, overlaps_launches_});
@@ -133,7 +148,7 @@ Result<> Gpu::launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream 
 KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
   KernelArgs args{};
   args.rule.world = plan.world;
-  args.staging_is_far = plan.link == Link::kHost;
+  args.staging_is_far = staging_is_far(plan);
   args.multiprocessors = plan.executor == Executor::kInline ? plan.multiprocessors : kMaxBlocks;
   args.layout = staging_layout(plan);
   std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });
@@ -145,10 +160,26 @@ void set_call(KernelArgs& args, const Call& call, const Route& route) {
   args.rule.op = call.op;
   args.rule.saturate = call.saturate;
   args.route = route;
-  args.format = format_of(call.codec);
+  args.collective = call.collective;
+  args.root = call.root;
+  args.ends = plain_ends(call, args.rule.world);
+  args.is_unequal = call.is_unequal;
+  for (uint32_t rank = 0; call.collective == Collective::kAllToAll && rank < args.rule.world;
+       ++rank) {
+    args.in_extents[rank] = args.out_extents[rank] = {rank * args.size_bytes, args.size_bytes};
+  }
   args.sum_unit = lossy_sum_unit(args.rule);
   args.dtype = call.dtype;
   args.nan_pattern = nan_pattern(call.dtype);
+}
+
+const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion) {
+  if (!is_lossy(codec)) {
+    return exact_kernel_for(
+        {args.collective, args.dtype, args.rule, args.route.algorithm, args.route.form, fusion});
+  }
+  return fusion == Fusion::kNone || fusion == Fusion::kAny ? lossy_kernel(args.dtype, codec)
+                                                           : nullptr;
 }
 
 }  // namespace qr::gpu

@@ -4,7 +4,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "kernels/gpu/arguments.h"
+#include "kernels/gpu/kernels.h"
 #include "kernels/gpu/vendor.h"
 
 namespace qr::gpu {
@@ -19,6 +19,7 @@ class Gpu {
   int ordinal() const { return ordinal_; }
   const DeviceInfo& info() const { return info_; }
   uint32_t ticks_per_us() const { return ticks_per_us_; }
+  bool overlaps_launches() const { return overlaps_launches_; }
 
   // The functions below need this GPU to be current. What they return frees itself from any thread.
   [[nodiscard]] vendor::Scope make_current() const { return vendor::Scope(context_); }
@@ -32,9 +33,8 @@ class Gpu {
   Result<Mapping> pin(Mapping host, size_t size_bytes) const;
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
 
-  Result<> move(MoveArgs args, Stream stream) const;
   // `ranks` is the number of ranks in `args.ranks`.
-  Result<> launch(const Call& call, KernelArgs& args, uint32_t ranks, Stream stream) const;
+  Result<> launch(const void* kernel, KernelArgs& args, uint32_t ranks, Stream stream) const;
 
  private:
   Result<> load_kernels();
@@ -50,7 +50,10 @@ class Gpu {
 // The arguments that stay the same for all calls of a group.
 KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging);
 
-// Sets those that describe a call, apart from its addresses.
+// Sets those that describe a call with plain ends, apart from its addresses.
 void set_call(KernelArgs& args, const Call& call, const Route& route);
+
+// Null only for a fusion that has no kernel of its own.
+const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion);
 
 }  // namespace qr::gpu

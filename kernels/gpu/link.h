@@ -6,9 +6,9 @@
 namespace qr::gpu {
 
 enum class Exchange : uint8_t {
-  kInputs,  // one-shot: a rank's whole tile, to all
-  kShares,  // two-shot: share r of a rank's tile, to rank r
-  kSums,    // two-shot: a rank's summed share, to all
+  kInputs,  // a rank's whole tile, to all
+  kShares,  // share r of a rank's tile, to rank r
+  kSums,    // a rank's summed share, to all
 };
 
 // One rank to receive from.

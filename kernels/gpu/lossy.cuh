@@ -1,7 +1,4 @@
 // The lossy codecs, between a lane's 32 values and its encoded run. Every lane of a warp must call.
-//
-// Type and codec are arguments, not template parameters: a branch that a whole grid takes costs
-// little beside this much arithmetic, and each kernel is compiled once and not eighteen times.
 #pragma once
 
 #include "kernels/gpu/arguments.h"
@@ -25,21 +22,20 @@ struct Values {
 };
 
 struct LossySum {
-  Values half;  // in units of lossy_sum_unit, as are the next two
-  float sizes;  // the ranks' size_of_run
+  Values values;  // until a sum is finished, in units of lossy_sum_unit, as are the next two
+  float sizes;    // the ranks' size_of_run
   float ceiling;
 };
 
-template <int kValueBytes>
+// One kernel serves f16 and bf16: a branch that a whole grid takes costs little here.
+template <Codec kCodec, int kValueBytes>
 class Lossy {
-  static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
-
  public:
+  static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
   using Raw = Packet<kAtoms>;
 
   QR_DEVICE explicit Lossy(const KernelArgs& args)
-      : format_(args.format),
-        rule_(args.rule),
+      : saturate_(args.rule.saturate),
         dtype_(kValueBytes == 4 ? Dtype::kF32 : args.dtype),
         sum_unit_(args.sum_unit) {}
 
@@ -81,11 +77,7 @@ class Lossy {
     const uint32_t scale = format_.plain_scale(extremes_of_plain_run(run));
     const PerRun factors = from_each_run(format_.levels * reciprocal(PlainScale::value(scale)));
     const uint32_t tag = scale | kind.tag_of(lane_of_block());
-    if (format_.is_float) {
-      return {format_.bits == 8 ? round_to_minifloats<Fp8>(run, factors)
-                                : round_to_minifloats<Fp6>(run, factors),
-              tag};
-    }
+    if (format_.is_float) return {round_to_minifloats<Mini>(run, factors), tag};
     PerRun errors;
     EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
     const float error = Format::plain_error(scale, sum_of_plain_run(errors) * kPerZoom);
@@ -94,57 +86,51 @@ class Lossy {
     return encoded;
   }
 
-  QR_DEVICE Raw decode(const EncodedRun& encoded) const {
-    const Decoded decoded = open(encoded);
-    Values values{};
-    // Adding to +0 turns the product of code 0 and a negative scale into +0.
-    add_run(decoded.run, decoded.unit, values);
-    // The owner let through only finite values in range; rounding must not make them infinite.
-    const float largest = largest_finite(dtype_);
-    if (__builtin_expect(decoded.unit > largest * (1 / kBlockCeiling) && !isinf(decoded.unit), 0)) {
-      QR_UNROLL
-      for (float& value : values.value) value = fminf(fmaxf(value, -largest), largest);
-    }
-    return narrow(values);
-  }
-
-  QR_DEVICE void add(LossySum& sum, const EncodedRun& encoded) const {
-    const Decoded decoded = open(encoded);
-    const float unit = decoded.unit * sum_unit_;
-    add_run(decoded.run, unit, sum.half);
-    sum.sizes = fmaf(decoded.size, unit, sum.sizes);
-    sum.ceiling = fmaf(kBlockCeiling, unit, sum.ceiling);
-  }
-
-  // For the share that a rank owns, which never crosses the wire.
-  QR_DEVICE void add(LossySum& sum, const Values& values) const {
+  // Makes the rank's own values the start of a sum.
+  QR_DEVICE void weigh(LossySum& sum) const {
     QR_UNROLL
-    for (int i = 0; i < kRunValues; ++i) {
-      sum.half.value[i] = fmaf(values.value[i], sum_unit_, sum.half.value[i]);
-    }
-    const float size = values.largest() * sum_unit_;
-    sum.sizes += size;
-    sum.ceiling += size;
+    for (float& value : sum.values.value) value *= sum_unit_;
+    sum.sizes = sum.ceiling = sum.values.largest();
   }
 
-  QR_DEVICE Values finish(LossySum& sum) const {
+  // Adding to +0 turns the product of code 0 and a negative scale into +0.
+  QR_DEVICE void add(LossySum& sum, const EncodedRun& encoded, bool is_one_of_many) const {
+    const Decoded decoded = open(encoded);
+    const float unit = is_one_of_many ? decoded.unit * sum_unit_ : decoded.unit;
+    add_run(decoded.run, unit, sum.values);
+    sum.sizes = fmaf(decoded.size, unit, sum.sizes);
+    sum.ceiling += is_one_of_many ? kBlockCeiling * unit : unit;
+  }
+
+  QR_DEVICE void finish(LossySum& sum) const {
     const float largest = largest_finite(dtype_);
     if (__builtin_expect(any_of_warp(!(sum.ceiling <= 0.5F * largest)), 0)) {
       const float slack =
           format_.bound * bits_as<float>(max_of_block(bits_as<uint32_t>(sum.sizes)));
       QR_UNROLL
-      for (float& value : sum.half.value) {
-        value = finish_lossy_sum(value, slack, largest, rule_.saturate);
-      }
+      for (float& value : sum.values.value)
+        value = finish_lossy_sum(value, slack, largest, saturate_);
     } else {
       QR_UNROLL
-      for (float& value : sum.half.value) value *= 2;
+      for (float& value : sum.values.value) value *= 2;
     }
-    return sum.half;
+  }
+
+  // For a single wire, whose unit is then in `ceiling`. Its sender let through only finite values
+  // in range, and rounding must not make them infinite.
+  QR_DEVICE void keep_in_range(LossySum& sum) const {
+    const float largest = largest_finite(dtype_);
+    if (__builtin_expect(sum.ceiling > largest * (1 / kBlockCeiling) && !isinf(sum.ceiling), 0)) {
+      QR_UNROLL
+      for (float& value : sum.values.value) value = fminf(fmaxf(value, -largest), largest);
+    }
   }
 
  private:
+  static constexpr Format kFormat = format_of(kCodec);
   static constexpr float kPerZoom = 1 / (kErrorZoom * kErrorZoom);
+
+  using Mini = std::conditional_t<kCodec == Codec::kFp8, Fp8, Fp6>;
 
   struct Decoded {
     Run run;
@@ -187,15 +173,10 @@ class Lossy {
     const BlockKind kind{bits_of_8_lanes(encoded.tag >> BlockKind::kTagBit != 0)};
     const float per_level = format_.per_level();
     PerRun steps = from_each_run(PlainScale::value(encoded.tag) * per_level);
-    Run run;
-    if (!format_.is_float) {
-      run = integers_of(encoded.codes, format_.levels);
-    } else if (format_.bits == 8) {
-      run = minifloats_of<Fp8>(encoded.codes);
-    } else {
-      run = minifloats_of<Fp6>(encoded.codes);
-    }
-    if (kind.is_rotated()) {
+    Run run = format_.is_float ? minifloats_of<Mini>(encoded.codes)
+                               : integers_of(encoded.codes, format_.levels);
+    const bool rotated = !format_.is_float && kind.is_rotated();
+    if (rotated) {
       hadamard(run);
       apply_signs(run);
       steps = for_all_runs(RotatedScale::value(encoded.tag) * (per_level * (1.0F / kRunValues)));
@@ -203,7 +184,8 @@ class Lossy {
     QR_UNROLL
     for (int i = 0; i < kRunWords; ++i)
       run.word[i] = run.word[i] * steps.quarter[i / kQuarterWords];
-    const Outlier outlier = restore_outliers(run, encoded.tag, kind.is_rotated());
+    const Outlier outlier =
+        format_.is_float ? Outlier{} : restore_outliers(run, encoded.tag, rotated);
     return {run, kind.unit(), size_of_run(format_, kind, encoded.tag, outlier)};
   }
 
@@ -216,8 +198,8 @@ class Lossy {
     }
   }
 
-  const Format& format_;
-  const Rule rule_;
+  const Format format_ = kFormat;
+  const bool saturate_;
   const Dtype dtype_;
   const float sum_unit_;
 };

@@ -2,6 +2,7 @@
 #include <string_view>
 
 #include "kernels/gpu/engine.h"
+#include "kernels/gpu/local_steps.h"
 #include "kernels/gpu/runner.h"
 #include "kernels/gpu/stopwatch.h"
 #include "proto/error.h"
@@ -44,18 +45,15 @@ class GpuDevice final : public Device {
   // By kernel, since a copy engine could take a path that kernels cannot.
   Result<> write_word(uint64_t* word, uint64_t value) override {
     const auto scope = gpu_->make_current();
-    QR_TRY(
-        gpu_->move({reinterpret_cast<std::byte*>(word), nullptr, sizeof value, value, nullptr, 0},
-                   gpu_->stream()));
+    QR_TRY(LocalSteps(*gpu_, gpu_->stream()).copy_word({word, nullptr, value}));
     return gpu_->synchronize();
   }
 
   Result<uint64_t> read_word(const uint64_t* word) override {
     const auto scope = gpu_->make_current();
     uint64_t value = 0;
-    QR_TRY(gpu_->move(
-        {scratch_.get(), reinterpret_cast<const std::byte*>(word), sizeof value, 0, nullptr, 0},
-        gpu_->stream()));
+    QR_TRY(LocalSteps(*gpu_, gpu_->stream())
+               .copy_word({reinterpret_cast<uint64_t*>(scratch_.get()), word}));
     QR_TRY(check(QR_GPU(MemcpyAsync)(&value, scratch_.get(), sizeof value,
                                      QR_GPU(MemcpyDeviceToHost), gpu_->stream()),
                  "read GPU memory"));

@@ -17,10 +17,14 @@ struct Lane {
 // kernel waits, and none reads anything from shared memory but the values that it sums.
 class GpuRunner final : public Runner {
  public:
-  GpuRunner(const Plan& plan, std::vector<Lane> lanes, std::vector<Mapping> staging)
+  GpuRunner(const Plan& plan, std::vector<Lane> lanes, std::vector<Mapping> staging,
+            std::vector<Mapping> near)
       : lanes_(std::move(lanes)),
         staging_(std::move(staging)),
-        args_(group_arguments(plan, staging_)) {}
+        near_(std::move(near)),
+        args_(group_arguments(plan, staging_)) {
+    std::ranges::transform(near_, args_.near, [](const Mapping& part) { return part.get(); });
+  }
 
   Result<> run(const GroupTask& task) override {
     set_call(args_, task.call, task.route);
@@ -38,13 +42,14 @@ class GpuRunner final : public Runner {
 
  private:
   Result<> launch_steps(const GroupTask& task) {
+    const void* const kernel = kernel_for(args_, task.call.codec, Fusion::kNone);
     const uint32_t steps = task.route.form == Form::kDirect ? 1 : task.route.steps();
     for (args_.only_step = 0; args_.only_step < steps; ++args_.only_step) {
       if (args_.only_step > 0 && lanes_.size() > 1) QR_TRY(join_lanes());
       for (const Lane& lane : lanes_) {
         const auto scope = lane.gpu->make_current();
         args_.ranks = lane.ranks;
-        QR_TRY(lane.gpu->launch(task.call, args_, lane.rank_count, lane.gpu->stream()));
+        QR_TRY(lane.gpu->launch(kernel, args_, lane.rank_count, lane.gpu->stream()));
       }
     }
     return Ok{};
@@ -69,6 +74,7 @@ class GpuRunner final : public Runner {
 
   const std::vector<Lane> lanes_;
   const std::vector<Mapping> staging_;
+  const std::vector<Mapping> near_;
   KernelArgs args_;
 };
 
@@ -86,6 +92,7 @@ Result<Lane> open_lane(const Uuid& device) {
 Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
                                             std::vector<Mapping> staging) {
   std::vector<Lane> lanes;
+  std::vector<Mapping> near;
   for (size_t rank = 0; rank < devices.size(); ++rank) {
     auto lane = std::ranges::find(lanes, devices[rank],
                                   [](const Lane& known) { return known.gpu->info().uuid; });
@@ -98,9 +105,10 @@ Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uu
       // Portable pinned memory has one address on all of the process's GPUs.
       const auto scope = lane->gpu->make_current();
       staging[rank] = QR_TRY(lane->gpu->pin(staging[rank], staging_layout(plan).size_bytes));
+      near.push_back(QR_TRY(lane->gpu->allocate_private(staging_layout(plan).near_bytes)));
     }
   }
-  return {std::make_unique<GpuRunner>(plan, std::move(lanes), std::move(staging))};
+  return {std::make_unique<GpuRunner>(plan, std::move(lanes), std::move(staging), std::move(near))};
 }
 
 }  // namespace qr::gpu

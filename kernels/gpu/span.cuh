@@ -20,6 +20,19 @@ struct Packet {
   }
 };
 
+// Replaces atom i by `body(i, atom)`. The atoms move through the first, so that the loop stays
+// rolled.
+template <int kCount, class Body>
+QR_DEVICE void each_in_turn(Packet<1> (&packets)[kCount], Body body) {
+  QR_NO_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const Atom result = body(i, packets[0].atom[0]);
+    QR_UNROLL
+    for (int j = 0; j + 1 < kCount; ++j) packets[j] = packets[j + 1];
+    packets[kCount - 1] = {{result}};
+  }
+}
+
 // The words move through the atom, so that the loops stay rolled and index no register.
 template <Sharing kSharing>
 QR_COLD Atom load_bytes(Window window, uint32_t offset) {
@@ -89,15 +102,6 @@ class Span {
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {
       if (is_ragged(offset)) store_bytes<kSharing>(all_, offset, atom);
     });
-  }
-
-  // The whole block repeats these eight bytes over the span.
-  QR_DEVICE void fill(uint64_t pattern) const {
-    const auto low = static_cast<uint32_t>(pattern);
-    const auto high = static_cast<uint32_t>(pattern >> 32);
-    Packet<1> packets[1] = {{{{{low, high, low, high}}}}};
-    QR_NO_UNROLL
-    for (uint32_t i = threadIdx.x; i * kAtomBytes < size_bytes(); i += kThreads) store(i, packets);
   }
 
  private:

@@ -30,23 +30,25 @@ class TileLink {
   }
 
   // Where this step's data goes; `to` counts only for shares.
-  template <Exchange kExchange>
-  QR_DEVICE Window outbox(uint32_t to, uint32_t size_bytes) const {
-    return slot(kExchange == Exchange::kShares ? to : channel_.rank, area_,
-                kExchange == Exchange::kInputs ? 0 : channel_.rank, size_bytes);
+  QR_DEVICE Window outbox(Exchange exchange, uint32_t to, uint32_t size_bytes) const {
+    return slot(exchange == Exchange::kShares ? to : channel_.rank, area_,
+                exchange == Exchange::kInputs ? 0 : channel_.rank, size_bytes);
   }
 
   // What a rank sent in the step before.
-  template <Exchange kExchange>
-  QR_DEVICE Window inbox(uint32_t from, uint32_t size_bytes) const {
-    return slot(kExchange == Exchange::kShares ? channel_.rank : from, last_area(),
-                kExchange == Exchange::kInputs ? 0 : from, size_bytes);
+  QR_DEVICE Window inbox(Exchange exchange, uint32_t from, uint32_t size_bytes) const {
+    return slot(exchange == Exchange::kShares ? channel_.rank : from, last_area(),
+                exchange == Exchange::kInputs ? 0 : from, size_bytes);
   }
+
+  // The same two for the rank's own copy, where staging is far.
+  QR_DEVICE std::byte* near_outbox() const { return near_slot(area_); }
+  QR_DEVICE std::byte* near_inbox() const { return near_slot(last_area()); }
 
   template <Exchange kExchange = Exchange::kShares>
   QR_DEVICE void send(uint32_t to, uint32_t size_bytes, uint32_t index,
                       const Packet<1>& packet) const {
-    store<Sharing::kStaging>(outbox<kExchange>(to, size_bytes), index * kAtomBytes, packet.atom[0]);
+    store<Sharing::kStaging>(outbox(kExchange, to, size_bytes), index * kAtomBytes, packet.atom[0]);
   }
 
   template <Exchange kExchange>
@@ -59,7 +61,7 @@ class TileLink {
                          Packet<1> (&packets)[kSources][kPackets]) const {
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
-      const Window from = inbox<kExchange>(source_of(i).rank, source_of(i).size_bytes);
+      const Window from = inbox(kExchange, source_of(i).rank, source_of(i).size_bytes);
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) {
         packets[i][j] = {
@@ -72,7 +74,7 @@ class TileLink {
   QR_DEVICE void discard_shares(uint32_t size_bytes) const {
     if (!kCanDiscard || channel_.world <= 2 || channel_.args.staging_is_far) return;
     sync_block();
-    const Window first = inbox<Exchange::kShares>(0, size_bytes);
+    const Window first = inbox(Exchange::kShares, 0, size_bytes);
     QR_NO_UNROLL
     for (uint32_t at = threadIdx.x * kLineBytes; at < first.size_bytes;
          at += kThreads * kLineBytes) {
@@ -103,6 +105,12 @@ class TileLink {
 
  private:
   QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
+
+  QR_DEVICE std::byte* near_slot(uint32_t area) const {
+    const uint32_t offset =
+        (this_block() * kRingDepth + area) * kNearSlots * channel_.args.layout.slot_bytes;
+    return channel_.args.near[channel_.rank] + offset;
+  }
 
   QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t size_bytes) const {
     const StagingLayout& layout = channel_.args.layout;

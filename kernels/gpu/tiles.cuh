@@ -9,39 +9,50 @@ class Tile {
  public:
   // This block's tile number `round`.
   QR_DEVICE Tile(const KernelArgs& args, uint32_t round)
+      : Tile(args, round, args.route.share_step) {}
+  // The same, where the compiler may know that every share number means the whole tile.
+  static QR_DEVICE Tile undivided(const KernelArgs& args, uint32_t round) {
+    return {args, round, 0};
+  }
+
+  QR_DEVICE uint32_t round() const { return round_; }
+  QR_DEVICE uint64_t offset() const { return offset_; }
+  QR_DEVICE uint32_t size_bytes() const { return size_bytes_; }
+
+  QR_DEVICE uint32_t bytes_before(uint64_t end) const {
+    if (end <= offset_) return 0;
+    return end - offset_ < size_bytes_ ? static_cast<uint32_t>(end - offset_) : size_bytes_;
+  }
+
+  QR_DEVICE uint32_t share_bytes(uint32_t number) const {
+    const uint32_t start = number * share_step_;
+    return start < size_bytes_ ? min(share_bytes_, size_bytes_ - start) : 0;
+  }
+
+  QR_DEVICE std::byte* start(std::byte* message, uint32_t number) const {
+    return message + offset_ + number * share_step_;
+  }
+
+  template <Sharing kSharing = Sharing::kPrivate>
+  QR_DEVICE Span<kSharing> share(std::byte* message, uint32_t number) const {
+    return {start(message, number), share_bytes(number)};
+  }
+
+ private:
+  QR_DEVICE Tile(const KernelArgs& args, uint32_t round, uint32_t share_step)
       : offset_((uint64_t{round} * args.route.blocks + this_block()) * args.route.tile_bytes),
-        share_bytes_(args.route.share_bytes) {
+        round_(round),
+        share_bytes_(args.route.share_bytes),
+        share_step_(share_step) {
     const uint64_t rest = args.size_bytes - offset_;
     size_bytes_ =
         rest < args.route.tile_bytes ? static_cast<uint32_t>(rest) : args.route.tile_bytes;
   }
 
-  // In one-shot a tile has one share, number 0.
-  QR_DEVICE uint32_t share_bytes(uint32_t number) const {
-    const uint32_t start = number * share_bytes_;
-    return start < size_bytes_ ? min(share_bytes_, size_bytes_ - start) : 0;
-  }
-
-  template <Sharing kSharing = Sharing::kPrivate>
-  QR_DEVICE Span<kSharing> share(std::byte* message, uint32_t number) const {
-    const uint32_t start = number * share_bytes_;
-    return {message + offset_ + start, share_bytes(number)};
-  }
-
-  // Whether every share is whole and aligned, as in all but a message's last tile.
-  QR_DEVICE bool is_regular(const KernelArgs& args, const std::byte* message) const {
-    return size_bytes_ == args.route.tile_bytes &&
-           reinterpret_cast<uintptr_t>(message) % kAtomBytes == 0;
-  }
-  QR_DEVICE std::byte* start(std::byte* message, uint32_t number) const {
-    return message + offset_ + number * share_bytes_;
-  }
-
-  QR_DEVICE Span<> whole(std::byte* message) const { return {message + offset_, size_bytes_}; }
-
- private:
   uint64_t offset_;
+  uint32_t round_;
   uint32_t share_bytes_;
+  uint32_t share_step_;
   uint32_t size_bytes_;
 };
 

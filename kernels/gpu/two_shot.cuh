@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/channel.cuh"
+#include "kernels/gpu/link.h"
 #include "kernels/gpu/tiles.cuh"
 
 namespace qr::gpu {
@@ -20,8 +21,8 @@ struct TwoShot {
     for (uint32_t step = link.first_step(); step < link.end_step(tiles + 2); ++step) {
       if (step < tiles) steps.send_shares(Tile(args, step));
       if (step >= 1 && !link.await(step)) return;
-      if (step >= 1 && step <= tiles) steps.sum_own_share(Tile(args, step - 1));
-      if (step >= 2) steps.gather_sums(Tile(args, step - 2));
+      if (step >= 1 && step <= tiles) steps.sum_and_forward(Tile(args, step - 1));
+      if (step >= 2) steps.template gather<Exchange::kSums>(Tile(args, step - 2));
       // The last step only reads. The next call's first step speaks for it.
       if (step <= tiles) link.publish();
     }

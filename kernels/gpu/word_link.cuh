@@ -81,9 +81,9 @@ class WordLink {
   }
   QR_DEVICE void publish() const {}
 
-  // Every thread of the block must call, before it stores what it received.
+  // Every thread of the block must call, before it stores what it received. A warp agrees.
   QR_DEVICE bool may_store() {
-    if (compared_) return channel_.ok;
+    if (compared_) return !any_of_warp(!channel_.ok);
     compared_ = true;
     await_greeting<false>(channel_);
     if (!channel_.agree()) return false;

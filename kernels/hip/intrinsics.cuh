@@ -9,6 +9,7 @@
 
 #include "kernels/gpu/atom.h"
 #include "kernels/hip/runtime.h"
+#include "kernels/minifloat.h"
 
 #define QR_KERNEL_ARGUMENT const
 // Leaves registers for a second wave on each SIMD.
@@ -119,6 +120,44 @@ QR_DEVICE void store_at(std::byte* base, uint32_t offset, uint32_t further, T va
   store<kSharing>({base, ~0U}, offset + further, value);
 }
 
+template <class T>
+QR_DEVICE auto* in_global_memory(T* pointer) {
+  return (__attribute__((address_space(1))) T*)pointer;
+}
+
+template <size_t kBytes>
+using Native = std::conditional_t<
+    kBytes == 16, Vector4,
+    std::conditional_t<kBytes == 8, Vector2,
+                       std::conditional_t<kBytes == 4, uint32_t,
+                                          std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
+
+// For a rank's own input and output, where each thread has an address of its own.
+template <class T>
+QR_DEVICE T load_from(const std::byte* from) {
+  return __builtin_bit_cast(T, __builtin_nontemporal_load(in_global_memory(
+                                   reinterpret_cast<const Native<sizeof(T)>*>(from))));
+}
+
+template <class T>
+QR_DEVICE void store_to(std::byte* to, T value) {
+  __builtin_nontemporal_store(__builtin_bit_cast(Native<sizeof(T)>, value),
+                              in_global_memory(reinterpret_cast<Native<sizeof(T)>*>(to)));
+}
+
+// These GPUs have no 16-byte copy to shared memory, so it passes through registers.
+QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
+  *to = exists ? load_from<Atom>(from) : Atom{};
+}
+
+QR_DEVICE void commit_copies() {}
+
+template <int kPending>
+QR_DEVICE void await_copies() {
+  __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+}
+
 // Staging is uncached, so there is no write-back to spare.
 inline constexpr bool kCanDiscard = false;
 QR_DEVICE void discard_line(std::byte*) {}
@@ -133,11 +172,6 @@ QR_DEVICE void finish_own_accesses() {
 #else
   asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
 #endif
-}
-
-template <class T>
-QR_DEVICE auto* in_global_memory(T* pointer) {
-  return (__attribute__((address_space(1))) T*)pointer;
 }
 
 QR_DEVICE uint64_t load_relaxed(const uint64_t* word) {
@@ -188,7 +222,7 @@ QR_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 QR_DEVICE void await_previous_kernel() {}
 QR_DEVICE void admit_next_kernel() {}
 
-// ---- Across the 8 adjacent lanes that share a codec's block, in waves of 32 or 64.
+// ---- Across up to 32 adjacent lanes, in waves of 32 or 64.
 
 // Within each 32 lanes, a lane reads lane (own & kKeep | kSet) ^ kFlip.
 template <int kKeep, int kSet, int kFlip>
@@ -248,6 +282,11 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
   };
   return with_canonical_nans(rounded(pair.low) >> 16 | (rounded(pair.high) & 0xffff'0000), pair);
 #endif
+}
+
+// In the low two bytes. Not gfx942's own conversion, whose E4M3 has another bias and range.
+QR_DEVICE uint32_t narrow_e4m3(FloatPair pair) {
+  return to_e4m3(pair.low) | uint32_t{to_e4m3(pair.high)} << 8;
 }
 
 // ---- Arithmetic on two f16 values at once.

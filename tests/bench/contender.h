@@ -1,8 +1,7 @@
-// One way to all-reduce, with its buffers.
+// One way to run a form, with its buffers.
 #pragma once
 
-#include "tests/bench/options.h"
-#include "tests/reference/judge.h"
+#include "tests/bench/workload.h"
 #include "tests/support/platform.h"
 
 namespace qr::bench {
@@ -14,18 +13,22 @@ struct Contender {
   test::Promise promise;
   test::Memory in;
   test::Memory out;
-  std::function<void(const void* in, void* out, size_t count)> call;
+  std::function<void(const qr_call& call)> run;
   // Throws if a queued call has failed.
   test::Work check = [] {};
+  std::function<bool(Form)> serves = [](Form) { return true; };
 };
+
+inline bool is_plain(Form form) { return form <= Form::kAllToAll; }
 
 // What every contender is set up with.
 struct Arena {
   const Options& options;
   test::Platform& platform;
   test::Stream stream;
-  size_t size_bytes;  // the largest
-  test::Memory in;    // plain memory, which contenders share
+  size_t in_bytes;  // the most
+  size_t out_bytes;
+  test::Memory in;  // plain memory, which contenders share
   test::Memory out;
 };
 

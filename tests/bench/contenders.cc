@@ -2,7 +2,11 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <array>
+
+#include "tests/bench/separate.h"
+#include "tests/support/jury.h"
 
 namespace qr::bench {
 namespace {
@@ -20,11 +24,25 @@ std::string add_mpi(const Arena& arena, std::vector<Contender>& contenders) {
   MPI_Datatype type = std::array{MPI_FLOAT,   MPI_DOUBLE,  MPI_INT8_T,
                                  MPI_UINT8_T, MPI_INT32_T, MPI_INT64_T}[options.dtype - QR_F32];
   MPI_Op op = std::array{MPI_SUM, MPI_SUM, MPI_MIN, MPI_MAX, MPI_PROD}[options.op];
-  contenders.push_back({"mpi", "plain", 0, std::nullopt, arena.in, arena.out,
-                        [=](const void* in, void* out, size_t count) {
-                          PMPI_Allreduce(in, out, static_cast<int>(count), type, op,
-                                         MPI_COMM_WORLD);
-                        }});
+  const auto run = [=](const qr_call& call) {
+    const auto count = static_cast<int>(call.count);
+    switch (call.collective) {
+      case QR_REDUCE_SCATTER:
+        return PMPI_Reduce_scatter_block(call.in, call.out, count, type, op, MPI_COMM_WORLD);
+      case QR_ALL_GATHER:
+        return PMPI_Allgather(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
+      case QR_BROADCAST:
+        return PMPI_Bcast(call.out, count, type, call.root, MPI_COMM_WORLD);
+      case QR_REDUCE:
+        return PMPI_Reduce(call.in, call.out, count, type, op, call.root, MPI_COMM_WORLD);
+      case QR_ALL_TO_ALL:
+        return PMPI_Alltoall(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
+      default:
+        return PMPI_Allreduce(call.in, call.out, count, type, op, MPI_COMM_WORLD);
+    }
+  };
+  contenders.push_back(
+      {"mpi", "plain", 0, std::nullopt, arena.in, arena.out, run, [] {}, is_plain});
 
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
@@ -46,31 +64,79 @@ std::string add_nccl(const Arena& arena, std::vector<Contender>& contenders) {
   }
 }
 
+bool is_fused(Form form) { return !is_plain(form) && form < Form::kPermute; }
+
+// The plain collective, with the fused step as a kernel before or after it.
+void run_apart(const SeparateKernels& kernels, const qreduce::Communicator& comm,
+               const qr_call& fused, void* between, void* stream) {
+  qr_call call = fused;
+  call.split_k = 0;
+  call.columns = 0;
+  call.norm = nullptr;
+  const size_t world = test::mpi_world();
+  const size_t rows = fused.columns != 0 ? fused.count / fused.columns : 0;
+  if (fused.split_k != 0) {
+    kernels.sum_slabs(fused.in, between, fused.count, fused.split_k, stream);
+    call.in = between;
+  } else if (fused.collective == QR_REDUCE_SCATTER) {
+    kernels.permute(fused.in, between, rows, world, fused.columns, stream);
+    call.in = between;
+  } else {
+    call.out = between;
+  }
+  comm.submit(call, stream);
+  if (fused.norm != nullptr)
+    kernels.add_and_norm(between, *fused.norm, fused.out, rows, fused.columns, stream);
+  if (fused.collective == QR_ALL_GATHER)
+    kernels.permute(between, fused.out, world, rows, fused.columns, stream);
+}
+
+void add_separate(const Arena& arena, const qreduce::Communicator& comm,
+                  std::vector<Contender>& contenders) {
+  const Options& options = arena.options;
+  if (!options.peers || arena.platform.backend() != QR_BACKEND_CUDA || options.dtype != QR_BF16 ||
+      options.columns / test::mpi_world() % 8 != 0 || options.columns > kMostSeparateColumns ||
+      std::ranges::none_of(options.forms, is_fused)) {
+    return;
+  }
+  std::string problem;
+  const auto find = reinterpret_cast<FindSeparateKernels*>(
+      test::find_in_module("qr_bench_separate", "qr_separate_kernels", problem));
+  if (find == nullptr) throw std::runtime_error(problem);
+  const auto run = [&, kernels = find(),
+                    between = arena.platform.allocate(std::max(arena.in_bytes, arena.out_bytes))](
+                       const qr_call& call) {
+    run_apart(*kernels, comm, call, between.get(), arena.stream);
+  };
+  contenders.push_back({"separate", "plain", static_cast<int>(comm.info().blocks), QR_CODEC_EXACT,
+                        arena.in, arena.out, run, [&comm] { comm.throw_if_failed(); }, is_fused});
+}
+
 }  // namespace
 
 std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm) {
   std::vector<Contender> contenders;
   const auto add = [&](const char* memory, const test::Memory& input, const test::Memory& output) {
     for (const qr_codec codec : arena.options.codecs) {
-      contenders.push_back({"qreduce", memory, static_cast<int>(comm.info().blocks), codec, input,
-                            output,
-                            [&comm, &arena, codec](const void* in, void* out, size_t count) {
-                              comm.all_reduce(in, out, count, arena.options.dtype, arena.options.op,
-                                              codec, arena.stream);
-                            },
-                            [&comm] { comm.throw_if_failed(); }});
+      contenders.push_back(
+          {"qreduce", memory, static_cast<int>(comm.info().blocks), codec, input, output,
+           [&comm, &arena](const qr_call& call) { comm.submit(call, arena.stream); },
+           [&comm] { comm.throw_if_failed(); }});
     }
   };
   if (arena.options.plain_memory) add("plain", arena.in, arena.out);
   if (arena.options.group_buffers) {
-    const test::Memory in = group_buffer(comm, arena.size_bytes);
-    add("group", in, group_buffer(comm, arena.size_bytes));
+    const test::Memory in = group_buffer(comm, arena.in_bytes);
+    add("group", in, group_buffer(comm, arena.out_bytes));
   }
+  add_separate(arena, comm, contenders);
   return contenders;
 }
 
 std::string add_peer(const Arena& arena, std::vector<Contender>& contenders) {
-  if (!arena.options.peers || arena.platform.backend() == QR_BACKEND_HIP) return "none";
+  if (!arena.options.peers || arena.platform.backend() == QR_BACKEND_HIP ||
+      std::ranges::none_of(arena.options.forms, is_plain))
+    return "none";
   return arena.platform.is_gpu() ? add_nccl(arena, contenders) : add_mpi(arena, contenders);
 }
 

@@ -6,6 +6,7 @@
 
 namespace qr::bench {
 
+// On an NVIDIA GPU they include the fused forms done apart.
 std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm);
 
 // Adds NCCL on an NVIDIA GPU and MPI on the CPU. Returns the peer's name, or why there is none.

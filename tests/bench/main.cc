@@ -43,17 +43,37 @@ bool run(Options& options) {
   Report report(options);
   const qreduce::Communicator comm("qreduce-bench", rank, test::mpi_world(), options.join);
   const auto stream = platform->make_stream();
-  const size_t size = counts.back() * test::value_bytes(options.dtype);
-  const Arena arena{
-      options, *platform, stream.get(), size, platform->allocate(size), platform->allocate(size)};
-  if (options.inputs.empty()) input = test::make_input(options.dtype, counts.back(), rank);
+  size_t in_bytes = 0;
+  size_t out_bytes = 0;
+  for (const Form form : options.forms) {
+    options.form = form;
+    const Workload largest(options, counts.back());
+    in_bytes = std::max(in_bytes, largest.in_count * test::value_bytes(largest.in_dtype));
+    out_bytes = std::max(out_bytes, largest.blank_output().size_bytes());
+  }
+  const Arena arena{options,
+                    *platform,
+                    stream.get(),
+                    in_bytes,
+                    out_bytes,
+                    platform->allocate(in_bytes),
+                    platform->allocate(out_bytes)};
 
   std::vector<Contender> contenders = qreduce_contenders(arena, comm);
   report.begin(comm.info(), platform->model(), add_peer(arena, contenders));
   if (options.limits) measure_limits(arena, report);
   uint64_t wrong = 0;
-  for (const size_t count : counts) {
-    wrong += measure(arena, contenders, input.slice(0, count), report);
+  for (const Form form : options.forms) {
+    options.form = form;
+    const Workload largest(options, counts.back());
+    if (input.count() < largest.in_count || input.dtype() != largest.in_dtype) {
+      input = test::make_input(largest.in_dtype, largest.in_count, rank);
+    }
+    report.begin_form();
+    for (const size_t count : counts) {
+      const Workload work(options, count);
+      wrong += measure(arena, contenders, work, input.slice(0, work.in_count), report);
+    }
   }
   if (rank == 0) fmt::print("# wrong values: {}\n", wrong);
   return wrong == 0;

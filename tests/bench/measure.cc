@@ -16,8 +16,12 @@ double median(std::vector<double> values) {
 
 class Trial {
  public:
-  Trial(const Arena& arena, const Contender& contender, size_t count)
-      : arena_(arena), contender_(contender), count_(count) {
+  Trial(const Arena& arena, const Contender& contender, const Workload& work)
+      : arena_(arena),
+        contender_(contender),
+        norm_(std::make_shared<qr_norm>()),
+        call_(work.call(contender.in.get(), contender.out.get(),
+                        contender.promise.value_or(QR_CODEC_EXACT), *norm_)) {
     const Options& options = arena.options;
     // A library may set itself up in its first call, which a capture would not allow.
     calls(1)();
@@ -27,13 +31,16 @@ class Trial {
     if (options.graph) warm_up_ = run_ = arena.platform.capture(arena.stream, run_);
   }
 
-  // The output that is judged is that of the timed calls.
-  test::Verdict check(const test::Jury& jury, const test::Array& blank) const {
-    arena_.platform.write(contender_.out.get(), blank);
-    run_();
-    const test::Array result = arena_.platform.read(contender_.out.get(), blank.dtype(), count_);
+  // The output that is judged is that of the timed calls, unless each undoes the last.
+  test::Verdict check(const Judgement& judge, const test::Array& input,
+                      const test::Array& blank) const {
+    const bool in_place = arena_.options.form == Form::kPermuteInPlace;
+    arena_.platform.write(contender_.out.get(), in_place ? input : blank);
+    in_place ? calls(1)() : run_();
+    const test::Array result =
+        arena_.platform.read(contender_.out.get(), blank.dtype(), blank.count());
     contender_.check();
-    return jury.judge(result, contender_.promise);
+    return judge(result, contender_.promise);
   }
 
   // The warm-up also brings the ranks into step, as no barrier on the host could.
@@ -46,18 +53,20 @@ class Trial {
     times_us_.push_back(time_us);
   }
 
+  const Contender& contender() const { return contender_; }
   double time_us() const { return median(times_us_); }
 
  private:
   test::Work calls(int number) const {
-    return [&who = contender_, count = count_, number] {
-      for (int i = 0; i < number; ++i) who.call(who.in.get(), who.out.get(), count);
+    return [&who = contender_, call = call_, number] {
+      for (int i = 0; i < number; ++i) who.run(call);
     };
   }
 
   const Arena& arena_;
   const Contender& contender_;
-  size_t count_;
+  std::shared_ptr<qr_norm> norm_;
+  qr_call call_;
   test::Work run_;
   test::Work warm_up_;
   std::vector<double> times_us_;
@@ -82,25 +91,26 @@ double copy_time_us(const Arena& arena, const test::Memory& memory, size_t size_
 
 }  // namespace
 
-uint64_t measure(const Arena& arena, std::span<const Contender> contenders,
+uint64_t measure(const Arena& arena, std::span<const Contender> contenders, const Workload& work,
                  const test::Array& input, Report& report) {
   std::vector<Trial> trials;
   for (const Contender& contender : contenders) {
+    if (!contender.serves(arena.options.form)) continue;
     arena.platform.write(contender.in.get(), input);
     MPI_Barrier(MPI_COMM_WORLD);
-    trials.emplace_back(arena, contender, input.count());
+    trials.emplace_back(arena, contender, work);
   }
   // In turns, so that a change in the machine's speed meets all alike.
   for (int repeat = 0; repeat < arena.options.repeats; ++repeat) {
     for (Trial& trial : trials) trial.time();
   }
 
-  const test::Jury jury(input, arena.options.op);
-  const test::Array blank(input.dtype(), input.count());
+  const Judgement judge = work.judge(input);
+  const test::Array blank = work.blank_output();
   uint64_t wrong = 0;
-  for (size_t i = 0; i < trials.size(); ++i) {
-    const test::Verdict verdict = trials[i].check(jury, blank);
-    report.add({contenders[i], input.count(), trials[i].time_us(), verdict});
+  for (const Trial& trial : trials) {
+    const test::Verdict verdict = trial.check(judge, input, blank);
+    report.add({trial.contender(), work, trial.time_us(), verdict});
     wrong += verdict.wrong;
   }
   return wrong;

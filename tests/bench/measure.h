@@ -8,7 +8,7 @@
 namespace qr::bench {
 
 // Checks and times every contender on this input. Returns the number of wrong values.
-uint64_t measure(const Arena& arena, std::span<const Contender> contenders,
+uint64_t measure(const Arena& arena, std::span<const Contender> contenders, const Workload& work,
                  const test::Array& input, Report& report);
 
 // Rank 0 alone copies within the device's memory and, on a GPU, within pinned host memory.

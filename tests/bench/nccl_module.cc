@@ -52,16 +52,30 @@ void add(const Arena& arena, int blocks, std::vector<Contender>& contenders) {
                                ncclInt8,    ncclUint8,    ncclInt32,   ncclInt64}[options.dtype];
   const auto op = std::array{ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd}[options.op];
   const Comm comm = join(blocks);
-  const auto call = [=, stream = arena.stream](const void* in, void* out, size_t count) {
-    must(ncclAllReduce(in, out, count, type, op, comm.get(), static_cast<cudaStream_t>(stream)));
+  const auto call = [=, stream = static_cast<cudaStream_t>(arena.stream)](const qr_call& c) {
+    switch (c.collective) {
+      case QR_REDUCE_SCATTER:
+        return must(ncclReduceScatter(c.in, c.out, c.count, type, op, comm.get(), stream));
+      case QR_ALL_GATHER:
+        return must(ncclAllGather(c.in, c.out, c.count, type, comm.get(), stream));
+      case QR_BROADCAST:
+        return must(ncclBroadcast(c.in, c.out, c.count, type, c.root, comm.get(), stream));
+      case QR_REDUCE:
+        return must(ncclReduce(c.in, c.out, c.count, type, op, c.root, comm.get(), stream));
+      case QR_ALL_TO_ALL:
+        return must(ncclAlltoAll(c.in, c.out, c.count, type, comm.get(), stream));
+      default:
+        return must(ncclAllReduce(c.in, c.out, c.count, type, op, comm.get(), stream));
+    }
   };
   if (options.plain_memory) {
-    contenders.push_back({"nccl", "plain", blocks, std::nullopt, arena.in, arena.out, call});
+    contenders.push_back(
+        {"nccl", "plain", blocks, std::nullopt, arena.in, arena.out, call, [] {}, is_plain});
   }
   if (options.group_buffers) {
-    const test::Memory in = window(comm, arena.size_bytes);
-    contenders.push_back(
-        {"nccl", "group", blocks, std::nullopt, in, window(comm, arena.size_bytes), call});
+    const test::Memory in = window(comm, arena.in_bytes);
+    contenders.push_back({"nccl", "group", blocks, std::nullopt, in, window(comm, arena.out_bytes),
+                          call, [] {}, is_plain});
   }
 }
 

@@ -49,6 +49,19 @@ void add_nccl_tests_flags(CLI::App& app, Options& options) {
       ->default_str("1");
 }
 
+void add_form_flags(CLI::App& app, Options& options) {
+  std::vector<std::pair<std::string, int>> forms;
+  for (const char* word : kFormNames) forms.emplace_back(word, forms.size());
+  const CLI::Range positive(1, 1 << 20);
+  app.add_option("--form", options.forms, "One or more, with commas [all-reduce]")
+      ->delimiter(',')
+      ->transform(CLI::CheckedTransformer(forms, CLI::ignore_case));
+  app.add_option("--split-k", options.split_k, "Slabs [4]")->check(positive);
+  app.add_option("--columns", options.columns, "Values in a whole row [4096]")->check(positive);
+  app.add_option("--outer", options.outer, "A permutation's first dimension [8]")->check(positive);
+  app.add_flag("--fp8", options.fp8, "The norm's output is FP8");
+}
+
 void add_join_flags(CLI::App& app, qr_comm_options& join) {
   app.add_option("--backend", join.backend, "[auto: a GPU if there is one]")
       ->envname("QREDUCE_BACKEND")
@@ -63,16 +76,29 @@ void check(const Options& options) {
   if (options.min_bytes > options.max_bytes) {
     throw CLI::ValidationError("the first size (-b) is larger than the last (-e)");
   }
+  if (!options.inputs.empty() && options.forms != std::vector{Form::kAllReduce}) {
+    throw CLI::ValidationError("--input is for all-reduce alone");
+  }
+  const bool lossy =
+      std::ranges::any_of(options.codecs, [](qr_codec codec) { return codec > QR_CODEC_EXACT; });
+  for (const Form form : options.forms) {
+    if (!lossy || (form != Form::kBroadcast && form != Form::kAllToAll && form != Form::kNorm &&
+                   form < Form::kPermute))
+      continue;
+    throw CLI::ValidationError(std::string(kFormNames[static_cast<size_t>(form)]) +
+                               " is measured with the exact codec alone");
+  }
 }
 
 }  // namespace
 
 std::optional<int> read_options(int argc, char** argv, bool speaking, Options& options) {
   CLI::App app(
-      "Measures and checks all-reduce, beside NCCL on a GPU and MPI on the CPU.\n"
+      "Measures and checks collectives, beside NCCL on a GPU and MPI on the CPU.\n"
       "Start it like this: qreduce run -- mpirun -np 4 qreduce-bench",
       "qreduce-bench");
   add_nccl_tests_flags(app, options);
+  add_form_flags(app, options);
   add_join_flags(app, options.join);
   std::string memory = "plain";
   app.add_option("--codec", options.codecs, "One or more, with commas [exact; with --input, all]")

@@ -1,6 +1,7 @@
 // qreduce-bench's command line.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +10,32 @@
 
 namespace qr::bench {
 
+// The first six are qr_collective's. Those from kNorm on have rows.
+enum class Form : uint8_t {
+  kAllReduce,
+  kReduceScatter,
+  kAllGather,
+  kBroadcast,
+  kReduce,
+  kAllToAll,
+  kSplitK,
+  kNorm,
+  kGatherRows,
+  kScatterRows,
+  kPermute,
+  kPermuteInPlace,
+};
+inline constexpr std::array kFormNames{
+    "all-reduce", "reduce-scatter", "all-gather",  "broadcast",    "reduce",  "all-to-all",
+    "split-k",    "norm",           "gather-rows", "scatter-rows", "permute", "permute-in-place"};
+
 struct Options {
+  std::vector<Form> forms{Form::kAllReduce};
+  Form form = Form::kAllReduce;  // the one that is running
+  uint32_t split_k = 4;
+  size_t columns = 4096;
+  size_t outer = 8;
+  bool fp8 = false;
   uint64_t min_bytes = 16 << 10;
   uint64_t max_bytes = 64 << 20;
   uint64_t factor = 4;

@@ -19,7 +19,7 @@ Report::Report(const Options& options) : options_(options), speaking_(test::mpi_
   if (!speaking_ || options.csv.empty()) return;
   csv_.open(options.csv);
   if (!csv_) throw std::runtime_error("cannot write " + in_quotes(options.csv));
-  csv_ << "world,backend,executor,link,launch,type,op,library,memory,blocks,codec,bytes,count,"
+  csv_ << "form,world,backend,executor,link,launch,type,op,library,memory,blocks,codec,bytes,count,"
           "time_us,algbw_gbps,busbw_gbps,wrong,error\n";
 }
 
@@ -40,23 +40,27 @@ void Report::begin(const qr_comm_info& plan, const std::string& model, const std
              "(GB/s)", "(%)");
 }
 
+void Report::begin_form() const {
+  if (speaking_) fmt::print("# {}\n", kFormNames[static_cast<size_t>(options_.form)]);
+}
+
 void Report::add(const Row& row) {
   if (!speaking_) return;
   const Contender& who = row.contender;
-  const size_t size = row.count * test::value_bytes(options_.dtype);
+  const size_t size = row.work.count * test::value_bytes(options_.dtype);
   const double algorithm_rate = static_cast<double>(size) / row.time_us / 1000;
-  const double bus_rate = algorithm_rate * 2 * (plan_.world - 1) / plan_.world;
+  const double bus_rate = algorithm_rate * row.work.bus_factor();
   const char* const codec = who.promise ? word<Codec>(*who.promise) : "none";
   const double error = row.verdict.relative_error();
   fmt::print(
       "{:>12} {:>11} {:>5} {:>5} {:>8} {:>6} {:>6} {:>5} {:>10.2f} {:>8.2f} {:>8.2f} {:>7} "
       "{:>9.4f}\n",
-      size, row.count, word<Dtype>(options_.dtype), word<Op>(options_.op), who.library, who.memory,
-      who.blocks != 0 ? std::to_string(who.blocks) : "auto", codec, row.time_us, algorithm_rate,
-      bus_rate, row.verdict.wrong, 100 * error);
+      size, row.work.count, word<Dtype>(options_.dtype), word<Op>(options_.op), who.library,
+      who.memory, who.blocks != 0 ? std::to_string(who.blocks) : "auto", codec, row.time_us,
+      algorithm_rate, bus_rate, row.verdict.wrong, 100 * error);
   write_csv(fmt::format("{},{},{},{},{},{},{:.3f},{:.3f},{:.3f},{},{:.6g}", who.library, who.memory,
-                        who.blocks, codec, size, row.count, row.time_us, algorithm_rate, bus_rate,
-                        row.verdict.wrong, error));
+                        who.blocks, codec, size, row.work.count, row.time_us, algorithm_rate,
+                        bus_rate, row.verdict.wrong, error));
 }
 
 void Report::add_limit(const char* name, size_t size_bytes, double time_us) {
@@ -69,10 +73,11 @@ void Report::add_limit(const char* name, size_t size_bytes, double time_us) {
 void Report::write_csv(const std::string& fields) {
   (void)std::fflush(stdout);
   if (!csv_.is_open()) return;
-  csv_ << fmt::format("{},{},{},{},{},{},{},{}\n", plan_.world, word<BackendKind>(plan_.backend),
-                      word<Executor>(plan_.executor), word<Link>(plan_.link),
-                      options_.graph ? "graph" : "eager", word<Dtype>(options_.dtype),
-                      word<Op>(options_.op), fields)
+  csv_ << fmt::format("{},{},{},{},{},{},{},{},{}\n",
+                      kFormNames[static_cast<size_t>(options_.form)], plan_.world,
+                      word<BackendKind>(plan_.backend), word<Executor>(plan_.executor),
+                      word<Link>(plan_.link), options_.graph ? "graph" : "eager",
+                      word<Dtype>(options_.dtype), word<Op>(options_.op), fields)
        << std::flush;
   if (!csv_) throw std::runtime_error("cannot write " + in_quotes(options_.csv));
 }

@@ -9,7 +9,7 @@ namespace qr::bench {
 
 struct Row {
   const Contender& contender;
-  size_t count;
+  const Workload& work;
   double time_us;
   test::Verdict verdict;
 };
@@ -19,6 +19,7 @@ class Report {
   explicit Report(const Options& options);
 
   void begin(const qr_comm_info& plan, const std::string& model, const std::string& peer);
+  void begin_form() const;
   void add(const Row& row);
   // A plain copy, which reads and writes `size_bytes` in all.
   void add_limit(const char* name, size_t size_bytes, double time_us);

@@ -8,12 +8,10 @@
 #include "tests/reference/quickreduce.h"
 
 namespace qr::test {
-namespace {
 
-// This rank's slice of every rank's array.
-std::vector<Array> exchange_slices(const Array& own) {
+std::vector<Array> exchange_slices(const Array& own, size_t unit) {
   const auto world = static_cast<size_t>(mpi_world());
-  const size_t each = (own.count() / kJudgedBlockValues / world + 1) * kJudgedBlockValues;
+  const size_t each = (own.count() / unit / world + 1) * unit;
   const auto start = [&](size_t rank) { return std::min(own.count(), rank * each); };
   const auto count = [&](size_t rank) { return start(rank + 1) - start(rank); };
   const size_t bytes = value_bytes(own.dtype());
@@ -35,8 +33,6 @@ Verdict total(const Verdict& own) {
   MPI_Allreduce(MPI_IN_PLACE, sums.data(), sums.size(), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   return {static_cast<uint64_t>(sums[0]), sums[1], sums[2]};
 }
-
-}  // namespace
 
 int mpi_rank() {
   int rank = 0;

@@ -9,6 +9,11 @@ namespace qr::test {
 int mpi_rank();
 int mpi_world();
 
+// This rank's slice of every rank's array, in multiples of `unit` values.
+std::vector<Array> exchange_slices(const Array& own, size_t unit = kJudgedBlockValues);
+// Of all ranks.
+Verdict total(const Verdict& own);
+
 class Jury {
  public:
   Jury(const Array& own_input, qr_op op, bool saturate = false);

@@ -54,7 +54,8 @@ TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
     for (const int gpus : {1, world}) {
       for (const bool mps : {false, true}) {
         const Plan plan = *settle(ranks_on(world, gpus, mps));
-        EXPECT_LE(round_up(staging_layout(plan).size_bytes, 2 * kMiB) + plan.bounce_bytes,
+        EXPECT_LE(round_up(staging_layout(plan).size_bytes, 2 * kMiB) +
+                      staging_layout(plan).near_bytes + plan.bounce_bytes,
                   kMaxStagingBytes);
         groups.clear();
       }

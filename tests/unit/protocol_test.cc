@@ -15,12 +15,18 @@ T any_below(uint64_t end) {
 
 Call any_call() {
   Call call;
-  call.codec = static_cast<Codec>(1 + any_below<int>(4));
+  call.codec = static_cast<Codec>(1 + any_below<int>(7));
   call.dtype = any_below<Dtype>(is_lossy(call.codec) ? 3 : 8);
   call.op = any_below<Op>(is_lossy(call.codec) ? 2 : 5);
   call.saturate = any_below<bool>(2);
   call.refused = any_below<uint16_t>(1 << 16);
   call.count = any_below<uint64_t>(uint64_t{1} << any_below<int>(37));
+  call.collective = any_below<Collective>(is_lossy(call.codec) ? 3 : 7);
+  call.is_unequal = any_below<bool>(2);
+  call.root = any_below<uint8_t>(kMaxRanks);
+  call.slabs = any_below<uint32_t>(kMaxSlabs + 1);
+  if (call.collective == Collective::kAllReduce) call.norm = any_below<NormOutput>(3);
+  call.columns = (1 + any_below<uint32_t>(80)) << any_below<int>(10);
   call.in_buffer = any_below<BufferId>(3);
   call.out_buffer = any_below<BufferId>(1 << 28);
   return call;
@@ -58,7 +64,8 @@ TEST(Route, ItsTilesCoverTheMessageAndNoneIsEmpty) {
     RC_ASSERT(way.blocks >= 1U && way.blocks <= plan.tuning.blocks && way.rounds >= 1U);
     RC_ASSERT(tiles * way.tile_bytes >= call.size_bytes());
     RC_ASSERT((tiles - 1) * way.tile_bytes < std::max<uint64_t>(call.size_bytes(), 1));
-    RC_ASSERT(plan.algorithm == Algorithm::kAuto || way.algorithm == plan.algorithm);
+    RC_ASSERT(plan.algorithm == Algorithm::kAuto || is_sharded(call.collective) ||
+              way.algorithm == plan.algorithm);
   }));
 }
 
@@ -73,8 +80,23 @@ TEST(Route, AShareFitsItsSlot) {
     }
     const uint64_t values = way.share_bytes / size_of(call.dtype);
     const uint64_t wire_bytes = is_lossy(call.codec) ? values * 17 / 16 : way.share_bytes;
-    const uint64_t slots = way.algorithm == Algorithm::kOneShot ? plan.world : 1;
+    const uint64_t slots =
+        way.algorithm == Algorithm::kOneShot && !scatters(call.collective) ? plan.world : 1;
     RC_ASSERT(wire_bytes <= slots * staging_layout(plan).slot_bytes);
+  }));
+}
+
+TEST(Route, ThatSuitsANormHasTilesOfWholeRows) {
+  EXPECT_TRUE(rc::check([] {
+    Call call = any_call();
+    call.collective = Collective::kAllReduce;
+    call.codec = Codec::kExact;
+    call.norm = NormOutput::kSameType;
+    const Route way = route(any_plan(), call, false);
+    if (!way.suits_norm || (way.form == Form::kWords && way.algorithm == Algorithm::kOneShot))
+      return;
+    RC_ASSERT((way.tile_bytes % (call.columns * size_of(call.dtype))) == 0U);
+    RC_ASSERT(way.tile_bytes <= kNormTileChunks * kChunkBytes);
   }));
 }
 

@@ -1,0 +1,23 @@
+// The fused steps as kernels of their own, written as a user would who cares for speed. They are
+// the fused forms' peer. All are for CUDA, bf16 and aligned rows of whole atoms.
+#pragma once
+
+#include <cstddef>
+
+#include "qreduce.h"
+
+namespace qr::bench {
+
+inline constexpr size_t kMostSeparateColumns = 8192;
+
+struct SeparateKernels {
+  void (*sum_slabs)(const void* in, void* out, size_t count, unsigned slabs, void* stream);
+  void (*permute)(const void* in, void* out, size_t d0, size_t d1, size_t d2, void* stream);
+  void (*add_and_norm)(const void* sums, const qr_norm& norm, void* out, size_t rows,
+                       size_t columns, void* stream);
+};
+
+// What the module exports.
+using FindSeparateKernels = const SeparateKernels*();
+
+}  // namespace qr::bench
