@@ -26,7 +26,7 @@ Tuning cpu_tuning(const Setting& setting) {
 
 Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
   // More only queue up behind PCIe.
-  const uint32_t most = setting.ranks_per_gpu <= 2 ? 32 : 16;
+  const uint32_t most = setting.ranks_per_gpu <= 2 ? 64 : 32;
   return {
       .one_shot_words_max_bytes = 48 * kKiB / setting.world,
       .two_shot_words_max_bytes = 0,

@@ -160,6 +160,28 @@ struct BlockKind {
   }
 };
 
+// What a block's plain scales, and the sum of its magnitudes, tell of its shape.
+struct BlockShape {
+  uint32_t scales;  // the sum of their fields
+  float magnitudes;
+  float largest;
+
+  // Bell-shaped blocks seldom have a larger value.
+  constexpr float outlier_threshold() const { return mean_scale(768); }
+  // A bell curve's runs peak at 2.9 times the mean magnitude, and a rotation would gain next to
+  // nothing on them.
+  constexpr bool is_worth_rotating() const {
+    return largest > outlier_threshold() || mean_scale(0) > magnitudes * (3.3F / kBlockValues);
+  }
+
+ private:
+  // The geometric mean, raised by 1,024ths of an octave.
+  constexpr float mean_scale(uint32_t raised) const {
+    return bits_as<float>((scales / kBlockRuns + PlainScale::kFloor + raised)
+                          << PlainScale::kCutBits);
+  }
+};
+
 // A value that a rotated block carries apart from its codes, in the tags of four runs.
 struct Outlier {
   static constexpr uint32_t kTagShift = 9;
@@ -171,11 +193,6 @@ struct Outlier {
   static constexpr Outlier at(uint32_t place, float value) {
     const uint32_t sign = value < 0 ? PlainScale::kNegative : 0;
     return {place | (PlainScale::nearest(value) | sign) << 8 | 1U << 23};
-  }
-  // Three quarters of an octave above the geometric mean of the plain scales, from the sum of their
-  // fields. Bell-shaped blocks seldom have such a value, and so skip the search.
-  static constexpr float threshold(uint32_t scales) {
-    return bits_as<float>((scales / kBlockRuns + PlainScale::kFloor + 768) << PlainScale::kCutBits);
   }
 
   constexpr bool exists() const { return bits != 0; }

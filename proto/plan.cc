@@ -31,6 +31,27 @@ bool fits_words(const Plan& plan, const Call& call, uint64_t shares, uint64_t ma
          call.size_bytes() <= shares * plan.tuning.blocks * kWordsShareBytes;
 }
 
+// The calls for which GPUs have a kernel that also normalizes.
+bool has_fusible_norm(const Plan& plan, const Call& call) {
+  const uint64_t row_bytes = uint64_t{call.columns} * size_of(call.dtype);
+  return call.norm != NormOutput::kNone && has_words_form(plan) && !is_lossy(call.codec) &&
+         call.dtype <= Dtype::kBf16 && (plan.world == 2 || plan.world == 4 || plan.world == 8) &&
+         row_bytes % kChunkBytes == 0 && row_bytes / kChunkBytes <= kNormRowChunks;
+}
+
+// The least share that lets a norm work on the tiles, or 0 if none does. They must hold whole rows,
+// except in one-shot's words form.
+uint64_t norm_granule(const Plan& plan, const Call& call, Choice choice) {
+  if (!has_fusible_norm(plan, call)) return 0;
+  const uint32_t row_bytes = call.columns * size_of(call.dtype);
+  if (choice.algorithm == Algorithm::kTwoShot) {
+    // A rank reads its own sum back from staging.
+    return plan.link == Link::kPeer ? row_bytes / std::gcd(row_bytes / kChunkBytes, plan.world) : 0;
+  }
+  if (choice.form != Form::kWords) return row_bytes;
+  return call.size_bytes() / kChunkBytes <= kNormWordsChunks ? kChunkBytes : 0;
+}
+
 Choice choose_reduction(const Plan& plan, const Call& call, bool shared) {
   const Tuning& tuning = plan.tuning;
   const bool one_shot_allowed = plan.algorithm != Algorithm::kTwoShot;
@@ -43,9 +64,13 @@ Choice choose_reduction(const Plan& plan, const Call& call, bool shared) {
   if (two_shot_allowed && fits_words(plan, call, plan.world, tuning.two_shot_words_max_bytes)) {
     return {Algorithm::kTwoShot, Form::kWords};
   }
+  uint64_t max_bytes = tuning.one_shot_tiles_max_bytes;
+  if (norm_granule(plan, call, {Algorithm::kTwoShot, Form::kTiles}) != 0) {
+    max_bytes = std::min(max_bytes, uint64_t{tuning.blocks} * kSmallTileBytes);
+  }
   // With two ranks one-shot moves the same bytes and quantizes once instead of twice.
-  const bool prefers_one_shot = call.size_bytes() <= tuning.one_shot_tiles_max_bytes ||
-                                (is_lossy(call.codec) && plan.world <= 2);
+  const bool prefers_one_shot =
+      call.size_bytes() <= max_bytes || (is_lossy(call.codec) && plan.world <= 2);
   const bool one_shot = !two_shot_allowed || (one_shot_allowed && prefers_one_shot);
   return {one_shot ? Algorithm::kOneShot : Algorithm::kTwoShot, Form::kTiles};
 }
@@ -76,28 +101,29 @@ uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) 
   // A single share for all may fill all W slots of a step.
   const bool is_single = choice.algorithm == Algorithm::kOneShot && !scatters(call.collective);
   const uint64_t slots = is_single ? plan.world : 1;
-  if (!is_lossy(call.codec)) return slots * plan.tuning.share_bytes;
-  return (staging_is_far(plan) ? std::min<uint64_t>(slots, kNearSlots) : slots) *
-         codec_share_values(plan) * size_of(call.dtype);
+  if (is_lossy(call.codec)) {
+    // The near copy has one slot.
+    return (staging_is_far(plan) ? 1 : slots) * codec_share_values(plan, call.codec) *
+           size_of(call.dtype);
+  }
+  // Slabs stream through L2 between a share's write and its read, so the ring must take less of it.
+  const uint64_t most = call.slabs > 1 && plan.link == Link::kPeer ? 2 * kPassBytes : kNoLimit;
+  return slots * std::min<uint64_t>(plan.tuning.share_bytes, most);
+}
+
+uint64_t grid_of(const Plan& plan, const Call& call, Form form) {
+  const Tuning& tuning = plan.tuning;
+  if (form == Form::kDirect) return std::min(tuning.blocks, tuning.direct_blocks);
+  // With no arithmetic to hide, half the blocks fill PCIe, and the rest would only add flags.
+  const bool is_halved = staging_is_far(plan) && form == Form::kTiles && !is_lossy(call.codec);
+  return is_halved && tuning.blocks >= 32 ? tuning.blocks / 2 : tuning.blocks;
 }
 
 // Below this a further block costs more to start and to greet than it saves.
-uint64_t smallest_share_bytes(const Call& call, Form form) {
-  if (form != Form::kWords) return 4 * kKiB;
-  return call.slabs != 0 ? kKiB : 2 * kKiB;
-}
-
-// The least share that lets a norm work on the tiles, or 0 if none does. A tile must hold whole
-// rows, except in one-shot's words form.
-uint64_t norm_granule(const Call& call, Choice choice, uint64_t shares_per_tile) {
-  const uint64_t row_bytes = uint64_t{call.columns} * size_of(call.dtype);
-  if (call.norm == NormOutput::kNone || is_lossy(call.codec) || row_bytes % kChunkBytes != 0 ||
-      row_bytes / kChunkBytes > kNormRowChunks) {
-    return 0;
-  }
-  if (choice.form == Form::kWords && choice.algorithm == Algorithm::kOneShot)
-    return call.size_bytes() / kChunkBytes <= kNormWordsChunks ? kChunkBytes : 0;
-  return row_bytes / std::gcd(row_bytes / kChunkBytes, shares_per_tile);
+uint64_t smallest_share_bytes(const Call& call, Choice choice) {
+  if (choice.form != Form::kWords) return 4 * kKiB;
+  const bool is_fused = call.slabs != 0 || call.norm != NormOutput::kNone;
+  return is_fused && choice.algorithm == Algorithm::kTwoShot ? kKiB : 2 * kKiB;
 }
 
 }  // namespace
@@ -121,26 +147,25 @@ Result<> validate(const Tuning& tuning) {
 Route route(const Plan& plan, const Call& call, bool shared) {
   const Choice choice = choose(plan, call, shared);
   const uint64_t shares_per_tile = choice.algorithm == Algorithm::kOneShot ? 1 : plan.world;
-  const uint64_t grid = choice.form == Form::kDirect
-                            ? std::min(plan.tuning.blocks, plan.tuning.direct_blocks)
-                            : plan.tuning.blocks;
+  const uint64_t grid = grid_of(plan, call, choice.form);
   // An empty call still has a tile, to carry its signature.
   const uint64_t column = ceil_div(std::max<uint64_t>(call.size_bytes(), 1), shares_per_tile);
 
   uint64_t granule =
       is_lossy(call.codec) ? uint64_t{kCodecRowValues} * size_of(call.dtype) : kChunkBytes;
   uint64_t largest = largest_share_bytes(plan, call, choice);
-  const uint64_t rows = norm_granule(call, choice, shares_per_tile);
+  const uint64_t rows = norm_granule(plan, call, choice);
+  const bool is_small = choice.form == Form::kWords || choice.algorithm == Algorithm::kOneShot;
+  const uint64_t norm_tile = is_small ? kSmallTileBytes : kNormRowChunks * kChunkBytes;
   const uint64_t largest_of_rows =
-      rows == 0 ? 0
-                : std::min(largest, kNormTileChunks / shares_per_tile * kChunkBytes) / rows * rows;
+      rows == 0 ? 0 : std::min(largest, norm_tile / shares_per_tile) / rows * rows;
   const bool suits_norm =
       largest_of_rows != 0 && (choice.form != Form::kWords || column <= grid * largest_of_rows);
   if (suits_norm) {
     granule = rows;
     largest = largest_of_rows;
   }
-  const uint64_t smallest = std::min(largest, smallest_share_bytes(call, choice.form));
+  const uint64_t smallest = std::min(largest, smallest_share_bytes(call, choice));
 
   // The fewest rounds that hold the message, and then equal shares, so that blocks end together.
   const uint64_t rounds = ceil_div(column, grid * largest);

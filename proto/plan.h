@@ -54,9 +54,11 @@ enum class Form : uint8_t {
 // What a warp moves in one access. Shares are multiples of it.
 inline constexpr uint32_t kChunkBytes = 512;
 
+// The largest tile of a fused step in the words form, and of a norm in one-shot.
+inline constexpr uint32_t kSmallTileBytes = 16 * kKiB;
+
 // The limits of Route::suits_norm.
-inline constexpr uint32_t kNormRowChunks = 64;
-inline constexpr uint32_t kNormTileChunks = 256;
+inline constexpr uint32_t kNormRowChunks = 64;      // also of a tile
 inline constexpr uint32_t kNormWordsChunks = 2048;  // of the whole message
 
 // Where input or output has a share for each rank, a tile is the same stretch of each of them.

@@ -3,6 +3,7 @@
 // Each thread block has a channel of its own, and talks only to the same block of its peers.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "proto/limits.h"
@@ -42,7 +43,7 @@ struct StagingLayout {
   uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
   uint32_t slot_bytes;
   uint64_t size_bytes;
-  uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth][kNearSlots]
+  uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth]
 };
 
 constexpr bool has_words_form(const Plan& plan) {
@@ -54,13 +55,19 @@ constexpr bool has_words_form(const Plan& plan) {
 constexpr bool staging_is_far(const Plan& plan) {
   return plan.link == Link::kHost && plan.backend != BackendKind::kCpu;
 }
-inline constexpr uint32_t kNearSlots = 2;
 
-// Values in a lossy share: as many as an exact one has bytes. Where the link is fast, though, a
-// codec's step needs more of them to hide its arithmetic.
-constexpr uint32_t codec_share_values(const Plan& plan) {
-  const uint32_t least = plan.link == Link::kPeer ? 8 * kCodecRowValues : 0;
-  return plan.tuning.share_bytes > least ? plan.tuning.share_bytes : least;
+// A slot holds an exact share, or as many q8 values as that has bytes. Where the link is fast,
+// though, a codec's step needs more of them to hide its arithmetic.
+constexpr uint32_t slot_bytes(const Plan& plan) {
+  const uint32_t least = plan.link == Link::kPeer ? 12 * kCodecRowValues : 0;
+  return std::max(plan.tuning.share_bytes, least) / 16 * 17;
+}
+
+// As many as a slot holds, in whole passes of a block if that is not too few.
+constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
+  constexpr uint32_t kPassValues = 4 * kCodecRowValues;
+  const uint32_t values = slot_bytes(plan) * 16 / (2 * bits_of(codec) + 1);
+  return values - values % (values >= 2 * kPassValues ? kPassValues : kCodecRowValues);
 }
 
 constexpr StagingLayout staging_layout(const Plan& plan) {
@@ -68,8 +75,7 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
   const uint64_t words_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
   const uint32_t words_channel = has_words_form(plan) ? 4 * plan.world * kWordsSlotBytes : 0;
   const uint64_t ring_offset = words_offset + blocks * words_channel;
-  // q8's scales add a sixteenth.
-  const uint32_t slot = codec_share_values(plan) / 16 * 17;
+  const uint32_t slot = slot_bytes(plan);
   const uint32_t ring_channel = kRingDepth * plan.world * slot;
   return {
       .words_offset = static_cast<uint32_t>(words_offset),
@@ -78,7 +84,7 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
       .ring_channel_bytes = ring_channel,
       .slot_bytes = slot,
       .size_bytes = ring_offset + blocks * ring_channel,
-      .near_bytes = staging_is_far(plan) ? blocks * kRingDepth * kNearSlots * slot : 0,
+      .near_bytes = staging_is_far(plan) ? blocks * kRingDepth * slot : 0,
   };
 }
 

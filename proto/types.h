@@ -70,6 +70,13 @@ constexpr uint32_t size_of(Dtype dtype) {
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
 constexpr bool is_lossy(Codec codec) { return codec > Codec::kExact; }
 
+// Of a lossy codec's codes. Its scales add half a bit.
+constexpr uint32_t bits_of(Codec codec) {
+  if (codec == Codec::kQ8 || codec == Codec::kFp8) return 8;
+  if (codec == Codec::kQ6 || codec == Codec::kFp6) return 6;
+  return codec == Codec::kQ4 ? 4 : 3;
+}
+
 // Whether the input, or the output, has a share for each rank.
 constexpr bool scatters(Collective what) {
   return what == Collective::kReduceScatter || what == Collective::kAllToAll;

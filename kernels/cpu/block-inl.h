@@ -52,6 +52,14 @@ inline uint32_t largest_of(const Block& block) {
   return hn::GetLane(hn::MaxOfLanes(di, largest));
 }
 
+inline float magnitudes_of(const Block& block) {
+  const hn::ScalableTag<float> d;
+  auto sum = hn::Zero(d);
+  for (size_t i = 0; i < kBlockValues; i += hn::Lanes(d))
+    sum = hn::Add(sum, hn::Abs(hn::LoadU(d, &block[i])));
+  return hn::GetLane(hn::SumOfLanes(d, sum));
+}
+
 template <size_t (*kRunOf)(size_t)>
 std::array<Extremes, kBlockRuns> extremes_of(const Block& block) {
   const Floats d;

@@ -33,8 +33,12 @@ class Coder {
     Encoding rotated;
     encode_plain(block, plain);
     if (!format_.is_float && kind.is_finite()) {
-      encode_rotated(block, bits_as<float>(largest) * kind.per_unit(), plain.tags, rotated);
-      if (rotated.error < plain.error) kind = kind.with_rotation();
+      BlockShape shape{0, magnitudes_of(block), bits_as<float>(largest) * kind.per_unit()};
+      for (const uint16_t tag : plain.tags) shape.scales += tag % PlainScale::kNegative;
+      if (shape.is_worth_rotating()) {
+        encode_rotated(block, shape, rotated);
+        if (rotated.error < plain.error) kind = kind.with_rotation();
+      }
     }
     Encoding& best = kind.is_rotated() ? rotated : plain;
     for (uint32_t run = 0; run < kBlockRuns; ++run) best.tags[run] |= kind.tag_of(run);
@@ -128,10 +132,8 @@ class Coder {
       to.error += Format::plain_error(to.tags[run], errors[run]);
   }
 
-  void encode_rotated(Block& block, float largest, const Tags& plain, Encoding& to) const {
-    uint32_t scales = 0;
-    for (const uint16_t tag : plain) scales += tag % PlainScale::kNegative;
-    const auto outliers = take_outliers(block, largest, Outlier::threshold(scales));
+  void encode_rotated(Block& block, const BlockShape& shape, Encoding& to) const {
+    const auto outliers = take_outliers(block, shape.largest, shape.outlier_threshold());
     apply_signs(block);
     hadamard(block);
     const auto extremes = extremes_of<rotated_run_of>(block);
@@ -142,7 +144,7 @@ class Coder {
     const auto errors =
         sums_by_run<rotated_run_of>(round_to_integers(block, factors, format_.levels, to.codes));
     for (uint32_t run = 0; run < kBlockRuns; ++run) {
-      to.error += format_.rotation_error(extremes[run], to.tags[run], errors[run], largest);
+      to.error += format_.rotation_error(extremes[run], to.tags[run], errors[run], shape.largest);
       to.tags[run] |= outliers[run / Outlier::kRuns].tag_of(run);
     }
   }

@@ -6,12 +6,12 @@
 
 namespace qr::cpu {
 
-// Enough for the values of a step's W slots, at the widest type that a codec serves.
+// Enough for the values of a step's W slots, at the narrowest codec and its widest type.
 Workspace::Workspace(const Plan& group_plan, std::vector<Mapping> group_staging)
     : plan(group_plan),
       staging(std::move(group_staging)),
       layout(staging_layout(plan)),
-      scratch_bytes(size_t{plan.world} * codec_share_values(plan) * sizeof(float)),
+      scratch_bytes(size_t{plan.world} * codec_share_values(plan, Codec::kQ3) * sizeof(float)),
       scratch(std::make_unique_for_overwrite<std::byte[]>(2 * scratch_bytes)) {}
 
 Pipeline::Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint64_t first_step)

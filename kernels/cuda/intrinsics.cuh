@@ -241,6 +241,7 @@ QR_DEVICE Halves operator*(Halves a, Halves b) { return halves(__hmul2_rn(native
 QR_DEVICE Halves multiply_add(Halves a, Halves b, Halves c) {
   return halves(__hfma2(native(a), native(b), native(c)));
 }
+QR_DEVICE Halves magnitude(Halves a) { return halves(__habs2(native(a))); }
 QR_DEVICE Halves larger(Halves a, Halves b) { return halves(__hmax2(native(a), native(b))); }
 QR_DEVICE Halves smaller(Halves a, Halves b) { return halves(__hmin2(native(a), native(b))); }
 QR_DEVICE Halves both_low(Halves a) { return halves(__low2half2(native(a))); }

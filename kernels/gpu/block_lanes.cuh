@@ -127,6 +127,14 @@ QR_DEVICE Extremes extremes_of_lane(const Run& values) {
           -widen_f16(smaller(range.low, both_high(range.low)).bits).low};
 }
 
+QR_DEVICE float magnitudes_of_lane(const Run& values) {
+  Halves sums[2] = {};
+  QR_UNROLL
+  for (int i = 0; i < kRunWords; ++i) sums[i % 2] = sums[i % 2] + magnitude(values.word[i]);
+  const FloatPair sum = widen_f16((sums[0] + sums[1]).bits);
+  return sum.low + sum.high;
+}
+
 QR_DEVICE float sum_of_lane(const PerRun& parts) {
   const FloatPair sum =
       widen_f16((parts.quarter[0] + parts.quarter[1] + parts.quarter[2] + parts.quarter[3]).bits);

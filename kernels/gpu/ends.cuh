@@ -4,7 +4,6 @@
 //   load(share, first, packets)           for an input
 //   prepare(share, first, ahead)          for an output: loads what store() will need
 //   store(share, first, packets, ahead)
-//   finish()                              every thread calls it, once the whole tile is stored
 #pragma once
 
 #include "kernels/gpu/any_ends.cuh"
@@ -15,8 +14,11 @@ namespace qr::gpu {
 
 class TileEnd {
  public:
-  // If so, one-shot reads the rank's own input back from staging.
+  // If so, a load fills the registers by itself, and one-shot reads its own input back from
+  // staging.
   static constexpr bool kIsCostly = false;
+  // If so, store_tile() gets every share of a tile in one pass.
+  static constexpr bool kTakesWholeTile = false;
 
   QR_DEVICE TileEnd(const KernelArgs& args, const Tile& tile)
       : args_(args),
@@ -28,7 +30,6 @@ class TileEnd {
   QR_DEVICE uint32_t bytes(uint32_t share) const { return tile_.share_bytes(share); }
   template <int kPackets>
   QR_DEVICE void prepare(uint32_t, uint32_t, Packet<1> (&)[kPackets]) const {}
-  QR_DEVICE void finish() const {}
 
  protected:
   // A rank other than the root has no output of a reduce.

@@ -161,8 +161,7 @@ class GpuEngine final : public Engine {
     const bool has_norm = task.ends.norm.residual != nullptr;
     std::byte* const spare = spare_output(task);
     if (task.call.slabs != 0) {
-      const bool fits =
-          task.route.form != Form::kWords || task.route.tile_bytes <= kSummedTileBytes;
+      const bool fits = task.route.form != Form::kWords || task.route.tile_bytes <= kSmallTileBytes;
       if (!has_norm && fits && has_aligned_slabs(task) && kernel(Fusion::kSlabs) != nullptr) {
         return run(Fusion::kSlabs);
       }

@@ -9,19 +9,23 @@ template <class Float, uint32_t kWorld>
 const void* select(const KernelChoice& choice) {
   using Sum = FloatSum<Float, true>;
   using Words = Shape<1, kWorld>;
-  using Tiles = std::conditional_t<kWorld == 2, Shape<4, 2>, Shape<2, 4>>;
-  using SlabTiles = Shape<2, Tiles::kSources>;
   const bool in_words = choice.form == Form::kWords;
-  if (choice.fusion == Fusion::kSlabs) {
-    return in_words
-               ? either_algorithm<Steps<Sum, WordLink, Words, SummedTile<Float>>, kWorld>(choice)
-               : either_algorithm<Steps<Sum, TileLink, SlabTiles, SlabInput<Float>>, kWorld>(
-                     choice);
+  if (choice.fusion == Fusion::kSlabs && in_words) {
+    return either_algorithm<Steps<Sum, WordLink, Words, SlabInput<Float>>, kWorld,
+                            Steps<Sum, WordLink, Words, SummedTile<Float>>>(choice);
   }
-  if (!in_words)
-    return either_algorithm<Steps<Sum, TileLink, Tiles, Dense, TileNorm<Float>>, kWorld>(choice);
-  return either_algorithm<Steps<Sum, WordLink, Words, Dense, ChunkNorm<Float>>, kWorld,
-                          Steps<Sum, WordLink, Words, Dense, TileNorm<Float>>>(choice);
+  if (choice.fusion == Fusion::kSlabs) {
+    return either_algorithm<Steps<Sum, TileLink, Shape<2, kWorld == 2 ? 2 : 4>, SlabInput<Float>>,
+                            kWorld>(choice);
+  }
+  if (in_words) {
+    return either_algorithm<Steps<Sum, WordLink, Words, Dense, ChunkNorm<Float>>, kWorld,
+                            Steps<Sum, WordLink, Words, Dense, SpreadNorm<Float>>>(choice);
+  }
+  using WholeTile = Shape<kNormRowChunks * kChunkLanes / kThreads / kWorld, kWorld>;
+  using SmallTile = Shape<kSmallTileBytes / kAtomBytes / kThreads, 2>;
+  return either_algorithm<Steps<Sum, TileLink, SmallTile, Dense, TileNorm<Float>>, kWorld,
+                          Steps<Sum, TileLink, WholeTile, Dense, TileNorm<Float>>>(choice);
 }
 
 template <class Float>

@@ -31,8 +31,10 @@ void vary(std::vector<KernelChoice>& choices, T KernelChoice::* field,
 }
 
 std::set<const void*> all_kernels() {
-  std::set<const void*> kernels{move_kernel(), copy_word_kernel(), permute_kernel(false),
-                                permute_kernel(true)};
+  std::set<const void*> kernels{move_kernel(), copy_word_kernel()};
+  using enum PermuteBy;
+  for (const PermuteBy way : {kAtoms, kShortRows, kBytes, kManyBytes})
+    kernels.insert(permute_kernel(way));
   for (const uint32_t unit : {1U, 4U, kAtomBytes}) kernels.insert(swap_kernel(unit));
   for (const Dtype dtype : {Dtype::kF16, Dtype::kBf16, Dtype::kF32}) {
     kernels.insert({norm_kernel(dtype), slabs_kernel(dtype)});

@@ -13,9 +13,6 @@ enum class Fusion : uint8_t {
   kAny,    // any slabs and any residual, but no more of a norm
 };
 
-// The largest tile of the words form that Fusion::kSlabs serves.
-inline constexpr uint32_t kSummedTileBytes = 16 * kKiB;
-
 struct KernelChoice {
   Collective collective;
   Dtype dtype;
@@ -39,7 +36,9 @@ const void* copy_word_kernel();
 const void* norm_kernel(Dtype dtype);
 const void* slabs_kernel(Dtype dtype);  // takes MoveArgs, for aligned slabs of whole atoms
 inline constexpr uint32_t kSlabsBlockBytes = kThreads * kAtomBytes;
-const void* permute_kernel(bool aligned);
+// The first two are for aligned rows of whole atoms, and kBytes for less than 2 GiB.
+enum class PermuteBy : uint8_t { kAtoms, kShortRows, kBytes, kManyBytes };
+const void* permute_kernel(PermuteBy way);
 inline constexpr uint32_t kPermuteBlockBytes = 4 * kThreads * kAtomBytes;
 const void* swap_kernel(uint32_t unit_bytes);
 

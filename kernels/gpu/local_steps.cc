@@ -14,6 +14,13 @@ uint32_t alignment_of(Values... values) {
   return bits & -bits;
 }
 
+PermuteBy way_of(const Permutation& permutation, uint32_t unit) {
+  // Where the tile loader measures faster.
+  const bool is_short = permutation.row_bytes > kAtomBytes && permutation.row_bytes < kLineBytes;
+  if (unit == kAtomBytes) return is_short ? PermuteBy::kShortRows : PermuteBy::kAtoms;
+  return permutation.size_bytes() <= INT32_MAX ? PermuteBy::kBytes : PermuteBy::kManyBytes;
+}
+
 uint64_t start_of(const Place& place, const Layout& layout, uint32_t share) {
   return place.extents.empty() ? share * layout.share_pitch : place.extents[share].offset;
 }
@@ -118,7 +125,7 @@ Result<> LocalSteps::permute(const Permutation& permutation) const {
   const uint32_t unit = alignment_of(permutation.in, permutation.out, permutation.row_bytes);
   SwapArgs args{permutation, 0, 0, 0};
   if (permutation.in != permutation.out) {
-    return launch(permute_kernel(unit == kAtomBytes),
+    return launch(permute_kernel(way_of(permutation, unit)),
                   ceil_div<uint64_t>(permutation.size_bytes(), kPermuteBlockBytes),
                   &args.permutation);
   }

@@ -80,9 +80,13 @@ class Lossy {
     if (format_.is_float) return {round_to_minifloats<Mini>(run, factors), tag};
     PerRun errors;
     EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
+    const BlockShape shape{sum_of_block(scale % PlainScale::kNegative),
+                           sum_of_block(magnitudes_of_lane(run)),
+                           bits_as<float>(largest) * per_unit};
+    const bool wanted = kind.is_finite() && shape.is_worth_rotating();
+    if (!any_of_warp(wanted)) return encoded;
     const float error = Format::plain_error(scale, sum_of_plain_run(errors) * kPerZoom);
-    try_rotation(run, kind, kind.is_finite() ? bits_as<float>(largest) * per_unit : 0, error,
-                 encoded);
+    try_rotation(run, kind, shape, wanted ? error : 0, encoded);
     return encoded;
   }
 
@@ -150,10 +154,9 @@ class Lossy {
   }
 
   // Replaces the plain encoding if the rotated one has less error in the whole block.
-  QR_DEVICE void try_rotation(Run& run, BlockKind kind, float largest, float plain_error,
+  QR_DEVICE void try_rotation(Run& run, BlockKind kind, const BlockShape& shape, float plain_error,
                               EncodedRun& encoded) const {
-    const float threshold = Outlier::threshold(sum_of_block(encoded.tag % PlainScale::kNegative));
-    const Outlier outlier = take_outliers(run, largest, threshold);
+    const Outlier outlier = take_outliers(run, shape.largest, shape.outlier_threshold());
     apply_signs(run);
     hadamard(run);
     const Extremes extremes = extremes_of_lane(run);
@@ -162,7 +165,7 @@ class Lossy {
     PerRun errors;
     const Codes codes = round_to_integers(run, factors, format_.levels, errors);
     const float error =
-        format_.rotation_error(extremes, scale, sum_of_lane(errors) * kPerZoom, largest);
+        format_.rotation_error(extremes, scale, sum_of_lane(errors) * kPerZoom, shape.largest);
     if (sum_of_block(error - plain_error) < 0) {
       const uint32_t lane = lane_of_block();
       encoded = {codes, scale | outlier.tag_of(lane) | kind.with_rotation().tag_of(lane)};

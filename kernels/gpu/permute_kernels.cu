@@ -1,10 +1,13 @@
+#include <algorithm>
+#include <utility>
+
 #include "kernels/gpu/alone.cuh"
 
 namespace qr::gpu {
 namespace {
 
-// Bytes `first` to `end` of the 16 at `from`, and zeros for the others. It reads only aligned words
-// that hold one of them.
+// Bytes `first` to `end` of the 16 at `from`, and anything for the others. It reads only aligned
+// words that hold one of them.
 QR_DEVICE Atom load_part(const std::byte* from, uint32_t first, uint32_t end) {
   const uint32_t skew = reinterpret_cast<uintptr_t>(from) % 4;
   uint32_t words[5];
@@ -13,41 +16,57 @@ QR_DEVICE Atom load_part(const std::byte* from, uint32_t first, uint32_t end) {
     const bool needed = 4 * i + 4 > skew + first && 4 * i < skew + end;
     words[i] = needed ? load_from<uint32_t>(from - skew + 4 * i) : 0;
   }
-  const auto bytes_below = [](int count) {
-    return static_cast<uint32_t>((uint64_t{1} << 8 * min(max(count, 0), 4)) - 1);
-  };
   Atom atom;
   QR_UNROLL
   for (int i = 0; i < 4; ++i) {
-    const uint32_t mask =
-        bytes_below(static_cast<int>(end) - 4 * i) & ~bytes_below(static_cast<int>(first) - 4 * i);
-    atom.word[i] =
-        static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * skew) & mask;
+    atom.word[i] = static_cast<uint32_t>((uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * skew);
   }
   return atom;
 }
 
-// For rows of any size at any address. A thread puts together one aligned atom of the output.
+QR_DEVICE void replace_from(Atom& atom, uint32_t first, const Atom& rest) {
+  QR_UNROLL
+  for (uint32_t i = 0; i < 4; ++i) {
+    const uint32_t mask = i < first / 4 ? 0 : ~0U << (i == first / 4 ? first % 4 * 8 : 0);
+    atom.word[i] = (atom.word[i] & ~mask) | (rest.word[i] & mask);
+  }
+}
+
+// Bytes `first` to `end` of an atom of the output, where `first` is byte `at` of all.
+template <class Index>
+QR_DEVICE Atom gather_atom(const Permutation& args, Index at, uint32_t first, uint32_t end) {
+  const auto row_bytes = static_cast<Index>(args.row_bytes);
+  const auto outer = static_cast<Index>(args.outer);
+  Index i = at / row_bytes % outer;
+  Index j = at / row_bytes / outer;
+  const auto part = [&](Index column, uint32_t done) {
+    const Index from = (i * static_cast<Index>(args.inner) + j) * row_bytes + column;
+    const auto size = static_cast<uint32_t>(std::min<Index>(row_bytes - column, end - done));
+    return std::pair{load_part(args.in + from - done, done, done + size), done + size};
+  };
+  auto [atom, done] = part(at % row_bytes, first);
+  while (done < end) {
+    j += i + 1 == outer ? 1 : 0;
+    i = i + 1 == outer ? 0 : i + 1;
+    const auto [rest, next] = part(0, done);
+    replace_from(atom, done, rest);
+    done = next;
+  }
+  return atom;
+}
+
+// For rows of any size at any address. A thread puts together aligned atoms of the output.
+template <class Index>
 __global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT Permutation args) {
   const uint32_t skew = reinterpret_cast<uintptr_t>(args.out) % kAtomBytes;
-  const uint64_t size = args.size_bytes() + skew;
-  each_part(size, kPermuteBlockBytes, [&](uint64_t start) {
+  const auto size = static_cast<Index>(args.size_bytes() + skew);
+  each_part(size, kPermuteBlockBytes, [&](Index start) {
     QR_NO_UNROLL
-    for (uint64_t at = start + threadIdx.x * kAtomBytes; at < min(start + kPermuteBlockBytes, size);
-         at += kThreads * kAtomBytes) {
+    for (Index at = start + threadIdx.x * kAtomBytes;
+         at < std::min<Index>(start + kPermuteBlockBytes, size); at += kThreads * kAtomBytes) {
       const uint32_t first = at == 0 ? skew : 0;
-      const auto end = static_cast<uint32_t>(min(size - at, uint64_t{kAtomBytes}));
-      uint64_t row = (at + first - skew) / args.row_bytes;
-      uint64_t column = (at + first - skew) % args.row_bytes;
-      Atom atom{};
-      for (uint32_t done = first; done < end; ++row, column = 0) {
-        const auto next = static_cast<uint32_t>(min(done + args.row_bytes - column, uint64_t{end}));
-        const Atom part =
-            load_part(args.in + args.source_of(row) * args.row_bytes + column - done, done, next);
-        QR_UNROLL
-        for (int i = 0; i < 4; ++i) atom.word[i] |= part.word[i];
-        done = next;
-      }
+      const auto end = static_cast<uint32_t>(std::min<Index>(size - at, Index{kAtomBytes}));
+      const Atom atom = gather_atom<Index>(args, at + first - skew, first, end);
       if (end - first == kAtomBytes) {
         store_to(args.out + at - skew, atom);
         continue;
@@ -71,7 +90,7 @@ __global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT SwapArg
     const uint64_t first_row = job / parts * args.rows;
     const uint64_t start = job % parts * args.part_bytes;
     const auto units = static_cast<uint32_t>(
-        min(whole.row_bytes - start, uint64_t{args.part_bytes}) / sizeof(Unit));
+        std::min(whole.row_bytes - start, uint64_t{args.part_bytes}) / sizeof(Unit));
     const uint64_t own = first_row + threadIdx.x;
     __syncthreads();
     partners[threadIdx.x] =
@@ -92,9 +111,17 @@ __global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT SwapArg
 
 }  // namespace
 
-const void* permute_kernel(bool aligned) {
-  return reinterpret_cast<const void*>(aligned ? &permute_atoms<PlainLoader<1, 4>>
-                                               : &permute_bytes);
+const void* permute_kernel(PermuteBy way) {
+  switch (way) {
+    case PermuteBy::kAtoms:
+      return reinterpret_cast<const void*>(&permute_atoms<PlainLoader<1, 4>>);
+    case PermuteBy::kShortRows:
+      return reinterpret_cast<const void*>(&permute_atoms<TileLoader<1, 4>>);
+    case PermuteBy::kBytes:
+      return reinterpret_cast<const void*>(&permute_bytes<uint32_t>);
+    default:
+      return reinterpret_cast<const void*>(&permute_bytes<uint64_t>);
+  }
 }
 
 const void* swap_kernel(uint32_t unit_bytes) {

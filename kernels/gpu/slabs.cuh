@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/gpu/ends.cuh"
-#include "kernels/gpu/kernels.h"
 
 namespace qr::gpu {
 
@@ -49,14 +48,14 @@ struct SlabInput : TileEnd {
   }
 };
 
-// In the words form few threads have an atom, and those have one of every share. So the whole block
-// first sums the tile, with all its loads in flight at once.
+// In two-shot's words form few threads have an atom, and those have one of every share. So the
+// whole block first sums the tile, with all its loads in flight at once.
 template <class Float>
 class SummedTile : public TileEnd {
  public:
   QR_DEVICE SummedTile(const Channel& channel, const Tile& tile) : TileEnd(channel, tile) {
     __shared__ __align__(kAtomBytes) Packet<1> of_blocks[kMaxPackedBlocks]
-                                                        [kSummedTileBytes / kAtomBytes];
+                                                        [kSmallTileBytes / kAtomBytes];
     sums_ = of_blocks[threadIdx.y];
     each_pass<Packet<1>, 2>(tile.size_bytes(), [&](uint32_t first) {
       Packet<1> sums[2];

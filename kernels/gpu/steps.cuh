@@ -14,6 +14,7 @@ class Steps {
   static constexpr int kSources = ShapeType::kSources;
   // If so, a rank is its own peer, and every share counts as whole.
   static constexpr bool kAlike = LinkType::kOnePass;
+  static constexpr bool kGathersOwnSum = kAlike || Output::kTakesWholeTile;
   static constexpr bool kOnlyRoot = std::is_same_v<Sum, RootsValue>;
 
  public:
@@ -45,14 +46,15 @@ class Steps {
   QR_DEVICE void send_shares(const Tile& tile) const {
     if (!contributes()) return;
     const Input input(channel_, tile);
-    each_peer_batch<!kAlike>(tile, input, [&](uint32_t first, auto source_of) {
-      Raw raw[kSources][kPackets];
+    constexpr int kBatch = Input::kIsCostly ? 1 : kSources;
+    each_peer_batch<kBatch, !kAlike>(tile, input, [&](uint32_t first, auto source_of) {
+      Raw raw[kBatch][kPackets];
       QR_UNROLL
-      for (int i = 0; i < kSources; ++i) {
+      for (int i = 0; i < kBatch; ++i) {
         if (source_of(i).size_bytes != 0) input.load(source_of(i).rank, first, raw[i]);
       }
       QR_UNROLL
-      for (int i = 0; i < kSources; ++i) {
+      for (int i = 0; i < kBatch; ++i) {
         const Source owner = source_of(i);
         if (owner.size_bytes == 0) continue;
         QR_UNROLL
@@ -69,14 +71,13 @@ class Steps {
     const uint32_t share = kExchange == Exchange::kShares ? rank_ : 0;
     const Output output(channel_, tile);
     passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) {
-      Raw ahead[kPackets];
-      output.prepare(0, first, ahead);
-      Raw raw[kPackets];
-      sum_sources<kExchange>(tile, share, first, raw);
-      if (link_.may_store()) output.store(0, first, raw, ahead);
+      Raw ahead[1][kPackets];
+      output.prepare(0, first, ahead[0]);
+      Raw raw[1][kPackets];
+      sum_sources<kExchange>(tile, share, first, raw[0]);
+      store(output, [](int) { return Source{0, 1}; }, first, raw, ahead);
     });
     release<kExchange>(tile.share_bytes(0));
-    output.finish();
   }
 
   // Receive → sum → send to all, and store.
@@ -85,14 +86,14 @@ class Steps {
     const Output output(channel_, tile);
     passes<kPackets>(size_bytes, [&](uint32_t first) {
       Raw ahead[kPackets];
-      if constexpr (!kAlike) output.prepare(rank_, first, ahead);
+      if constexpr (!kGathersOwnSum) output.prepare(rank_, first, ahead);
       Raw raw[kPackets];
       sum_sources<Exchange::kShares>(tile, rank_, first, raw);
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) {
         link_.template send_to_all<Exchange::kSums>(size_bytes, first + j * kThreads, raw[j]);
       }
-      if constexpr (!kAlike) output.store(rank_, first, raw, ahead);
+      if constexpr (!kGathersOwnSum) output.store(rank_, first, raw, ahead);
     });
     release<Exchange::kShares>(size_bytes);
   }
@@ -102,32 +103,42 @@ class Steps {
   QR_DEVICE void gather(const Tile& tile) const {
     constexpr bool kLoadsOwn = !kAlike && kExchange != Exchange::kSums;
     const Output output(channel_, tile);
-    each_peer_batch<!kAlike && !kLoadsOwn>(tile, output, [&](uint32_t first, auto source_of) {
-      Raw ahead[kSources][kPackets];
-      QR_UNROLL
-      for (int i = 0; i < kSources; ++i) {
-        if (source_of(i).size_bytes != 0) output.prepare(source_of(i).rank, first, ahead[i]);
-      }
-      Raw raw[kSources][kPackets];
-      const auto peer_of = [&](int i) -> Source {
-        return kLoadsOwn && source_of(i).rank == rank_ ? Source{rank_, 0} : source_of(i);
-      };
-      link_.template receive<kExchange>(first, peer_of, raw);
-      if constexpr (kLoadsOwn) {
-        if (source_of(0).rank == rank_) Input(channel_, tile).load(rank_, first, raw[0]);
-      }
-      if (!link_.may_store()) return;
-      QR_UNROLL
-      for (int i = 0; i < kSources; ++i) {
-        if (source_of(i).size_bytes != 0) output.store(source_of(i).rank, first, raw[i], ahead[i]);
-      }
-    });
+    each_peer_batch<kSources, !kGathersOwnSum && !kLoadsOwn>(
+        tile, output, [&](uint32_t first, auto source_of) {
+          Raw ahead[kSources][kPackets];
+          QR_UNROLL
+          for (int i = 0; i < kSources; ++i) {
+            if (source_of(i).size_bytes != 0) output.prepare(source_of(i).rank, first, ahead[i]);
+          }
+          Raw raw[kSources][kPackets];
+          const auto peer_of = [&](int i) -> Source {
+            return kLoadsOwn && source_of(i).rank == rank_ ? Source{rank_, 0} : source_of(i);
+          };
+          link_.template receive<kExchange>(first, peer_of, raw);
+          if constexpr (kLoadsOwn) {
+            if (source_of(0).rank == rank_) Input(channel_, tile).load(rank_, first, raw[0]);
+          }
+          store(output, source_of, first, raw, ahead);
+        });
     release<kExchange>(tile.share_bytes(0));
-    output.finish();
   }
 
  private:
   QR_DEVICE bool contributes() const { return !kOnlyRoot || rank_ == channel_.args.root; }
+
+  template <int kShares, class Sources>
+  QR_DEVICE void store(const Output& output, Sources source_of, uint32_t first,
+                       Raw (&raw)[kShares][kPackets], Raw (&ahead)[kShares][kPackets]) const {
+    if (!link_.may_store()) return;
+    if constexpr (Output::kTakesWholeTile) {
+      output.store_tile(source_of, raw, ahead);
+    } else {
+      QR_UNROLL
+      for (int i = 0; i < kShares; ++i) {
+        if (source_of(i).size_bytes != 0) output.store(source_of(i).rank, first, raw[i], ahead[i]);
+      }
+    }
+  }
 
   template <Exchange kExchange>
   QR_DEVICE void release(uint32_t size_bytes) const {
@@ -137,15 +148,15 @@ class Steps {
 
   template <int kCount, class Body>
   static QR_DEVICE void passes(uint32_t size_bytes, Body body) {
-    each_pass<Raw, kCount>(kAlike ? 0 : size_bytes, body);
+    each_pass<Raw, kCount>(kAlike || Output::kTakesWholeTile ? 0 : size_bytes, body);
   }
 
   // Calls `body` for each pass over each batch of the ranks' shares. Every rank starts at itself,
   // which spreads the load over the links.
-  template <bool kSkipsOwn, class End, class Body>
+  template <int kBatch, bool kSkipsOwn, class End, class Body>
   QR_DEVICE void each_peer_batch(const Tile& tile, const End& end, Body body) const {
     QR_NO_UNROLL
-    for (uint32_t distance = kSkipsOwn ? 1 : 0; distance < world_; distance += kSources) {
+    for (uint32_t distance = kSkipsOwn ? 1 : 0; distance < world_; distance += kBatch) {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
         if constexpr (kAlike) return {distance + i, 1};

@@ -107,8 +107,7 @@ class TileLink {
   QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
 
   QR_DEVICE std::byte* near_slot(uint32_t area) const {
-    const uint32_t offset =
-        (this_block() * kRingDepth + area) * kNearSlots * channel_.args.layout.slot_bytes;
+    const uint32_t offset = (this_block() * kRingDepth + area) * channel_.args.layout.slot_bytes;
     return channel_.args.near[channel_.rank] + offset;
   }
 

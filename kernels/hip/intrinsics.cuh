@@ -305,6 +305,7 @@ QR_DEVICE Halves operator*(Halves a, Halves b) { return halves(native(a) * nativ
 QR_DEVICE Halves multiply_add(Halves a, Halves b, Halves c) {
   return halves(__ocml_fma_2f16(native(a), native(b), native(c)));
 }
+QR_DEVICE Halves magnitude(Halves a) { return {a.bits & 0x7fff'7fff}; }
 QR_DEVICE Halves larger(Halves a, Halves b) {
   return halves(__builtin_elementwise_max(native(a), native(b)));
 }

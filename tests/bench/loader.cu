@@ -109,7 +109,7 @@ int main() {
         compare(std::to_string(slabs) + " split-K slabs", sum_slabs_alone<Bf16, PlainLoader<2, 4>>,
                 sum_slabs_alone<Bf16, TileLoader<2, 3>>, kBytes / kSlabsBlockBytes, args, out);
   }
-  for (const uint64_t row_bytes : {32, 128, 1024}) {
+  for (const uint64_t row_bytes : {16, 32, 64, 128, 1024}) {
     right &= compare("Rows of " + std::to_string(row_bytes) + " bytes, permuted",
                      permute_atoms<PlainLoader<1, 4>>, permute_atoms<TileLoader<1, 4>>,
                      kBytes / kPermuteBlockBytes,

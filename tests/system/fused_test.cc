@@ -222,7 +222,7 @@ TEST_P(Fused, APermutationReachesPastFourGibibytes) {
   constexpr size_t kInner = 1501;
   constexpr size_t kRowBytes = 1 << 20;
   const qreduce::Communicator comm = join();
-  const Memory first = platform().allocate(kOuter * kInner * kRowBytes);
+  const Memory first = platform().allocate(kOuter * kInner * kRowBytes + 1);
   const Memory second = platform().allocate(kOuter * kInner * kRowBytes);
   const Array row = make_input(QR_U8, kRowBytes, 1, Kind::kAnyBits);
   std::byte* const place = first.get() + (2 * kInner + 1499) * kRowBytes;
@@ -230,6 +230,8 @@ TEST_P(Fused, APermutationReachesPastFourGibibytes) {
   comm.permute(first.get(), second.get(), kOuter, kInner, kRowBytes, 1);
   EXPECT_TRUE(platform().read(second.get() + (1499 * kOuter + 2) * kRowBytes, QR_U8, kRowBytes) ==
               row);
+  comm.permute(second.get(), first.get() + 1, kInner, kOuter, kRowBytes, 1);
+  EXPECT_TRUE(platform().read(place + 1, QR_U8, kRowBytes) == row);
   comm.permute(second.get(), second.get(), kInner, kOuter, kRowBytes, 1);
   EXPECT_TRUE(platform().read(second.get() + (place - first.get()), QR_U8, kRowBytes) == row);
 }

@@ -79,7 +79,8 @@ TEST(Route, AShareFitsItsSlot) {
       return;
     }
     const uint64_t values = way.share_bytes / size_of(call.dtype);
-    const uint64_t wire_bytes = is_lossy(call.codec) ? values * 17 / 16 : way.share_bytes;
+    const uint64_t wire_bytes =
+        is_lossy(call.codec) ? values * (2 * bits_of(call.codec) + 1) / 16 : way.share_bytes;
     const uint64_t slots =
         way.algorithm == Algorithm::kOneShot && !scatters(call.collective) ? plan.world : 1;
     RC_ASSERT(wire_bytes <= slots * staging_layout(plan).slot_bytes);
@@ -96,7 +97,7 @@ TEST(Route, ThatSuitsANormHasTilesOfWholeRows) {
     if (!way.suits_norm || (way.form == Form::kWords && way.algorithm == Algorithm::kOneShot))
       return;
     RC_ASSERT((way.tile_bytes % (call.columns * size_of(call.dtype))) == 0U);
-    RC_ASSERT(way.tile_bytes <= kNormTileChunks * kChunkBytes);
+    RC_ASSERT(way.tile_bytes <= kNormRowChunks * kChunkBytes);
   }));
 }
 
