@@ -59,7 +59,7 @@ constexpr bool staging_is_far(const Plan& plan) {
 // A slot holds an exact share, or as many q8 values as that has bytes. Where the link is fast,
 // though, a codec's step needs more of them to hide its arithmetic.
 constexpr uint32_t slot_bytes(const Plan& plan) {
-  const uint32_t least = plan.link == Link::kPeer ? 12 * kCodecRowValues : 0;
+  const uint32_t least = plan.link == Link::kPeer ? 9 * kCodecRowValues : 0;
   return std::max(plan.tuning.share_bytes, least) / 16 * 17;
 }
 

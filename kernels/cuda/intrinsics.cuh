@@ -98,6 +98,32 @@ QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
                : "memory");
 }
 
+// The same for load_at(), to the start of an atom. Less than an atom must pass through L1.
+template <Sharing kSharing, class T>
+QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_t further) {
+  const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  const std::byte* const from = base + offset + further;
+  if constexpr (sizeof(T) < kAtomBytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared), "l"(from),
+                 "n"(sizeof(T))
+                 : "memory");
+  } else if constexpr (kSharing == Sharing::kStaging) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
+  } else {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared),
+                 "l"(from), "l"(policy)
+                 : "memory");
+  }
+}
+
+// What the launch asked for.
+QR_DEVICE Atom* shared_atoms() {
+  extern __shared__ __align__(kLineBytes) Atom atoms[];
+  return static_cast<Atom*>(__builtin_assume_aligned(atoms, kAtomBytes));
+}
+
 QR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but the last `kPending` groups of the whole warp have arrived.
@@ -195,6 +221,11 @@ QR_DEVICE uint32_t from_partner(uint32_t value) {
 template <int kLane>
 QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
   return __shfl_sync(~0U, value, kLane, 8);
+}
+
+// All name the same lane.
+QR_DEVICE uint32_t from_lane(uint32_t value, uint32_t lane) {
+  return __shfl_sync(~0U, value, lane);
 }
 
 QR_DEVICE uint32_t bits_of_8_lanes(bool bit) {

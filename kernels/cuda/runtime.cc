@@ -66,6 +66,7 @@ Result<> launch(const Launch& launch) {
   cudaLaunchConfig_t config{};
   config.gridDim = launch.grid;
   config.blockDim = launch.block;
+  config.dynamicSmemBytes = launch.shared_bytes;
   config.stream = launch.stream;
   config.attrs = &overlap;
   config.numAttrs = launch.may_overlap ? 1 : 0;

@@ -18,6 +18,9 @@ inline constexpr uint32_t kUsualTicksPerUs = 1000;
 // Blocks that can be launched as one, which then has a multiprocessor's registers to itself.
 inline constexpr uint32_t kMaxPackedBlocks = 2;
 
+// That a thread of a lossy kernel has on their way into shared memory.
+inline constexpr uint32_t kRunsAhead = 2;
+
 using Context = CUcontext;
 using DeviceProperties = cudaDeviceProp;
 

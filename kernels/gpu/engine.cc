@@ -157,7 +157,9 @@ class GpuEngine final : public Engine {
   Result<> launch(const Task& task, Stream stream) {
     const LocalSteps local(*gpu_, stream);
     const auto kernel = [&](Fusion fusion) { return kernel_for(args_, task.call.codec, fusion); };
-    const auto run = [&](Fusion fusion) { return gpu_->launch(kernel(fusion), args_, 1, stream); };
+    const auto run = [&](Fusion fusion) {
+      return gpu_->launch(kernel(fusion), task.call.codec, args_, 1, stream);
+    };
     const bool has_norm = task.ends.norm.residual != nullptr;
     std::byte* const spare = spare_output(task);
     if (task.call.slabs != 0) {

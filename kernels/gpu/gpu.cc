@@ -30,18 +30,18 @@ void vary(std::vector<KernelChoice>& choices, T KernelChoice::* field,
   choices = std::move(varied);
 }
 
-std::set<const void*> all_kernels() {
+uint32_t lossy_shared_bytes(Dtype dtype) {
+  return vendor::kRunsAhead * kThreads * kRunValues * size_of(dtype);
+}
+
+std::set<const void*> exact_kernels() {
   std::set<const void*> kernels{move_kernel(), copy_word_kernel()};
   using enum PermuteBy;
   for (const PermuteBy way : {kAtoms, kShortRows, kBytes, kManyBytes})
     kernels.insert(permute_kernel(way));
   for (const uint32_t unit : {1U, 4U, kAtomBytes}) kernels.insert(swap_kernel(unit));
-  for (const Dtype dtype : {Dtype::kF16, Dtype::kBf16, Dtype::kF32}) {
+  for (const Dtype dtype : {Dtype::kF16, Dtype::kBf16, Dtype::kF32})
     kernels.insert({norm_kernel(dtype), slabs_kernel(dtype)});
-    for (auto codec = static_cast<size_t>(Codec::kQ8); codec < names_of(Codec{}).size(); ++codec) {
-      kernels.insert(lossy_kernel(dtype, static_cast<Codec>(codec)));
-    }
-  }
   std::vector<KernelChoice> choices;
   for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
     for (uint32_t world = 1; world <= kMaxGpuRanks; ++world) {
@@ -94,11 +94,22 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
 }
 
 Result<> Gpu::load_kernels() {
-  for (const void* kernel : all_kernels()) {
+  for (const void* kernel : exact_kernels()) {
     QR_GPU(FuncAttributes) attributes{};
     QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
                  "load qreduce's kernels (were they built for this GPU's architecture?)"));
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
+  }
+  for (const Dtype dtype : {Dtype::kF16, Dtype::kF32}) {
+    for (auto codec = static_cast<size_t>(Codec::kQ8); codec < names_of(Codec{}).size(); ++codec) {
+      const void* const kernel = lossy_kernel(dtype, static_cast<Codec>(codec));
+      QR_GPU(FuncAttributes) attributes{};
+      QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel), "load a codec's kernel"));
+      QR_TRY(check(QR_GPU(FuncSetAttribute)(
+                       kernel, QR_GPU(FuncAttributeMaxDynamicSharedMemorySize),
+                       static_cast<int>(vendor::kMaxPackedBlocks * lossy_shared_bytes(dtype))),
+                   "give a codec's kernel its shared memory"));
+    }
   }
   info_.resident_blocks = info_.multiprocessors * vendor::kMaxPackedBlocks;
   return Ok{};
@@ -141,10 +152,12 @@ Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t
                  }));
 }
 
-Result<> Gpu::launch(const void* kernel, KernelArgs& args, uint32_t ranks, Stream stream) const {
+Result<> Gpu::launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
+                     Stream stream) const {
   const uint32_t packed = args.route.blocks > args.multiprocessors ? vendor::kMaxPackedBlocks : 1;
   return vendor::launch({kernel, dim3(ceil_div(args.route.blocks, packed), ranks),
-                         dim3(kThreads, packed), &args, stream, overlaps_launches_});
+                         dim3(kThreads, packed), &args, stream, overlaps_launches_,
+                         is_lossy(codec) ? packed * lossy_shared_bytes(args.dtype) : 0});
 }
 
 KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {

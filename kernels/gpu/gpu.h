@@ -34,7 +34,8 @@ class Gpu {
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
 
   // `ranks` is the number of ranks in `args.ranks`.
-  Result<> launch(const void* kernel, KernelArgs& args, uint32_t ranks, Stream stream) const;
+  Result<> launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
+                  Stream stream) const;
 
  private:
   Result<> load_kernels();

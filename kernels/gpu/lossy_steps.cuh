@@ -1,74 +1,14 @@
-// Every collective with a lossy codec, as one loop: load, decode and add, then encode or store.
-//
-// A run takes hundreds of instructions. With one copy of each step they all stay in the instruction
-// cache, and a thread loads its next run while it works on this one.
+// Every collective with a lossy codec, as two or three stages in each step. Stage 0 has the newest
+// tile. All ranks must get the same bits, so each decodes what it has sent to all.
 #pragma once
 
-#include "kernels/gpu/ends.cuh"
-#include "kernels/gpu/lossy.cuh"
+#include "kernels/gpu/lossy_stage.cuh"
 #include "kernels/gpu/tile_link.cuh"
 
 namespace qr::gpu {
 
-// What a step does with a tile, for each of `shares` shares from rank `origin`'s on.
-struct Stage {
-  uint32_t origin;
-  uint32_t shares;
-  uint32_t wires;  // that it decodes for each, from one rank after another
-  bool loads;
-  bool sums;
-  bool sends;  // or else stores
-  Exchange from;
-  Exchange to;
-
-  // Stage 0 has the newest tile. All ranks must get the same bits, so each decodes what it has sent
-  // to all.
-  static QR_DEVICE Stage of(const Channel& channel, uint32_t number) {
-    const uint32_t rank = channel.rank;
-    const uint32_t world = channel.world;
-    const bool two_shot = channel.args.route.algorithm == Algorithm::kTwoShot;
-    const bool splits = two_shot || scatters(channel.args.collective);
-    if (number == 0 && splits)
-      return {rank + 1, world - 1, 0, true, false, true, {}, Exchange::kShares};
-    if (number == 0) return {rank, 1, 0, true, false, true, {}, Exchange::kInputs};
-    if (number == 2) return {rank, world, 1, false, false, false, Exchange::kSums, {}};
-    if (splits)
-      return {rank, 1, world - 1, true, true, two_shot, Exchange::kShares, Exchange::kSums};
-    if (gathers(channel.args.collective))
-      return {rank, world, 1, false, false, false, Exchange::kInputs, {}};
-    return {0, 1, world, false, true, false, Exchange::kInputs, {}};
-  }
-};
-
-// A run of a tile that is not regular. Out of line, these leave the loop its registers.
-template <int kAtoms>
-QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
-                                uint32_t at) {
-  const Any end(args, Tile(args, round));
-  Packet<1> atoms[kAtoms];
-  end.input().load(share, end.bytes(share), [=](int i) { return at + i * kLineBytes; }, atoms);
-  Packet<kAtoms> run;
-  QR_UNROLL
-  for (int i = 0; i < kAtoms; ++i) run.atom[i] = atoms[i].atom[0];
-  return run;
-}
-
-template <int kAtoms>
-QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, uint32_t at,
-                       Packet<kAtoms> run) {
-  const Any end(args, Tile(args, round));
-  Packet<1> atoms[kAtoms];
-  QR_UNROLL
-  for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];
-  end.output().store(share, end.bytes(share), [=](int i) { return at + i * kLineBytes; }, atoms);
-}
-
 template <Codec kCodec, int kValueBytes>
 class LossySteps {
-  using Coder = Lossy<kCodec, kValueBytes>;
-  using Wire = LossyWire<format_of(kCodec).bits>;
-  using Raw = typename Coder::Raw;
-
  public:
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
@@ -83,8 +23,7 @@ class LossySteps {
       QR_NO_UNROLL
       for (uint32_t number = 0; number <= min(lag, step); ++number) {
         if (number == 1 && !link.await(step)) return;
-        if (step - number >= tiles) continue;
-        LossySteps(channel, link, Stage::of(channel, number), Tile(args, step - number)).work();
+        if (step - number < tiles) run_stage(channel, link, number, Tile(args, step - number));
       }
       // The last step only reads. The next call's first step speaks for it.
       if (step + 1 < tiles + lag) link.publish();
@@ -92,142 +31,68 @@ class LossySteps {
   }
 
  private:
-  // In each pass a thread takes one run of each rank in turn.
-  struct Cursor {
-    uint32_t pass;
-    uint32_t turn;
-
-    QR_DEVICE Cursor next(uint32_t turns) const {
-      return turn + 1 < turns ? Cursor{pass, turn + 1} : Cursor{pass + 1, 0};
-    }
-  };
-
-  QR_DEVICE LossySteps(const Channel& channel, const TileLink& link, Stage stage, Tile tile)
-      : channel_(channel),
-        args_(channel.args),
-        link_(link),
-        stage_(stage),
-        tile_(tile),
-        data_(stage.sends ? nullptr : args_.out[channel.rank]),
-        passes_(stage.shares != 0 && (stage.sends || data_ != nullptr) ? passes_of(tile) : 0),
-        loads_ahead_(stage.loads && args_.ends.slabs.count == 0 &&
-                     is_regular(args_.ends.in, args_.in[channel.rank])) {}
-
-  QR_DEVICE void work() {
-    const Coder coder(args_);
-    fetch_wire();
-    fetch_input({0, 0});
-    QR_NO_UNROLL
-    for (Cursor at{0, 0}; at.pass < passes_; at = at.next(stage_.shares)) {
-      LossySum sum{};
-      if (stage_.loads) {
-        if (!loads_ahead_)
-          input_ = load_any<Coder::kAtoms>(args_, tile_.round(), rank_at(at.turn), offset_of(at));
-        sum.values = coder.widen(input_);
-        fetch_input(at.next(stage_.shares));
-        // The share that a rank owns never crosses the wire.
-        if (stage_.sums) coder.weigh(sum);
-      }
-      QR_NO_UNROLL
-      for (uint32_t i = 0; i < stage_.wires; ++i) {
-        const EncodedRun encoded = Wire::unpack(packed_);
-        fetch_wire();
-        coder.add(sum, encoded, stage_.sums);
-      }
-      if (stage_.sums) coder.finish(sum);
-      if (stage_.sends) {
-        send(at, coder.encode(sum.values));
-      } else {
-        if (!stage_.sums) coder.keep_in_range(sum);
-        store(at, coder.narrow(sum.values));
-      }
-    }
-    if (stage_.wires != 0 && stage_.from == Exchange::kShares) {
-      link_.discard_shares(Wire::size_bytes(rows_of(tile_) * kRowRuns));
-    }
+  static QR_DEVICE bool splits(const KernelArgs& args) {
+    return args.route.algorithm == Algorithm::kTwoShot || scatters(args.collective);
   }
 
-  // Zeros make every share of a tile as long as its first, so that staging needs no bounds.
-  static QR_DEVICE uint32_t rows_of(const Tile& tile) {
-    return ceil_div(tile.share_bytes(0), kRowRuns * Raw::kBytes);
+  // What stage `number` sends, and the one after it receives.
+  static QR_DEVICE Exchange exchange_of(const KernelArgs& args, uint32_t number) {
+    if (number != 0) return Exchange::kSums;
+    return splits(args) ? Exchange::kShares : Exchange::kInputs;
   }
 
-  // Of this thread, and so of its whole warp.
-  static QR_DEVICE uint32_t passes_of(const Tile& tile) {
-    constexpr uint32_t kPassRows = kThreads / kRowRuns;
-    return (rows_of(tile) + kPassRows - 1 - threadIdx.x / kRowRuns) / kPassRows;
+  static QR_DEVICE Stage kind_of(const Channel& channel, uint32_t number) {
+    const KernelArgs& args = channel.args;
+    const uint32_t rank = channel.rank;
+    const uint32_t world = channel.world;
+    if (number == 0) return {rank + 1, splits(args) ? world - 1 : 1, 0, true, false, true};
+    if (number == 2 || gathers(args.collective)) return {rank, world, 1, false, false, false};
+    if (splits(args)) return {rank, 1, world - 1, true, true, args.route.lag() == 2};
+    return {0, 1, world, false, true, false};
   }
 
-  QR_DEVICE uint32_t rank_at(uint32_t turn) const {
-    const uint32_t ahead = stage_.origin + turn;
-    return ahead < channel_.world ? ahead : ahead - channel_.world;
-  }
-
-  QR_DEVICE void fetch_wire() {
-    if (stage_.wires == 0 || wire_.pass >= passes_) return;
-    const uint32_t from = rank_at(wire_.turn + (stage_.loads ? 1 : 0));
-    const bool is_near = args_.staging_is_far && from == channel_.rank;
-    Wire::read(is_near ? link_.near_inbox() : link_.inbox(stage_.from, from, 0).base, wire_.pass,
-               packed_);
-    wire_ = wire_.next(stage_.shares * stage_.wires);
-  }
-
-  QR_DEVICE void send(Cursor at, const EncodedRun& encoded) const {
-    const auto packed = Wire::pack(encoded);
-    Wire::write(link_.outbox(stage_.to, rank_at(at.turn), 0).base, at.pass, packed);
-    if (args_.staging_is_far && stage_.to != Exchange::kShares) {
-      Wire::write(link_.near_outbox(), at.pass, packed);
-    }
-  }
-
-  // Whether every share is whole, aligned and in one piece, as in all but a plain message's last
-  // tile.
-  QR_DEVICE bool is_regular(const Layout& layout, const std::byte* data) const {
-    return tile_.size_bytes() == args_.route.tile_bytes && layout.row_bytes == 0 &&
+  static QR_DEVICE bool is_plain(const Layout& layout, const std::byte* data) {
+    return layout.row_bytes == 0 &&
            (reinterpret_cast<uintptr_t>(data) | layout.share_pitch) % kAtomBytes == 0;
   }
 
-  QR_DEVICE std::byte* start_of(Cursor at, const Layout& layout, std::byte* data) const {
-    return tile_.start(data, rank_at(at.turn)) + rank_at(at.turn) * layout.share_pitch;
-  }
+  static QR_DEVICE void run_stage(const Channel& channel, const TileLink& link, uint32_t number,
+                                  const Tile& tile) {
+    constexpr uint32_t kPassRows = kThreads / kRowRuns;
+    const KernelArgs& args = channel.args;
+    const Ends& ends = args.ends;
+    std::byte* const in = args.in[channel.rank];
+    std::byte* const out = args.out[channel.rank];
+    const Exchange received = exchange_of(args, number - 1);
+    const Exchange sent = exchange_of(args, number);
+    Stage stage = kind_of(channel, number);
+    if (stage.shares == 0 || (!stage.sends && out == nullptr)) return;
 
-  static QR_DEVICE uint32_t offset_of(Cursor at) {
-    return Raw::first_byte(at.pass * kThreads + threadIdx.x);
-  }
-
-  QR_DEVICE void fetch_input(Cursor at) {
-    if (!loads_ahead_ || at.pass >= passes_) return;
-    std::byte* const start = start_of(at, args_.ends.in, args_.in[channel_.rank]);
-    QR_UNROLL
-    for (int i = 0; i < Coder::kAtoms; ++i) {
-      input_.atom[i] = load_at<Sharing::kPrivate, Atom>(start, offset_of(at), i * kLineBytes);
+    // Zeros make every share of a tile as long as its first, so that staging needs no bounds.
+    const uint32_t rows = ceil_div(tile.share_bytes(0), kCodecRowValues * kValueBytes);
+    stage.round = tile.round();
+    stage.passes = (rows + kPassRows - 1 - threadIdx.x / kRowRuns) / kPassRows;
+    const uint32_t turn = min(threadIdx.x % kMaxGpuRanks, channel.world - 1);
+    const uint32_t share = stage.rank_at(turn, channel.world);
+    const bool is_whole = tile.size_bytes() == args.route.tile_bytes;
+    stage.loads_plainly = stage.loads && is_whole && ends.slabs.count == 0 && is_plain(ends.in, in);
+    stage.stores_plainly = is_whole && ends.norm.residual == nullptr && is_plain(ends.out, out);
+    // An owner's own input stands where its wire would.
+    const uint32_t from = stage.rank_at(
+        turn + (stage.sums && stage.loads && !stage.loads_plainly ? 1 : 0), channel.world);
+    if (stage.loads_plainly && turn < stage.shares) {
+      stage.sources = {tile.start(in, share) + share * ends.in.share_pitch};
+    } else if (args.staging_is_far && from == channel.rank) {
+      stage.sources = {link.near_inbox()};
+    } else {
+      stage.sources = {link.inbox(received, from, 0).base};
     }
-  }
+    stage.targets = {stage.sends ? link.outbox(sent, share, 0).base
+                                 : tile.start(out, share) + share * ends.out.share_pitch};
+    if (args.staging_is_far && sent != Exchange::kShares) stage.near = link.near_outbox();
 
-  QR_DEVICE void store(Cursor at, const Raw& raw) const {
-    if (__builtin_expect(args_.ends.norm.residual == nullptr && is_regular(args_.ends.out, data_),
-                         1)) {
-      std::byte* const start = start_of(at, args_.ends.out, data_);
-      QR_UNROLL
-      for (int i = 0; i < Coder::kAtoms; ++i) {
-        store_at<Sharing::kPrivate>(start, offset_of(at), i * kLineBytes, raw.atom[i]);
-      }
-      return;
-    }
-    store_any(args_, tile_.round(), rank_at(at.turn), offset_of(at), raw);
+    StageLoop<kCodec, kValueBytes>(args, stage).run();
   }
-
-  const Channel& channel_;
-  const KernelArgs& args_;
-  const TileLink& link_;
-  const Stage stage_;
-  const Tile tile_;
-  std::byte* const data_;  // the output, if the stage stores
-  const uint32_t passes_;
-  const bool loads_ahead_;
-  Raw input_;
-  typename Wire::Packed packed_;
-  Cursor wire_{0, 0};  // the next to fetch
 };
 
 }  // namespace qr::gpu

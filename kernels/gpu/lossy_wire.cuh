@@ -21,7 +21,7 @@ class LossyWire {
   static constexpr int kHigh = kBits - kLow;
 
  public:
-  // A run as it travels. Unpacking it is a step of its own, so that the load can run ahead.
+  // A run as it travels.
   struct Packed {
     Words<kLow> low;
     Words<kHigh != 0 ? kHigh : 1> high;
@@ -44,17 +44,20 @@ class LossyWire {
     }
   }
 
-  static QR_DEVICE EncodedRun unpack(const Packed& packed) {
-    EncodedRun encoded{{}, packed.tag};
+  // From where start_read() has put it.
+  static QR_DEVICE EncodedRun unpack(const Atom* shared) {
+    const Atom low = shared[kThreads];
+    const Atom high = shared[2 * kThreads];
+    EncodedRun encoded{{}, shared->word[0] >> threadIdx.x % 2 * 16 & 0xffff};
     if constexpr (kBits == 8) {
       QR_UNROLL
       for (int i = 0; i < 4; ++i) {
-        encoded.codes.word[i] = packed.low.word[i];
-        encoded.codes.word[4 + i] = packed.high.word[i];
+        encoded.codes.word[i] = low.word[i];
+        encoded.codes.word[4 + i] = high.word[i];
       }
     } else {
-      Plane<0, kLow>::add_to(encoded.codes, packed.low.word);
-      if constexpr (kHigh != 0) Plane<kLow, kHigh>::add_to(encoded.codes, packed.high.word);
+      Plane<0, kLow>::add_to(encoded.codes, low.word);
+      if constexpr (kHigh != 0) Plane<kLow, kHigh>::add_to(encoded.codes, high.word);
     }
     return encoded;
   }
@@ -68,13 +71,15 @@ class LossyWire {
     }
   }
 
-  static QR_DEVICE void read(std::byte* slot, uint32_t pass, Packed& packed) {
+  // Into three atoms of shared memory, kThreads apart. The least that can be copied is two tags.
+  static QR_DEVICE void start_read(std::byte* slot, uint32_t pass, Atom* shared) {
     std::byte* const rows = slot + size_bytes(pass * kThreads);
-    packed.tag = load_at<Sharing::kStaging, uint16_t>(rows, offset(2));
-    packed.low = load_at<Sharing::kStaging, Words<kLow>>(rows, offset(4 * kLow), plane_offset(0));
+    start_copy_at<Sharing::kStaging, uint32_t>(shared, rows, offset(2) & ~3U, 0);
+    start_copy_at<Sharing::kStaging, Words<kLow>>(shared + kThreads, rows, offset(4 * kLow),
+                                                  plane_offset(0));
     if constexpr (kHigh != 0) {
-      packed.high =
-          load_at<Sharing::kStaging, Words<kHigh>>(rows, offset(4 * kHigh), plane_offset(kLow));
+      start_copy_at<Sharing::kStaging, Words<kHigh>>(shared + 2 * kThreads, rows, offset(4 * kHigh),
+                                                     plane_offset(kLow));
     }
   }
 

@@ -49,7 +49,8 @@ class GpuRunner final : public Runner {
       for (const Lane& lane : lanes_) {
         const auto scope = lane.gpu->make_current();
         args_.ranks = lane.ranks;
-        QR_TRY(lane.gpu->launch(kernel, args_, lane.rank_count, lane.gpu->stream()));
+        QR_TRY(
+            lane.gpu->launch(kernel, task.call.codec, args_, lane.rank_count, lane.gpu->stream()));
       }
     }
     return Ok{};

@@ -44,6 +44,7 @@ struct Launch {
   Stream stream;
   // The kernel calls await_previous_kernel(), so it may start before the last one has ended.
   bool may_overlap;
+  uint32_t shared_bytes = 0;
 };
 Result<> launch(const Launch& launch);
 

@@ -150,6 +150,19 @@ QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
   *to = exists ? load_from<Atom>(from) : Atom{};
 }
 
+// The same for load_at(), to the start of an atom.
+template <Sharing kSharing, class T>
+QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_t further) {
+  const T value = load_at<kSharing, T>(base, offset, further);
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+// What the launch asked for.
+QR_DEVICE Atom* shared_atoms() {
+  extern __shared__ Atom atoms[];
+  return atoms;
+}
+
 QR_DEVICE void commit_copies() {}
 
 template <int kPending>
@@ -240,6 +253,12 @@ QR_DEVICE uint32_t from_partner(uint32_t value) {
 template <int kLane>
 QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
   return swizzle<24, kLane, 0>(value);
+}
+
+// All name the same lane.
+QR_DEVICE uint32_t from_lane(uint32_t value, uint32_t lane) {
+  return __builtin_amdgcn_readlane(static_cast<int>(value),
+                                   __builtin_amdgcn_readfirstlane(static_cast<int>(lane)));
 }
 
 QR_DEVICE bool any_of_warp(bool mine) { return __any(mine) != 0; }

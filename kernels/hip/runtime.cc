@@ -64,9 +64,9 @@ bool can_reach(int ordinal, const void* address) {
 
 Result<> launch(const Launch& launch) {
   void* argument = launch.argument;
-  return check(
-      hipLaunchKernel(launch.kernel, launch.grid, launch.block, &argument, 0, launch.stream),
-      "launch a kernel");
+  return check(hipLaunchKernel(launch.kernel, launch.grid, launch.block, &argument,
+                               launch.shared_bytes, launch.stream),
+               "launch a kernel");
 }
 
 }  // namespace qr::gpu::vendor

@@ -18,6 +18,9 @@ inline constexpr uint32_t kUsualTicksPerUs = 100;
 // A launched block has a single barrier, so it cannot serve as two.
 inline constexpr uint32_t kMaxPackedBlocks = 1;
 
+// That a thread of a lossy kernel has in shared memory. Here a copy ends before the thread goes on.
+inline constexpr uint32_t kRunsAhead = 1;
+
 using Context = int;  // the GPU's ordinal
 using DeviceProperties = hipDeviceProp_t;
 

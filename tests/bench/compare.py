@@ -15,11 +15,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from summary import KIB, MIB, Row, plot, summarize
+from forms_summary import COLLECTIVES, FUSED, summarize_forms
+from summary import CODECS, KIB, MIB, Row, plot, summarize
 
 HERE = Path(__file__).resolve().parent
 DEPLOY = HERE.parents[1] / "deploy"
-CASES = ("graph", "eager", "capped", "codecs", "host", "long", "daemon", "torch")
+CASES = (
+    *("graph", "eager", "capped", "long", "daemon", "torch"),
+    *("codecs", "tails", "host", "forms", "alone", "ragged"),
+)
 GRAPH_CALLS = 40
 # NCCL uses no more than this, and its grids must all be resident on a shared GPU.
 NCCL_MAX_BLOCKS = 64
@@ -54,16 +58,21 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
     """qreduce-bench's flags, or None if the case leaves this world out."""
     peers = f"--nccl-blocks {machine.nccl_blocks(world)}"
     replayed = f"-b 16K -e 64M -G -n {GRAPH_CALLS} --memory both"
-    lossy = "--codec exact,q8,q6,q4 -b 64M -e 64M -G --no-peers"
+    lossy = f"--codec exact,{','.join(CODECS)} -b 64M -e 64M -G --no-peers"
+    alone = "-b 64M -e 64M -G --form split-k,permute,permute-in-place --columns 64"
+    if world == 1:
+        return {"alone": alone, "ragged": "-b 64M -e 64M -G --form permute --columns 65"}.get(case)
     return {
         "graph": f"{replayed} -f 4 --limits {peers}",
         "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
         "capped": f"{replayed} -f 16 --max-blocks 16 --no-peers",
         "codecs": lossy,
+        "tails": "--codec q8,q6,q4 -b 64M -e 64M -G --no-peers --heavy-tails",
+        "forms": f"-b 16K -e 64M -f 4 -G -n 30 -r 3 {peers} --form {','.join(COLLECTIVES + FUSED)}",
         "host": f"{lossy} --link host -n 4 -r 3",
         "long": "-b 64M -e 640M -f 10 -G -n 5 --no-peers" if world == 2 else None,
         "daemon": "-b 16K -e 4M -f 16 --executor daemon -n 10 -r 3" if world == 2 else None,
-    }[case]
+    }.get(case)
 
 
 def command(case: str, world: int, machine: Machine, table: Path) -> list[str] | None:
@@ -71,7 +80,7 @@ def command(case: str, world: int, machine: Machine, table: Path) -> list[str] |
     if case != "torch":
         flags = bench_flags(case, world, machine)
         return [*launch, "qreduce-bench", *flags.split(), "--csv", str(table)] if flags else None
-    if not machine.nvidia or importlib.util.find_spec("torch") is None:
+    if world == 1 or not machine.nvidia or importlib.util.find_spec("torch") is None:
         return None
     # With eight ranks on one GPU its larger grids are not all resident, and it hangs.
     largest = 256 * KIB if world >= 8 * machine.gpus else 64 * MIB
@@ -106,7 +115,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build/bin")
     parser.add_argument("--results", type=Path, default=Path("results"))
-    parser.add_argument("--worlds", type=int, nargs="+", default=[2, 4, 8])
+    parser.add_argument("--worlds", type=int, nargs="+", default=[1, 2, 4, 8])
     parser.add_argument(
         "--cases",
         nargs="*",
@@ -136,7 +145,7 @@ def main() -> int:
 
     with table.open(newline="") as file:
         rows = list(csv.DictReader(file))
-    print(summarize(rows))
+    print(summarize(rows), summarize_forms(rows), sep="\n\n")
     if importlib.util.find_spec("matplotlib") is None:
         print("no plots: matplotlib is not installed", file=sys.stderr)
     else:

@@ -67,7 +67,8 @@ bool run(Options& options) {
     options.form = form;
     const Workload largest(options, counts.back());
     if (input.count() < largest.in_count || input.dtype() != largest.in_dtype) {
-      input = test::make_input(largest.in_dtype, largest.in_count, rank);
+      input = test::make_input(largest.in_dtype, largest.in_count, rank,
+                               options.heavy_tails ? test::Kind::kHeavyTail : test::Kind::kNormal);
     }
     report.begin_form();
     for (const size_t count : counts) {

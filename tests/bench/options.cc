@@ -115,6 +115,8 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
       "--input", options.inputs,
       "Reduce files, not random values: one for each rank, or one name with {rank} in "
       "it. They are .npy files, converted to type -d if that is given, or raw values of type -d");
+  app.add_flag("--heavy-tails", options.heavy_tails,
+               "Draw from Student's t(4), not the normal distribution");
   app.add_option("--csv", options.csv, "Also write the results to this file");
 
   try {

@@ -42,7 +42,9 @@ class ParallelGpt2:
         return whole.tensor_split(self.world, axis)[self.rank]
 
     def _attention(self, attention: torch.nn.Module, rows: torch.Tensor) -> torch.Tensor:
-        parts = zip(attention.c_attn.weight.chunk(3, 1), attention.c_attn.bias.chunk(3), strict=True)
+        parts = zip(
+            attention.c_attn.weight.chunk(3, 1), attention.c_attn.bias.chunk(3), strict=True
+        )
         heads = (
             (rows @ self._own(weight, 1) + self._own(bias, 0))
             .view(1, len(rows), -1, attention.head_dim)

@@ -8,8 +8,9 @@ from statistics import geometric_mean
 Row = dict[str, str]
 KIB = 1 << 10
 MIB = 1 << 20
+LARGE = 64 * MIB
 SIZES = (16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
-CODECS = ("q8", "q6", "q4")
+CODECS = ("q8", "q6", "q4", "q3", "fp8", "fp6")
 
 # The lines of the main table and of the plots: a title, then which rows are meant.
 SERIES = {
@@ -63,22 +64,24 @@ def gain(rows: list[Row], worlds: list[int], own: str, *peers: str) -> str:
     return f"{geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×" if ratios else "not measured"
 
 
+def each(values: Iterable[float], form: str) -> str:
+    return " / ".join("-" if isnan(value) else form.format(value) for value in values)
+
+
+def rate(rows: list[Row], case: str, world: int, passes: int, **wanted: object) -> float:
+    return passes * LARGE / best_us(rows, case=case, world=world, bytes=LARGE, **wanted) / 1000
+
+
 def results_table(rows: list[Row], worlds: list[int]) -> str:
-    large = 64 * MIB
-
-    def each(values: Iterable[float], form: str) -> str:
-        return " / ".join("-" if isnan(value) else form.format(value) for value in values)
-
-    def rate(case: str, world: int, passes: int, **wanted: object) -> float:
-        return passes * large / best_us(rows, case=case, world=world, bytes=large, **wanted) / 1000
-
     def over_nccl(**wanted: object) -> float:
         return best_us(rows, library="nccl", **wanted) / best_us(rows, library="qreduce", **wanted)
 
     copy, host_copy = limit_gbps(rows, "copy"), limit_gbps(rows, "host-copy")
-    direct = (rate("graph", w, 2 * w, library="qreduce", memory="group") / copy for w in worlds)
-    host = (rate("host", w, 3 * w - 2, codec="exact") for w in worlds)
-    growth = best_us(rows, case="long", bytes=10 * large) / best_us(rows, case="long", bytes=large)
+    direct = (
+        rate(rows, "graph", w, 2 * w, library="qreduce", memory="group") / copy for w in worlds
+    )
+    host = (rate(rows, "host", w, 3 * w - 2, codec="exact") for w in worlds)
+    growth = best_us(rows, case="long", bytes=10 * LARGE) / best_us(rows, case="long", bytes=LARGE)
     lines = [
         ["Case", "Result"],
         ["Plain pointers, against NCCL", gain(rows, worlds, "qreduce", "NCCL")],
@@ -97,25 +100,32 @@ def results_table(rows: list[Row], worlds: list[int]) -> str:
         ],
         [f"`host` link at 64 MiB, GB/s; a plain kernel has {host_copy:.0f}", each(host, "{:.0f}")],
     ]
-    for codec in CODECS:
-        gains = (
-            rate("host", w, 1, codec=codec) / rate("host", w, 1, codec="exact") for w in worlds
-        )
-        lines.append([f"`host` link at 64 MiB, {codec} against exact", each(gains, "{:.2f}×")])
-    for codec in CODECS:
-        rates = (rate("codecs", w, w, codec=codec) for w in worlds)
-        lines.append([f"`peer` link at 64 MiB, {codec}, GB/s of all inputs", each(rates, "{:.0f}")])
     lines.append(["Time at 640 MiB against 64 MiB, 2 ranks", each([growth], "{:.1f}×")])
     return markdown(lines)
 
 
+def codecs_table(rows: list[Row], worlds: list[int]) -> str:
+    lines = [["Codec", "`host` link, against exact", "`peer` link, GB/s", "The same, heavy tails"]]
+    for codec in CODECS:
+        gains = (
+            rate(rows, "host", w, 1, codec=codec) / rate(rows, "host", w, 1, codec="exact")
+            for w in worlds
+        )
+        normal, heavy = (
+            each((rate(rows, case, w, w, codec=codec) for w in worlds), "{:.0f}")
+            for case in ("codecs", "tails")
+        )
+        lines.append([codec, each(gains, "{:.2f}×"), normal, heavy if "-" not in heavy else ""])
+    return markdown(lines)
+
+
 def worlds_of(rows: list[Row]) -> list[int]:
-    return sorted({int(row["world"]) for row in rows})
+    return sorted({int(row["world"]) for row in rows} - {1})
 
 
 def summarize(rows: list[Row]) -> str:
     worlds = worlds_of(rows)
-    return f"{times_table(rows, worlds)}\n\n{results_table(rows, worlds)}"
+    return f"{times_table(rows, worlds)}\n\n{results_table(rows, worlds)}\n\n{codecs_table(rows, worlds)}"
 
 
 def plot(rows: list[Row], folder: Path) -> None:

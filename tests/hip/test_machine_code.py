@@ -74,8 +74,9 @@ def faults(name, code, target):
     model = MODELS[target]
     wait = r"(?:s_waitcnt.*\n)+"
 
-    def data(access, bits):
-        return rf"buffer_{access}_dwordx4 .* offen(?: offset:\d+)?{bits}\n"
+    def data(access, bits, width=4):
+        address = "(?:buffer|global)" if bits == model["streaming"] else "buffer"
+        return rf"{address}_{access}_dwordx{width} .*(?:offen|off|\])(?: offset:-?\d+)?{bits}\n"
 
     def word(access):
         return rf"global_{access}_dwordx2 .*{model[access]}\n"
@@ -86,8 +87,10 @@ def faults(name, code, target):
         needed["a 16-byte store of the output"] = data("store", model["streaming"])
     if "WordLink" not in name:
         release = rf"{model['write_back']}\n{wait}{word('store')}"
-        needed["a 16-byte load of a peer's data"] = data("load", model["load"])
-        needed["a 16-byte store for a peer"] = data("store", model["store"])
+        # q3's widest plane has 8 bytes a thread.
+        width = 2 if "(qr::Codec)5" in name else 4
+        needed["a 16-byte load of a peer's data"] = data("load", model["load"], width)
+        needed["a 16-byte store for a peer"] = data("store", model["store"], width)
         needed["the acquire"] = rf"{word('load')}{wait}{model['invalidate']}\n"
         needed["the release"] = release
         addressing = r"(?:global_load.*\n|s_waitcnt.*\n)*"

@@ -1,4 +1,5 @@
 import csv
+import math
 import random
 import struct
 
@@ -41,11 +42,68 @@ def test_it_reduces_files(tmp_path):
     assert (row["count"], row["wrong"], row["executor"]) == ("1001", "0", "daemon")
 
 
+def save_npy(path, code, descr, shape, fortran=False, missing=0):
+    values = random.Random(path.name)
+    count = math.prod(shape) - missing
+    header = f"{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}".ljust(117)
+    data = struct.pack(f"{count}{code}", *(values.gauss(0, 1) for _ in range(count)))
+    path.write_bytes(b"\x93NUMPY\x01\x00\x76\x00" + f"{header}\n".encode() + data)
+
+
+@pytest.mark.parametrize(("code", "descr", "used"), [("e", "<f2", "f16"), ("d", "<f8", "f32")])
+def test_it_shows_every_codecs_error_on_npy_files(tmp_path, code, descr, used):
+    for rank in range(2):
+        save_npy(tmp_path / f"{rank}.npy", code, descr, (7, 300))
+    rows = bench(tmp_path, 2, "--no-peers", "--input", tmp_path / "{rank}.npy")
+    assert {(row["type"], row["count"], row["wrong"]) for row in rows} == {(used, "2100", "0")}
+    by_error = [row["codec"] for row in sorted(rows, key=lambda row: float(row["error"]))]
+    assert by_error == ["exact", "q8", "q6", "fp8", "fp6", "q4", "q3"]
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ({"descr": ">f4"}, "not little-endian"),
+        ({"descr": "<c8"}, "which qreduce lacks"),
+        ({"fortran": True}, "Fortran order"),
+        ({"missing": 1}, "not 12 f32 values"),
+        ({"shape": (5,)}, "has 5 f32"),
+    ],
+)
+def test_an_unfit_npy_file_is_named_with_its_flaw(tmp_path, flaw, cause):
+    good = {"code": "f", "descr": "<f4", "shape": (3, 4)}
+    save_npy(tmp_path / "0.npy", **good)
+    save_npy(tmp_path / "1.npy", **good | flaw)
+    result = launch(2, "qreduce-bench", "--backend", "cpu", "--input", tmp_path / "{rank}.npy")
+    assert result.returncode != 0
+    assert cause in result.stderr
+    assert "1.npy" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("forms", "flags"),
+    [
+        ("broadcast,all-to-all,norm,permute,permute-in-place", []),
+        ("norm", ["--fp8"]),
+        (
+            "reduce-scatter,all-gather,reduce,split-k,gather-rows,scatter-rows",
+            ["--codec", "exact,q6"],
+        ),
+    ],
+)
+def test_it_runs_and_checks_the_other_forms(tmp_path, forms, flags):
+    sizes = ["-b", 40_000, "-e", 40_000, "-d", "f32", "--columns", 100]
+    rows = bench(tmp_path, 3, "--form", forms, *sizes, *flags)
+    assert list(dict.fromkeys(row["form"] for row in rows)) == forms.split(",")
+    assert {row["wrong"] for row in rows} == {"0"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["--input", "missing-{rank}"], "missing-0"),
-        (["--codec", "q5"], "q8, q6, q4"),
+        (["--codec", "q5"], "q8, q6, q4, q3, fp8, fp6"),
+        (["--form", "broadcast", "--codec", "q8"], "exact codec alone"),
         (["--codec", "q8", "-d", "i32"], "exact codec"),
         (["-b", "2M", "-e", "1M"], "larger"),
     ],
