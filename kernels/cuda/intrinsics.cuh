@@ -120,8 +120,8 @@ QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_
 
 // What the launch asked for.
 QR_DEVICE Atom* shared_atoms() {
-  extern __shared__ __align__(kLineBytes) Atom atoms[];
-  return static_cast<Atom*>(__builtin_assume_aligned(atoms, kAtomBytes));
+  extern __shared__ __align__(kLineBytes) Atom launch_atoms[];
+  return static_cast<Atom*>(__builtin_assume_aligned(launch_atoms, kAtomBytes));
 }
 
 QR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

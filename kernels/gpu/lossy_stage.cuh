@@ -48,11 +48,20 @@ template <int kAtoms>
 QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
                                 uint32_t at) {
   const Any end(args, Tile(args, round));
-  Packet<1> atoms[kAtoms];
-  end.input().load(share, end.bytes(share), [=](int i) { return at + i * kLineBytes; }, atoms);
-  Packet<kAtoms> run;
-  QR_UNROLL
-  for (int i = 0; i < kAtoms; ++i) run.atom[i] = atoms[i].atom[0];
+  constexpr int kBatch = 4;
+  Packet<kAtoms> run{};
+  QR_NO_UNROLL
+  for (int done = 0; done < kAtoms; done += kBatch) {
+    Packet<1> atoms[kBatch];
+    end.input().load(
+        share, end.bytes(share), [=](int i) { return at + (done + i) * kLineBytes; }, atoms);
+    // They move through the run, so that the loop indexes no register.
+    QR_UNROLL
+    for (int i = 0; i < kAtoms; ++i) {
+      run.atom[i] =
+          i + kBatch < kAtoms ? run.atom[(i + kBatch) % kAtoms] : atoms[i % kBatch].atom[0];
+    }
+  }
   return run;
 }
 
@@ -63,7 +72,12 @@ QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, u
   Packet<1> atoms[kAtoms];
   QR_UNROLL
   for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];
-  end.output().store(share, end.bytes(share), [=](int i) { return at + i * kLineBytes; }, atoms);
+  const AnyStore output = end.output();
+  each_in_turn(atoms, [&](int i, const Atom& atom) {
+    Packet<1> one[1] = {{{atom}}};
+    output.store(share, end.bytes(share), [=](int) { return at + i * kLineBytes; }, one);
+    return atom;
+  });
 }
 
 template <Codec kCodec, int kValueBytes>

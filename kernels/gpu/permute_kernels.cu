@@ -42,7 +42,8 @@ QR_DEVICE Atom gather_atom(const Permutation& args, Index at, uint32_t first, ui
   const auto part = [&](Index column, uint32_t done) {
     const Index from = (i * static_cast<Index>(args.inner) + j) * row_bytes + column;
     const auto size = static_cast<uint32_t>(std::min<Index>(row_bytes - column, end - done));
-    return std::pair{load_part(args.in + from - done, done, done + size), done + size};
+    return std::pair<Atom, uint32_t>{load_part(args.in + from - done, done, done + size),
+                                     done + size};
   };
   auto [atom, done] = part(at % row_bytes, first);
   while (done < end) {

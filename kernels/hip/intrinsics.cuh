@@ -159,8 +159,8 @@ QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_
 
 // What the launch asked for.
 QR_DEVICE Atom* shared_atoms() {
-  extern __shared__ Atom atoms[];
-  return atoms;
+  extern __shared__ Atom launch_atoms[];
+  return launch_atoms;
 }
 
 QR_DEVICE void commit_copies() {}

@@ -42,7 +42,9 @@ set(CMAKE_HIP_VISIBILITY_PRESET hidden)
 # Exact results need subnormals, a correctly rounded division, and no fused multiply-add unasked.
 set(numbers
   -fno-gpu-flush-denormals-to-zero -fhip-fp32-correctly-rounded-divide-sqrt -ffp-contract=off)
-add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:${warnings};${numbers}>")
+# As hipcc has it. A real call would need a stack, in scratch memory.
+set(inlining "SHELL:-mllvm -amdgpu-early-inline-all=true" "SHELL:-mllvm -amdgpu-function-calls=false")
+add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:${warnings};${numbers};${inlining}>")
 
 # For sources that the C++ compiler builds.
 add_library(qr_hip_runtime INTERFACE IMPORTED)

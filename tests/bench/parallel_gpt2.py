@@ -45,13 +45,13 @@ class ParallelGpt2:
         parts = zip(
             attention.c_attn.weight.chunk(3, 1), attention.c_attn.bias.chunk(3), strict=True
         )
-        heads = (
+        query, key, value = (
             (rows @ self._own(weight, 1) + self._own(bias, 0))
             .view(1, len(rows), -1, attention.head_dim)
             .transpose(1, 2)
             for weight, bias in parts
         )
-        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         return mixed.transpose(1, 2).reshape(len(rows), -1) @ self._own(attention.c_proj.weight, 0)
 
     def _mlp(self, mlp: torch.nn.Module, rows: torch.Tensor) -> torch.Tensor:

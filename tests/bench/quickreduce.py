@@ -7,7 +7,7 @@ Halves = NDArray[np.float16]
 CODECS = ("q8", "q6", "q4")
 
 
-def saturated(values: NDArray[np.float32]) -> Halves:
+def saturated(values: NDArray[np.floating]) -> Halves:
     most = np.finfo(np.float16).max
     return np.asarray(values.clip(-most, most), np.float16)
 

@@ -125,7 +125,7 @@ def worlds_of(rows: list[Row]) -> list[int]:
 
 def summarize(rows: list[Row]) -> str:
     worlds = worlds_of(rows)
-    return f"{times_table(rows, worlds)}\n\n{results_table(rows, worlds)}\n\n{codecs_table(rows, worlds)}"
+    return "\n\n".join(table(rows, worlds) for table in (times_table, results_table, codecs_table))
 
 
 def plot(rows: list[Row], folder: Path) -> None:

@@ -36,7 +36,7 @@ def test_it_reduces_files(tmp_path):
     for rank in range(2):
         data = struct.pack("1001e", *(values.gauss(0, 1) for _ in range(1001)))
         (tmp_path / f"rank {rank}.bin").write_bytes(data)
-    (row,) = bench(
+    row, *_ = bench(
         tmp_path, 2, "-d", "f16", "--executor", "daemon", "--input", tmp_path / "rank {rank}.bin"
     )
     assert (row["count"], row["wrong"], row["executor"]) == ("1001", "0", "daemon")

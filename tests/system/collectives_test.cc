@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "tests/reference/exact.h"
 #include "tests/reference/fused.h"
 #include "tests/system/stage.h"
 
@@ -244,6 +245,51 @@ TEST_P(Collectives, ReduceScatterAndAllGatherGiveAllReducesBits) {
   const Array result = platform().read(in.get(), QR_F32, values.count());
   EXPECT_TRUE(platform().read(out.get(), QR_F32, values.count()) == result);
   EXPECT_TRUE(mpi_world() == 1 || result != values);
+}
+
+// Nothing waits on the host between the calls, which change size and so wire form.
+TEST_P(Collectives, AChainOfThemStaysRightWithALateRankAndInAGraph) {
+  const qreduce::Communicator comm = join();
+  const auto stream = platform().make_stream();
+  constexpr std::array<size_t, 3> kShares{40'000, 64, 3'000};
+  const size_t most = world_ * kShares[0];
+  const Memory first = platform().allocate(most * 4);
+  const Memory second = platform().allocate(most * 4);
+  const int root = mpi_world() - 1;
+  Work chain = [&] {
+    for (const size_t share : kShares) {
+      comm.all_to_all(first.get(), second.get(), share, QR_I32, stream.get());
+      comm.reduce_scatter(second.get(), second.get(), share, QR_I32, QR_SUM, QR_CODEC_EXACT,
+                          stream.get());
+      comm.all_gather(second.get(), first.get(), share, QR_I32, QR_CODEC_EXACT, stream.get());
+      comm.reduce(first.get(), first.get(), share, QR_I32, QR_SUM, QR_CODEC_EXACT, root,
+                  stream.get());
+      comm.broadcast(first.get(), first.get(), share, QR_I32, root, stream.get());
+    }
+  };
+  if (platform().is_gpu() && GetParam().executor == QR_EXECUTOR_INLINE)
+    chain = platform().capture(stream.get(), chain);
+
+  for (int round = 0; round < (is_slow() ? 2 : repeats(20)); ++round) {
+    auto values = inputs_of_all(QR_I32, most, round, Kind::kAnyBits);
+    platform().write(first.get(), values[rank_]);
+    if (round % world_ == rank_) platform().delay(std::chrono::microseconds(200), stream.get());
+    chain();
+    for (const size_t share : kShares) {
+      std::vector<Array> sums(world_);
+      for (size_t rank = 0; rank < world_; ++rank) {
+        std::vector<Array> shares(world_);
+        // Rank r's share i has gone to rank i, which sends it back to be summed.
+        for (size_t i = 0; i < world_; ++i) shares[i] = values[rank].slice(i * share, share);
+        sums[rank] = exact_all_reduce(shares, QR_SUM);
+      }
+      sums[0] = exact_all_reduce(std::vector(world_, sums[0]), QR_SUM);
+      const Array head = joined(sums);
+      for (Array& own : values) std::copy_n(head.data(), head.size_bytes(), own.data());
+    }
+    EXPECT_TRUE(platform().read(first.get(), QR_I32, most) == values[rank_]) << round;
+  }
+  EXPECT_EQ(comm.status(), QR_OK);
 }
 
 TEST_P(Collectives, TheShortFormsTakeNullBesideARoot) {
