@@ -42,7 +42,8 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
       {request.root != 0 && !has_root(what), "a root"},
       {request.count != 0 && is_permute, "a count; it has a shape"},
       {is_fused && is_permute, "split_k, columns or a norm"},
-      {request.codec > QR_CODEC_EXACT && is_permute, "a lossy codec"},
+      {(request.op != 0 || request.saturate != 0) && is_permute, "an op or saturate"},
+      {request.codec != QR_CODEC_AUTO && request.codec != QR_CODEC_EXACT && is_permute, "a codec"},
       {request.slab_pitch != 0 && request.split_k == 0, "a slab_pitch without split_k"},
       {request.row_pitch != 0 && !is_sharded(what), "a row_pitch"},
       {request.row_pitch != 0 && request.columns == 0, "a row_pitch without columns"},
@@ -69,9 +70,20 @@ Result<> Arguments::read(const qr_call& request) {
   QR_TRY(read_call(request));
   QR_TRY(read_sides(request));
   if (request.norm != nullptr) return read_norm(request.norm);
+  if (task_.call.is_unequal) return check_shares_apart();
   if (is_in_place()) return Ok{};
-  return check_apart(regions_[0], regions_[1],
-                     !task_.call.is_unequal && task_.call.columns == 0 && task_.call.slabs == 0);
+  return check_apart(regions_[0], regions_[1], task_.call.columns == 0 && task_.call.slabs == 0);
+}
+
+Result<> Arguments::check_shares_apart() const {
+  if (check_apart(regions_[0], regions_[1], false)) return Ok{};
+  for (const Extent& sent : task_.in.extents) {
+    for (const Extent& received : task_.out.extents) {
+      QR_TRY(check_apart({"input", task_.in.data + sent.offset, sent.size_bytes},
+                         {"output", task_.out.data + received.offset, received.size_bytes}, false));
+    }
+  }
+  return Ok{};
 }
 
 Result<> Arguments::read_call(const qr_call& request) {
@@ -154,9 +166,12 @@ Result<uint64_t> Arguments::read_rows(const qr_call& request, Layout& layout) co
 }
 
 Result<uint64_t> Arguments::read_slabs(const qr_call& request, uint64_t slab_bytes) {
-  const uint64_t pitch =
-      request.slab_pitch != 0 ? bounded_product(request.slab_pitch, 4) : slab_bytes;
-  if (pitch < slab_bytes) {
+  uint64_t pitch = slab_bytes;
+  // The gap after a slab's last row is like any other.
+  if (request.row_pitch != 0)
+    pitch = bounded_product(request.count / request.columns, bounded_product(request.row_pitch, 4));
+  if (request.slab_pitch != 0) pitch = bounded_product(request.slab_pitch, 4);
+  if (request.slab_pitch != 0 && pitch < slab_bytes) {
     return bad("slab_pitch is {}, less than a slab's {} values", request.slab_pitch,
                slab_bytes / 4);
   }

@@ -34,6 +34,7 @@ class Arguments {
   Result<uint64_t> read_extents(const uint64_t* counts, const uint64_t* offsets, size_t side);
   Result<> read_norm(const qr_norm* given);
   Result<> add_region(const char* role, const void* data, uint64_t size_bytes);
+  Result<> check_shares_apart() const;
   bool is_in_place() const;
 
   const int rank_;

@@ -129,8 +129,9 @@ Result<> Communicator::permute(const qr_call& request, void* stream) {
   Arguments arguments(rank_, plan_.world);
   const Permutation permutation = QR_TRY(arguments.read_permutation(request));
   Place unused;
-  for (const Region& region : arguments.regions()) QR_TRY(locate(region, unused));
+  for (const Region& region : arguments.regions()) (void)QR_TRY(locate(region, unused));
   QR_TRY(engine_->check(arguments.regions(), stream));
+  if (board_->failed()) return status();
   return permutation.size_bytes() != 0 ? engine_->permute(permutation, stream) : Ok{};
 }
 

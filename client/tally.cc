@@ -7,6 +7,7 @@ namespace qr::client {
 void TallyExchange::post(const Task& task) const {
   Tally& tally = board_.own().tallies[slot_];
   tally.call = call_;
+  tally.signature = sign(task.call);
   for (int rank = 0; rank < board_.world(); ++rank) {
     tally.sends[rank] = task.in.extents[rank].size_bytes / size_of(task.call.dtype);
     tally.receives[rank] = task.out.extents[rank].size_bytes / size_of(task.call.dtype);
@@ -22,6 +23,12 @@ Result<uint64_t> TallyExchange::settle() const {
     return mismatch(rank,
                     fmt::format("rank {} called all-to-all with unequal shares, rank {} did not",
                                 board_.rank(), rank));
+  }
+  const Signature& ours = tally_of(board_.rank()).signature;
+  for (int rank = 0; rank < board_.world(); ++rank) {
+    const Signature& theirs = tally_of(rank).signature;
+    if (theirs != ours)
+      return board_.raise(make_mismatch(call_, board_.rank(), ours, rank, theirs));
   }
   uint64_t largest = 0;
   for (int from = 0; from < board_.world(); ++from) {

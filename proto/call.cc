@@ -144,7 +144,9 @@ Result<> validate(const Call& call, uint32_t world) {
                  call.count, name(call.dtype));
   }
   if (is_lossy(call.codec) && !can_be_lossy(call)) {
-    if (is_float_sum(call)) return is_not_for(call, "a lossy codec");
+    if (call.collective == Collective::kAllGather)
+      return is_not_for(call, fmt::format("a lossy codec for {}", name(call.dtype)));
+    if (!reduces(call.collective)) return is_not_for(call, "a lossy codec");
     return needs_float_sum(call, fmt::format("codec {}", name(call.codec)),
                            "; use the exact codec");
   }

@@ -57,6 +57,7 @@ inline constexpr uint64_t kRequestSlots = 1024;
 // Writer: the rank. What it means to send and receive in an unequal all-to-all.
 struct Tally {
   uint64_t call;
+  Signature signature;  // with a count of 0
   uint64_t sends[kMaxRanks];
   uint64_t receives[kMaxRanks];
 };
@@ -80,7 +81,7 @@ struct RankPage {
   Request requests[kRequestSlots];
   Tally tallies[2];  // used in turn: a peer may be one such call ahead, never two
 };
-static_assert(sizeof(RankPage) == 256 + 1024 + 65536 + 2112);
+static_assert(sizeof(RankPage) == 256 + 1024 + 65536 + 2176);
 
 // One RankPage for each rank follows it.
 struct GroupPage {

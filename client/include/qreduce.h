@@ -131,7 +131,7 @@ typedef struct qr_call {
   /* All-reduce, reduce-scatter and reduce: `in` is this many slabs of f32 values. They are added in
    * order and rounded to `dtype`, and that is this rank's input. */
   uint32_t split_k;
-  uint64_t slab_pitch; /* values from one slab to the next; by default there is no gap */
+  uint64_t slab_pitch; /* values from one slab to the next; by default a slab's, gaps included */
   /* All-gather's `out` and reduce-scatter's `in` are then [rows, W, columns], and not
    * [W, rows, columns]. `count` is rows * columns. Also the row length of a norm. */
   uint64_t columns;

@@ -37,8 +37,9 @@ class RowScaler {
 
   // From each lane's part of the row's squares.
   QR_DEVICE float factor(float squares) const {
-    const auto columns = static_cast<float>(norm_.row_bytes / (kAtomBytes / Float::kValues));
-    const float mean = fmaf(sum_of_chunk(squares), reciprocal(columns), norm_.epsilon);
+    const uint32_t columns = norm_.row_bytes / (kAtomBytes / Float::kValues);
+    const float mean =
+        fmaf(sum_of_chunk(squares), reciprocal(static_cast<float>(columns)), norm_.epsilon);
     return rsqrtf(mean) * reciprocal(scale_);
   }
 

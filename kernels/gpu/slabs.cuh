@@ -67,8 +67,9 @@ class SummedTile : public TileEnd {
   }
 
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[1]) const {
-    const bool exists = first * kAtomBytes < bytes(share);
-    packets[0] = exists ? sums_[share * args_.route.share_step / kAtomBytes + first] : Packet<1>{};
+    packets[0] = {};
+    if (first * kAtomBytes >= bytes(share)) return;
+    packets[0] = sums_[share * args_.route.share_step / kAtomBytes + first];
   }
 
  private:

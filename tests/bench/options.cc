@@ -51,6 +51,7 @@ void add_nccl_tests_flags(CLI::App& app, Options& options) {
 
 void add_form_flags(CLI::App& app, Options& options) {
   std::vector<std::pair<std::string, int>> forms;
+  forms.reserve(kFormNames.size());
   for (const char* word : kFormNames) forms.emplace_back(word, forms.size());
   const CLI::Range positive(1, 1 << 20);
   app.add_option("--form", options.forms, "One or more, with commas [all-reduce]")

@@ -24,7 +24,7 @@ MODELS = {
     "gfx90a": {
         "load": " glc",
         "store": "",
-        "streaming": " slc",
+        "streaming": "(?: glc)? slc",
         "write_back": "buffer_wbl2",
         "invalidate": "buffer_invl2",
     },

@@ -121,6 +121,24 @@ TEST_P(Fused, RandomSplitKInputsAreAddedInOrderAndRounded) {
   }
 }
 
+TEST_P(Fused, SlabsOfPitchedRowsLieAWholeNumberOfRowsApart) {
+  const size_t pitch = 2 * mpi_world() + 3;
+  Array slabs(QR_F32, 4 * pitch);
+  for (size_t i = 0; i < slabs.count(); ++i) slabs.set(i, i % pitch + 3 < pitch ? 1 : 1000);
+  Stage stage(join(), 1 << 16);
+  const Placed out = stage.put(blank(QR_BF16, 4));
+  stage.run({.collective = QR_REDUCE_SCATTER,
+             .dtype = QR_BF16,
+             .in = stage.put(slabs).data,
+             .out = out.data,
+             .count = 4,
+             .split_k = 2,
+             .columns = 2,
+             .row_pitch = pitch});
+  const Array result = out.read();
+  for (size_t i = 0; i < result.count(); ++i) EXPECT_EQ(result.get(i), 2 * mpi_world());
+}
+
 TEST_P(Fused, RandomNormsGiveTheNewResidualAndItsNormalizedRows) {
   auto stages = make_stages();
   Dice dice(2);

@@ -133,6 +133,21 @@ TEST_P(Shapes, ABadOneIsRefusedWithItsReasonAndNothingIsWritten) {
   scene.stage.run({.collective = QR_BARRIER});
 }
 
+TEST_P(Shapes, UnequalSharesOfInputAndOutputMayAlternateInOneArray) {
+  Scene scene;
+  std::vector<uint64_t> offsets(mpi_world());
+  for (size_t rank = 0; rank < offsets.size(); ++rank) offsets[rank] = 2 * kCount * rank;
+  qr_call both = scene.unequal();
+  both.send_offsets = both.receive_offsets = offsets.data();
+  EXPECT_THAT(scene.submit(both, [&](qr_call& call) { call.out = scene.in.data + 8; }),
+              FailsWith(QR_INVALID_ARGUMENT, "overlap"));
+  const Array before = scene.in.read();
+  EXPECT_EQ(scene.submit(both, [&](qr_call& call) { call.out = scene.in.data + 4 * kCount; }),
+            "QR_OK");
+  const size_t own = offsets[mpi_rank()];
+  EXPECT_TRUE(scene.in.read().slice(own + kCount, kCount) == before.slice(own, kCount));
+}
+
 TEST_P(Shapes, RanksThatDisagreeGetAMismatch) {
   if (mpi_world() == 1) GTEST_SKIP() << "one rank cannot disagree";
   const auto plain = [](qr_collective collective) {
@@ -155,6 +170,12 @@ TEST_P(Shapes, RanksThatDisagreeGetAMismatch) {
               FailsWith(QR_MISMATCH, "no norm", "a norm"));
   EXPECT_THAT(disagree(&Scene::unequal, [](qr_call&, Scene& scene) { scene.counts[0] = 5; }),
               FailsWith(QR_MISMATCH, "sends 5 values to rank 0, which expects 1024"));
+  EXPECT_THAT(disagree(&Scene::unequal,
+                       [](qr_call& call, Scene& scene) {
+                         scene.submit(call, [](qr_call& refused) { refused.in = nullptr; });
+                         scene.counts[0] = 5;
+                       }),
+              FailsWith(QR_MISMATCH, "1 earlier calls refused"));
   EXPECT_THAT(disagree(plain(QR_ALL_TO_ALL),
                        [](qr_call& call, Scene& scene) {
                          call.count = 0;
