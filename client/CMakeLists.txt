@@ -1,12 +1,26 @@
 add_library(qreduce SHARED
   arguments.cc c_api.cc device_choice.cc fork_guard.cc membership.cc session.cc settings.cc
   shared_memory.cc submit.cc tally.cc watcher.cc)
-target_include_directories(qreduce PUBLIC include)
+target_include_directories(qreduce
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(qreduce PRIVATE qr_kernels)
 # It registers fork handlers and starts threads, so it stays loaded.
 target_link_options(qreduce PRIVATE LINKER:-z,nodelete)
 set_target_properties(qreduce PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 qr_limit_exports(qreduce)
 
-add_executable(qreduce-tune-rank tune/rank.cc)
-target_link_libraries(qreduce-tune-rank PRIVATE qreduce qr_kernels)
+foreach(command doctor tune)
+  add_executable(qreduce-${command}-rank ${command}/rank.cc)
+  target_link_libraries(qreduce-${command}-rank PRIVATE qreduce qr_kernels)
+endforeach()
+
+add_library(qreduce::qreduce ALIAS qreduce)
+export(TARGETS qreduce NAMESPACE qreduce:: FILE ${PROJECT_BINARY_DIR}/qreduceConfig.cmake)
+
+add_subdirectory(nccl)
+if(QREDUCE_MPI AND MPI_FOUND)
+  add_subdirectory(mpi)
+endif()
+if(Python_FOUND)
+  add_subdirectory(python)
+endif()

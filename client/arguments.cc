@@ -38,6 +38,11 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
   const bool has_counts = request.send_counts != nullptr || request.receive_counts != nullptr;
   const bool has_offsets = request.send_offsets != nullptr || request.receive_offsets != nullptr;
   const bool is_fused = request.split_k != 0 || request.columns != 0 || request.norm != nullptr;
+  const bool has_shape = (request.shape[0] | request.shape[1] | request.shape[2]) != 0;
+  if (!is_permute && !has_counts && !has_offsets && !has_shape && request.root == 0 &&
+      (request.slab_pitch | request.row_pitch) == 0) {
+    return Ok{};
+  }
   const std::pair<bool, const char*> strays[] = {
       {request.root != 0 && !has_root(what), "a root"},
       {request.count != 0 && is_permute, "a count; it has a shape"},
@@ -50,7 +55,7 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
       {has_counts && what != Collective::kAllToAll, "send_counts or receive_counts"},
       {has_counts && request.count != 0, "a count beside send_counts and receive_counts"},
       {has_offsets && !has_counts, "offsets without send_counts and receive_counts"},
-      {(request.shape[0] | request.shape[1] | request.shape[2]) != 0 && !is_permute, "a shape"},
+      {has_shape && !is_permute, "a shape"},
   };
   for (const auto& [is_set, field] : strays) {
     if (is_set) return bad("{} does not take {}", name(what), field);

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "client/communicator.h"
+#include "client/device_choice.h"
 #include "client/sized_struct.h"
 #include "qreduce.h"
 
@@ -11,9 +12,9 @@ namespace qr::client {
 namespace {
 
 // The structs' sizes in the first release. They stay as they are when fields are added.
-constexpr size_t kFirstOptionsBytes = 64;
+constexpr size_t kFirstOptionsBytes = 80;
 constexpr size_t kFirstCallBytes = 144;
-constexpr size_t kFirstInfoBytes = 120;
+constexpr size_t kFirstInfoBytes = 136;
 static_assert(sizeof(qr_comm_options) == kFirstOptionsBytes);
 static_assert(sizeof(qr_call) == kFirstCallBytes);
 static_assert(sizeof(qr_comm_info) == kFirstInfoBytes);
@@ -22,12 +23,12 @@ template <class Internal>
 constexpr bool same(int32_t c_value, Internal value) {
   return c_value == static_cast<int32_t>(value);
 }
-static_assert(same(QR_DEVICE_ERROR, Status::kDeviceError) && same(QR_I64, Dtype::kI64) &&
+static_assert(same(QR_DECLINED, Status::kDeclined) && same(QR_I64, Dtype::kI64) &&
               same(QR_PROD, Op::kProd) && same(QR_CODEC_FP6, Codec::kFp6) &&
               same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, Link::kHost) &&
               same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
               same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot) &&
-              same(QR_PERMUTE, Collective::kPermute));
+              same(QR_DECLINE, Collective::kDecline));
 
 // A plain array needs no allocation and no destructor.
 thread_local std::array<char, 2048> last_error{};
@@ -59,13 +60,20 @@ qr_status with(qr_comm* handle, Body body) noexcept {
                    "group itself");
     }
     Result<> outcome = body(comm);
-    if (!outcome) comm.log(LogLevel::kError, outcome.error().message);
+    if (!outcome && outcome.error().status != Status::kDeclined) {
+      comm.log(LogLevel::kError, outcome.error().message);
+    }
     return outcome;
   });
 }
 
 Error is_null(const char* argument) {
   return error(Status::kInvalidArgument, "the argument `{}` is NULL", argument);
+}
+
+Result<qr_comm_options> read_options(const qr_comm_options* options) {
+  if (options == nullptr) return qr_comm_options{};
+  return read_struct(options, kFirstOptionsBytes, "qr_comm_options");
 }
 
 qr_call short_form(qr_collective collective, const void* in, void* out, size_t count,
@@ -93,16 +101,24 @@ qr_status submit(qr_comm* comm, const qr_call& call, void* stream) {
 using namespace qr;          // NOLINT(google-build-using-namespace)
 using namespace qr::client;  // NOLINT(google-build-using-namespace)
 
+qr_status qr_daemon_probe(const qr_comm_options* options, uint64_t* daemon_id) {
+  return guarded([&]() -> Result<> {
+    const qr_comm_options known = QR_TRY(read_options(options));
+    const Settings settings = QR_TRY(read_settings(known));
+    Session session = QR_TRY(Session::connect(settings));
+    const uint64_t id = QR_TRY(session.probe());
+    if (daemon_id != nullptr) *daemon_id = id;
+    return Ok{};
+  });
+}
+
 qr_status qr_comm_join(const char* group, int rank, int world, const qr_comm_options* options,
                        qr_comm** comm) {
   return guarded([&]() -> Result<> {
     if (comm == nullptr) return is_null("comm");
     *comm = nullptr;
     if (group == nullptr) return is_null("group");
-    qr_comm_options known{};
-    if (options != nullptr) {
-      known = QR_TRY(read_struct(options, kFirstOptionsBytes, "qr_comm_options"));
-    }
+    const qr_comm_options known = QR_TRY(read_options(options));
     *comm =
         reinterpret_cast<qr_comm*>(QR_TRY(Communicator::join(group, rank, world, known)).release());
     return Ok{};
@@ -116,6 +132,13 @@ qr_status qr_comm_leave(qr_comm* comm) {
   });
 }
 
+qr_status qr_comm_finish(qr_comm* comm) {
+  return with(comm, [](Communicator& own) -> Result<> {
+    own.finish();
+    return Ok{};
+  });
+}
+
 qr_status qr_comm_abort(qr_comm* comm) {
   return with(comm, [](Communicator& own) -> Result<> {
     own.abort();
@@ -125,6 +148,10 @@ qr_status qr_comm_abort(qr_comm* comm) {
 
 qr_status qr_comm_status(qr_comm* comm) {
   return with(comm, [](Communicator& own) { return own.status(); });
+}
+
+qr_status qr_comm_synchronize(qr_comm* comm, void* stream) {
+  return with(comm, [&](Communicator& own) { return own.synchronize(stream); });
 }
 
 qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info) {
@@ -150,6 +177,7 @@ qr_status qr_buffer_free(qr_comm* comm, void* buffer) {
 qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream) {
   return with(comm, [&](Communicator& own) -> Result<> {
     if (call == nullptr) return own.refuse(is_null("call"));
+    if (call->struct_size == sizeof *call) return own.submit(*call, stream);
     const Result<qr_call> known = read_struct(call, kFirstCallBytes, "qr_call");
     return known ? own.submit(*known, stream) : own.refuse(known.error());
   });
@@ -199,11 +227,33 @@ qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t
   return submit(comm, call, stream);
 }
 
+qr_status qr_decline(qr_comm* comm) {
+  return submit(comm, short_form(QR_DECLINE, nullptr, nullptr, 0, QR_U8), nullptr);
+}
+
+qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device) {
+  return guarded([&]() -> Result<> {
+    const Home home = home_of(memory);
+    if (backend != nullptr) *backend = static_cast<qr_backend>(home.backend->kind());
+    if (device != nullptr) *device = home.ordinal;
+    return Ok{};
+  });
+}
+
+qr_status qr_memory_copy(void* to, const void* from, size_t bytes) {
+  return guarded([&]() -> Result<> {
+    if (bytes == 0) return Ok{};
+    if (to == nullptr || from == nullptr) return is_null(to == nullptr ? "to" : "from");
+    Home home = home_of(to);
+    if (home.ordinal < 0) home = home_of(from);
+    return home.backend->copy(home.ordinal, to, from, bytes);
+  });
+}
+
 const char* qr_last_error() { return last_error.data(); }
 
 const char* qr_status_name(qr_status status) {
-  return status >= QR_OK && status <= QR_DEVICE_ERROR ? name(static_cast<Status>(status))
-                                                      : "unknown";
+  return status >= QR_OK && status <= QR_DECLINED ? name(static_cast<Status>(status)) : "unknown";
 }
 
 const char* qr_version() { return QR_RELEASE; }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "client/arguments.h"
+#include "client/device_choice.h"
 #include "client/session.h"
 #include "client/settings.h"
 #include "client/shared_memory.h"
@@ -20,7 +21,7 @@ class Communicator {
   static Result<std::unique_ptr<Communicator>> join(std::string_view group, int rank, int world,
                                                     const qr_comm_options& options);
 
-  Communicator(Settings settings, Session session, std::unique_ptr<Device> device, int rank);
+  Communicator(Settings settings, Session session, ChosenDevice chosen, int rank);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   // Leaves the group.
@@ -33,9 +34,12 @@ class Communicator {
   // For a call that never reached submit(). If peers made theirs, the next call is a mismatch.
   Error refuse(Error reason);
 
+  Result<> synchronize(void* stream);
+
   Result<std::byte*> allocate(size_t size_bytes);
   Result<> free(const void* buffer);
 
+  void finish();
   void abort();
   Result<> status() { return board_->status(); }
   qr_comm_info info();
@@ -43,6 +47,7 @@ class Communicator {
  private:
   Result<> enter(const Join& join);
   Result<> check_peers_allocate();
+  Result<> check_not_finished() const;
   Member member() { return {session_, *device_, rank_}; }
 
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
@@ -50,12 +55,14 @@ class Communicator {
   bool announce(Task& task, uint64_t input_bytes);
   Result<> execute(const Task& task, void* stream);
   Result<> hand_off(const Task& task, void* stream);
+  Result<> decline();
   Result<> permute(const qr_call& request, void* stream);
 
   // Members are destroyed from the last: the memory is unmapped before the lease ends.
   const uint64_t generation_ = fork_generation();
   const Settings settings_;
   const int rank_;
+  const int ordinal_;
   Session session_;
   const std::unique_ptr<Device> device_;
   Plan plan_{};
@@ -65,11 +72,14 @@ class Communicator {
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<Watcher> watcher_;
 
+  std::optional<Signature> routed_;
+  Route route_{};
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
   uint64_t tallies_ = 0;
   uint16_t refused_ = 0;
+  bool has_finished_ = false;
 };
 
 }  // namespace qr::client

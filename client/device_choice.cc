@@ -45,11 +45,32 @@ Result<Backend*> choose_backend(const Settings& settings) {
 
 }  // namespace
 
+Home home_of(const void* memory) {
+  struct Known {
+    uint64_t loads = UINT64_MAX;
+    std::array<Backend*, 2> backends{};
+  };
+  thread_local Known known;
+  if (const uint64_t loads = libraries_loaded(); loads != known.loads) {
+    known = {loads, {}};
+    for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
+      if (!vendor_library_is_loaded(kind)) continue;
+      if (const auto loaded = load_backend(kind))
+        known.backends[kind == BackendKind::kHip] = *loaded;
+    }
+  }
+  for (Backend* const backend : known.backends) {
+    if (backend == nullptr) continue;
+    if (const auto ordinal = backend->gpu_holding(memory)) return {backend, *ordinal};
+  }
+  return {*load_backend(BackendKind::kCpu), -1};
+}
+
 Result<ChosenDevice> open_device(const Settings& settings) {
   Backend& backend = *QR_TRY(choose_backend(settings));
   const int ordinal =
-      backend.kind() == BackendKind::kCpu ? 0 : QR_TRY(find_ordinal(backend, settings.device));
-  return ChosenDevice{backend.kind(), QR_TRY(backend.open(ordinal))};
+      backend.kind() == BackendKind::kCpu ? -1 : QR_TRY(find_ordinal(backend, settings.device));
+  return ChosenDevice{backend.kind(), ordinal, QR_TRY(backend.open(ordinal))};
 }
 
 }  // namespace qr::client

@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "client/communicator.h"
-#include "client/device_choice.h"
 #include "proto/staging.h"
 #include "proto/text_field.h"
 
@@ -15,7 +14,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   Settings settings = QR_TRY(read_settings(options));
   QR_TRY(validate_place(group, rank, world, settings.wishes.backend));
   ChosenDevice chosen = QR_TRY(open_device(settings));
-  Session session = QR_TRY(Session::connect(settings.runtime_dir, settings.timeout));
+  Session session = QR_TRY(Session::connect(settings));
 
   Join join{};
   join.rank = rank;
@@ -27,7 +26,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   write_text(join.job, settings.job);
 
   auto comm = std::make_unique<Communicator>(std::move(settings), std::move(session),
-                                             std::move(chosen.device), rank);
+                                             std::move(chosen), rank);
   if (const Result<> entered = comm->enter(join); !entered) {
     comm->log(LogLevel::kError, entered.error().message);
     return entered.error();
@@ -40,12 +39,12 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   return comm;
 }
 
-Communicator::Communicator(Settings settings, Session session, std::unique_ptr<Device> device,
-                           int rank)
+Communicator::Communicator(Settings settings, Session session, ChosenDevice chosen, int rank)
     : settings_(std::move(settings)),
       rank_(rank),
+      ordinal_(chosen.ordinal),
       session_(std::move(session)),
-      device_(std::move(device)) {}
+      device_(std::move(chosen.device)) {}
 
 Result<> Communicator::enter(const Join& join) {
   Answer welcome = QR_TRY(session_.join(join));
@@ -53,7 +52,7 @@ Result<> Communicator::enter(const Join& join) {
   const MemoryGrant& page = welcome.reply.memory;
   const Mapping whole = QR_TRY(map_host_memory(welcome.fds.at(0), page.host_bytes));
   board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), join.world, rank_,
-                                   settings_.timeout);
+                                   settings_.timeout, settings_.on_wait);
   std::vector<PrivateFd> pidfds;
   pidfds.reserve(join.world);
   for (int rank = 0; rank < join.world; ++rank) {
@@ -78,12 +77,21 @@ Result<> Communicator::enter(const Join& join) {
 }
 
 Communicator::~Communicator() {
-  if (!engine_) return;
+  if (engine_) finish();
+}
+
+void Communicator::finish() {
+  if (std::exchange(has_finished_, true)) return;
   if (const Result<> drained = engine_->drain(); !drained) {
     board_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
                                fmt::format("rank {}: {}", rank_, drained.error().message)));
   }
   board_->mark_left();
+}
+
+Result<> Communicator::check_not_finished() const {
+  if (!has_finished_) return Ok{};
+  return error(Status::kInvalidArgument, "this rank has left the group");
 }
 
 void Communicator::log(LogLevel level, std::string_view message) const {
@@ -106,6 +114,7 @@ Result<> Communicator::check_peers_allocate() {
 }
 
 Result<std::byte*> Communicator::allocate(size_t size_bytes) {
+  QR_TRY(check_not_finished());
   QR_TRY(status());
   const Result<Answer> granted =
       session_.ask(AskKind::kAllocate, size_bytes, [this] { return check_peers_allocate(); });
@@ -113,8 +122,9 @@ Result<std::byte*> Communicator::allocate(size_t size_bytes) {
       granted ? take_buffer(member(), *granted, size_bytes) : granted.error();
   if (!buffer) {
     // A daemon that does not answer cannot tell the peers either.
-    if (buffer.error().status != Status::kTimeout) return buffer.error();
-    return board_->raise(make_failure(Status::kTimeout, 0, buffer.error().message));
+    const auto& [status, message] = buffer.error();
+    if (status != Status::kTimeout && status != Status::kAborted) return buffer.error();
+    return board_->raise(make_failure(status, 0, message));
   }
   std::byte* const own = buffer->parts[rank_].get();
   buffers_.emplace(own, std::move(*buffer));
@@ -135,8 +145,7 @@ Result<> Communicator::free(const void* buffer) {
 }
 
 void Communicator::abort() {
-  board_->raise(make_failure(Status::kAborted, RankSet{1} << rank_,
-                             fmt::format("rank {} aborted the group", rank_)));
+  board_->abort();
   session_.tell(AskKind::kFailed);
 }
 
@@ -153,9 +162,11 @@ qr_comm_info Communicator::info() {
   info.timeout_ms = static_cast<uint32_t>(settings_.timeout.count());
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
+  info.takeover_max_bytes = plan_.takeover_max_bytes;
   info.calls = load_acquire(board_->own().calls);
   info.bytes = load_acquire(board_->own().bytes);
   info.culprit = -1;
+  info.ordinal = ordinal_;
   if (const auto failure = board_->failure()) {
     info.failure = static_cast<qr_status>(failure->status);
     if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);

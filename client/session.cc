@@ -23,10 +23,15 @@ Ask make_ask(AskKind kind, uint64_t argument) {
 
 }  // namespace
 
-Result<Session> Session::connect(const std::filesystem::path& runtime_dir,
-                                 std::chrono::milliseconds timeout) {
-  return Session(QR_TRY(connect_to(runtime_dir / kAttachSocketName, SOCK_SEQPACKET, timeout)),
-                 timeout);
+Result<Session> Session::connect(const Settings& settings) {
+  return Session(QR_TRY(connect_to(settings.runtime_dir / kAttachSocketName, SOCK_SEQPACKET,
+                                   settings.timeout)),
+                 settings);
+}
+
+Result<uint64_t> Session::probe() {
+  send_message(socket_.fd(), Preamble{});
+  return QR_TRY(receive({})).reply.daemon_id;
 }
 
 Result<Answer> Session::join(const Join& join) {
@@ -64,10 +69,13 @@ Result<Answer> Session::send(const Ask& ask, const Check& check) {
 Result<> Session::await_answer(const Check& check) {
   const std::array watched{socket_.get()};
   const auto deadline = std::chrono::steady_clock::now() + timeout_;
+  auto nap = timeout_;
+  if (check) nap = std::min(nap, kCheckEvery);
+  if (hook_.function != nullptr) nap = std::min(nap, std::chrono::ceil<decltype(nap)>(hook_.every));
   while (std::chrono::steady_clock::now() < deadline) {
-    if (wait_readable(watched, check ? std::min(kCheckEvery, timeout_) : timeout_) == 0)
-      return Ok{};
+    if (wait_readable(watched, nap) == 0) return Ok{};
     if (check) QR_TRY(check());
+    if (hook_.interrupts()) return error(Status::kAborted, "the application ended the wait");
   }
   tell(AskKind::kGiveUp);
   if (wait_readable(watched, kGrace) == 0) return Ok{};

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <functional>
 #include <vector>
 
 #include "client/fork_guard.h"
+#include "client/settings.h"
 #include "proto/attach.h"
 #include "proto/result.h"
 
@@ -21,10 +21,12 @@ using Check = std::function<Result<>()>;
 
 class Session {
  public:
-  static Result<Session> connect(const std::filesystem::path& runtime_dir,
-                                 std::chrono::milliseconds timeout);
+  static Result<Session> connect(const Settings& settings);
 
   int socket() const { return socket_.get(); }
+
+  // In place of a join. Returns the daemon's id.
+  Result<uint64_t> probe();
 
   // These three return when every rank has done the same, or the group has failed.
   Result<Answer> join(const Join& join);
@@ -36,8 +38,8 @@ class Session {
   void tell(AskKind kind, uint64_t argument = 0);
 
  private:
-  Session(Fd socket, std::chrono::milliseconds timeout)
-      : socket_(std::move(socket)), timeout_(timeout) {}
+  Session(Fd socket, const Settings& settings)
+      : socket_(std::move(socket)), timeout_(settings.timeout), hook_(settings.on_wait) {}
 
   Result<Answer> send(const Ask& ask, const Check& check);
   Result<> await_answer(const Check& check);
@@ -45,6 +47,7 @@ class Session {
 
   PrivateFd socket_;
   std::chrono::milliseconds timeout_;
+  WaitHook hook_;
   // Set when an answer never came, since a late one would be taken for the next question's.
   bool out_of_step_ = false;
 };

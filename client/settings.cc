@@ -58,9 +58,6 @@ Result<LogLevel> log_level() {
 }  // namespace
 
 Result<Settings> read_settings(const qr_comm_options& options) {
-  if (options.reserved != 0) {
-    return error(Status::kInvalidArgument, "options.reserved must be zero");
-  }
   Settings settings;
   Wishes& wishes = settings.wishes;
   wishes.backend =
@@ -77,6 +74,10 @@ Result<Settings> read_settings(const qr_comm_options& options) {
 
   const uint32_t timeout_ms = QR_TRY(number(options.timeout_ms, "QREDUCE_TIMEOUT_MS"));
   settings.timeout = std::chrono::milliseconds(timeout_ms != 0 ? timeout_ms : kDefaultTimeoutMs);
+  settings.on_wait = {options.on_wait, options.on_wait_context};
+  if (options.on_wait != nullptr && options.on_wait_us != 0) {
+    settings.on_wait.every = std::chrono::microseconds(options.on_wait_us);
+  }
   const uint32_t saturate = QR_TRY(number(options.saturate, "QREDUCE_SATURATE"));
   if (saturate > 1) {
     return error(Status::kInvalidArgument, "saturate (QREDUCE_SATURATE) is {}; it must be 0 or 1",

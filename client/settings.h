@@ -6,6 +6,7 @@
 #include <string>
 
 #include "proto/attach.h"
+#include "proto/bell.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "qreduce.h"
@@ -17,6 +18,7 @@ enum class LogLevel : uint8_t { kOff, kError, kInfo };
 struct Settings {
   Wishes wishes{};
   std::chrono::milliseconds timeout{};
+  WaitHook on_wait;
   bool saturate = false;
   std::string device;
   std::string job;

@@ -1,5 +1,7 @@
 #include "client/shared_memory.h"
 
+#include <cstring>
+
 #include "proto/error.h"
 #include "proto/staging.h"
 
@@ -13,6 +15,8 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
   memory.parts.resize(world);
   if (grant.on_host != 0) {
     Mapping host = QR_TRY(map_host_memory(answer.fds.at(0), grant.host_bytes));
+    // Pages go to the NUMA node, and the memory account, of the process that touches them first.
+    std::memset(host.get() + grant.host_offsets[member.rank], 0, grant.part_bytes);
     const Mapping whole = QR_TRY(member.device.pin(std::move(host), grant.host_bytes));
     for (int rank = 0; rank < world; ++rank) {
       memory.parts[rank] = part_of(whole, grant.host_offsets[rank]);

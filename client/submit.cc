@@ -51,7 +51,9 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 }
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
+  QR_TRY(check_not_finished());
   if (request.collective == QR_PERMUTE) return permute(request, stream);
+  if (request.collective == QR_DECLINE) return decline();
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
   Task& task = arguments.task();
@@ -59,9 +61,13 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
     engine_->poison(task, stream);
     return status();
   }
-  task.route = route(plan_, task.call, task.call.in_group_buffers());
+  const Signature signature = sign(task.call);
+  // A route takes as long to work out as a short call on the CPU to exchange.
+  if (signature != routed_) route_ = route(plan_, task.call, task.call.in_group_buffers());
+  routed_ = signature;
+  task.route = route_;
   Result<> queued = execute(task, stream);
-  if (queued) return queued;
+  if (queued || queued.error().status == Status::kDeclined) return queued;
   // Part of the call may be under way, so the peers cannot go on either.
   Failure failure = make_failure(queued.error().status, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, queued.error().message));
@@ -75,8 +81,16 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
 bool Communicator::announce(Task& task, uint64_t input_bytes) {
   const TallyExchange tallies(*board_, ++calls_, tallies_);
   if (task.call.is_unequal) tallies.post(task);
-  store_release(board_->own().calls, calls_);
-  store_release(board_->own().bytes, bytes_ += input_bytes);
+  RankPage& own = board_->own();
+  own.recent[calls_ % kRecentCalls] = sign(task.call);
+  store_release(own.calls, calls_);
+  store_release(own.bytes, bytes_ += input_bytes);
+  if (is_lossy(task.call.codec)) {
+    const uint64_t wire_bytes = task.call.count * task.call.in_shares(plan_.world) *
+                                (2 * bits_of(task.call.codec) + 1) / 16;
+    const uint64_t exact_bytes = task.call.size_bytes() * task.call.in_shares(plan_.world);
+    store_release(own.saved_bytes, own.saved_bytes + exact_bytes - wire_bytes);
+  }
   if (!task.call.is_unequal) return true;
   ++tallies_;
   const Result<uint64_t> largest = tallies.settle();
@@ -122,6 +136,22 @@ Result<> Communicator::hand_off(const Task& task, void* stream) {
     first += piece.count;
   } while (first < call.count);
   return Ok{};
+}
+
+Result<> Communicator::decline() {
+  if (plan_.backend != BackendKind::kCpu || plan_.executor != Executor::kInline) {
+    return refuse(error(Status::kUnsupported, "only the CPU's inline executor can decline a call"));
+  }
+  Task task{};
+  task.call.collective = Collective::kDecline;
+  if (board_->failed() || !announce(task, 0)) return status();
+  return engine_->run(task, nullptr);
+}
+
+Result<> Communicator::synchronize(void* stream) {
+  Result<bool> idle = false;
+  board_->await_device([&] { return !(idle = engine_->is_idle(stream)) || *idle; });
+  return idle ? status() : idle.error();
 }
 
 // Peers know nothing of it, so it is not counted, and nor is its refusal.

@@ -75,6 +75,8 @@ void Watcher::check_hand_off() {
   if (ticket != awaited_ticket_) {
     awaited_ticket_ = ticket;
     awaited_since_ = Clock::now();
+  } else {
+    store_release(own.stalled_ms, own.stalled_ms + kHandOffCheckMs);
   }
   const uint64_t call = own.requests[(ticket - 1) % kRequestSlots].call;
   if (!board_.check_stall(&RankPage::ready, ticket, awaited_since_, call)) board_.wake_all();

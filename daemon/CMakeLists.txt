@@ -1,22 +1,26 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 find_package(tomlplusplus REQUIRED)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
 add_library(qr_tuning STATIC tuning.cc tuning_file.cc)
 target_link_libraries(qr_tuning PUBLIC qr_proto PRIVATE tomlplusplus::tomlplusplus)
 
 add_library(qr_daemon STATIC
-  acceptor.cc attach_server.cc block_budget.cc control_server.cc control_service.cc daemon.cc
-  events.cc executor.cc group.cc group_description.cc group_memory.cc group_resources.cc planner.cc
-  registry.cc)
-target_link_libraries(qr_daemon PUBLIC qr_kernels qr_control qr_tuning spdlog::spdlog ${GRPC_REFLECTION})
+  acceptor.cc attach_server.cc block_budget.cc config.cc control_server.cc control_service.cc
+  daemon.cc events.cc executor.cc group.cc group_description.cc group_memory.cc group_resources.cc
+  log.cc metrics.cc planner.cc quotas.cc registry.cc systemd.cc)
+target_link_libraries(qr_daemon
+  PUBLIC qr_kernels qr_control qr_tuning spdlog::spdlog ${GRPC_REFLECTION}
+  PRIVATE PkgConfig::prometheus PkgConfig::systemd tomlplusplus::tomlplusplus)
 
 add_executable(qreduced main.cc)
 target_link_libraries(qreduced PRIVATE qr_daemon CLI11::CLI11)
 
 add_library(qr_cli STATIC
-  cli/control_client.cc cli/private_daemon.cc cli/process.cc cli/queries.cc cli/run.cc
-  cli/tune.cc cli/tune_ranks.cc cli/tune_search.cc)
+  cli/control_client.cc cli/doctor.cc cli/output.cc cli/private_daemon.cc cli/process.cc
+  cli/queries.cc cli/run.cc cli/tune.cc cli/tune_ranks.cc cli/tune_search.cc cli/watch.cc)
 target_link_libraries(qr_cli PUBLIC qr_control qr_tuning)
 
 add_executable(qreduce_command cli/main.cc)

@@ -5,16 +5,17 @@
 
 #include "daemon/identity.h"
 #include "proto/error.h"
+#include "proto/names.h"
 #include "proto/socket.h"
 
 namespace qr::daemon {
 
-Result<std::unique_ptr<Acceptor>> Acceptor::listen(const std::filesystem::path& path, int type,
-                                                   Handler handler) {
+Result<std::unique_ptr<Acceptor>> Acceptor::listen(Address address, int type, Handler handler) {
   Fd stop(eventfd(0, EFD_CLOEXEC));
   if (!stop) return os_error(Status::kOutOfMemory, "cannot make an eventfd");
-  Fd listener = QR_TRY(listen_on(path, type));
-  return std::make_unique<Acceptor>(path, std::move(listener), std::move(stop), std::move(handler));
+  const std::filesystem::path own = address.inherited ? "" : address.path;
+  Fd listener = address.inherited ? std::move(address.inherited) : QR_TRY(listen_on(own, type));
+  return std::make_unique<Acceptor>(own, std::move(listener), std::move(stop), std::move(handler));
 }
 
 Acceptor::Acceptor(std::filesystem::path path, Fd listener, Fd stop, Handler handler)
@@ -35,14 +36,14 @@ void Acceptor::run() {
     Fd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!connection) {
       if (errno != EMFILE && errno != ENFILE) continue;
-      spdlog::error("out of file descriptors: connections must wait");
+      spdlog::error("event=out_of_descriptors");
       wait_readable(std::array{stop_.get()}, std::chrono::seconds(1));
       continue;
     }
     try {
       if (const auto peer = credentials_of(connection)) handler_(std::move(connection), *peer);
     } catch (const std::exception& failure) {
-      spdlog::error("dropped a connection: {}", failure.what());
+      spdlog::error("event=dropped_connection cause={}", in_quotes(failure.what()));
     }
   }
 }

@@ -13,17 +13,21 @@
 
 namespace qr::daemon {
 
+struct Address {
+  std::filesystem::path path;
+  Fd inherited;  // if not empty, it listens there already, and its file is another's
+};
+
 class Acceptor {
  public:
   using Handler = std::function<void(Fd connection, ucred peer)>;
 
-  static Result<std::unique_ptr<Acceptor>> listen(const std::filesystem::path& path, int type,
-                                                  Handler handler);
+  static Result<std::unique_ptr<Acceptor>> listen(Address address, int type, Handler handler);
 
   Acceptor(std::filesystem::path path, Fd listener, Fd stop, Handler handler);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
-  // Removes the socket's file.
+  // Removes the file at `path`, if any.
   ~Acceptor();
 
  private:

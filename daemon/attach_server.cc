@@ -1,6 +1,11 @@
 #include "daemon/attach_server.h"
 
+#include <linux/sockios.h>
+#include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#include <random>
 
 #include "proto/error.h"
 #include "proto/names.h"
@@ -12,10 +17,9 @@ namespace {
 
 // The library sends its Join right after it connects.
 constexpr std::chrono::seconds kJoinWithin{60};
+constexpr std::chrono::milliseconds kLongestNap{1000};
 
-Result<Join> read_join(const Packet& packet) {
-  const auto join = packet.as<Join>();
-  const Preamble& theirs = join.preamble;
+Result<> check_preamble(const Preamble& theirs) {
   if (theirs.magic != kAttachMagic) {
     return error(Status::kInvalidArgument, "this is qreduce's attach socket, and that was no join");
   }
@@ -24,11 +28,26 @@ Result<Join> read_join(const Packet& packet) {
                  "the library speaks protocol versions {} to {}, the daemon {} to {}",
                  theirs.oldest, theirs.newest, kOldestProtocol, kNewestProtocol);
   }
+  return Ok{};
+}
+
+// Polling any other kind of file could block, and other users with it.
+bool is_pidfd(const Fd& fd) {
+  return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
+}
+
+bool has_unread_replies(const Fd& socket) {
+  int queued = 0;
+  return ioctl(socket.get(), SIOCOUTQ, &queued) == 0 && queued != 0;
+}
+
+Result<Join> read_join(const Packet& packet) {
+  const auto join = packet.as<Join>();
   const Wishes& wishes = join.wishes;
   // A newer library may append fields.
-  if (packet.bytes.size() < sizeof join || packet.fds.size() != 1 || !is_valid(wishes.backend) ||
-      wishes.backend == BackendKind::kAuto || !is_valid(wishes.executor) ||
-      !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
+  if (packet.bytes.size() < sizeof join || packet.fds.size() != 1 || !is_pidfd(packet.fds[0]) ||
+      !is_valid(wishes.backend) || wishes.backend == BackendKind::kAuto ||
+      !is_valid(wishes.executor) || !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
     return error(Status::kInvalidArgument, "the join message is malformed");
   }
   QR_TRY(validate(Call{.codec = wishes.codec}));
@@ -38,12 +57,14 @@ Result<Join> read_join(const Packet& packet) {
 
 }  // namespace
 
-Result<> AttachServer::listen(const std::filesystem::path& path) {
+Result<> AttachServer::listen(Address address) {
+  std::random_device random;
+  id_ = std::uniform_int_distribution<uint64_t>(1)(random);
   stop_.reset(eventfd(0, EFD_CLOEXEC));
   if (!stop_) return os_error(Status::kOutOfMemory, "cannot make an eventfd");
-  acceptor_ = QR_TRY(Acceptor::listen(path, SOCK_SEQPACKET, [this](Fd connection, ucred peer) {
-    start_thread(std::move(connection), peer);
-  }));
+  acceptor_ = QR_TRY(Acceptor::listen(
+      std::move(address), SOCK_SEQPACKET,
+      [this](Fd connection, ucred peer) { start_thread(std::move(connection), peer); }));
   return Ok{};
 }
 
@@ -55,28 +76,53 @@ AttachServer::~AttachServer() {
 }
 
 void AttachServer::start_thread(Fd connection, ucred peer) {
+  const Result<Charge> charge = quotas_.charge(peer.uid, Resource::kRankConnections);
+  if (!charge) return send_refusal(connection, charge.error());
+  auto member = std::make_shared<Member>(Member{std::move(connection), {}, peer.pid, {}, *charge});
   const std::scoped_lock lock(mutex_);
-  std::thread([this, connection = std::move(connection), peer]() mutable {
-    serve(std::move(connection), peer);
+  std::thread([this, member = std::move(member), uid = peer.uid]() mutable {
+    serve(member, uid);
+    linger(member->socket);
+    member.reset();
     const std::scoped_lock ending(mutex_);
     if (--threads_ == 0) idle_.notify_all();
   }).detach();
   ++threads_;
 }
 
-void AttachServer::serve(Fd connection, ucred peer) {
-  if (wait_readable(std::array{stop_.get(), connection.get()}, kJoinWithin) != 1) return;
-  const auto member = std::make_shared<Member>(Member{std::move(connection), {}, peer.pid, {}});
-  const Result<std::shared_ptr<Group>> group = admit(peer.uid, member);
-  if (!group) return send_refusal(member->socket, group.error());
+void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {
+  if (wait_readable(std::array{stop_.get(), member->socket.get()}, kJoinWithin) != 1) return;
+  const Result<std::shared_ptr<Group>> group = admit(uid, member);
+  if (!group) {
+    spdlog::debug("event=refused uid={} cause={}", uid, in_quotes(group.error().message));
+    return send_refusal(member->socket, group.error());
+  }
+  if (!*group) return;
   if (!relay(*member, **group)) return (*group)->lose_daemon();
   (*group)->disconnect(member->join.rank);
   registry_.collect(*group);
 }
 
+// Descriptors that nobody has read count against all the daemon's sockets, so their connection must
+// go on counting against its user.
+void AttachServer::linger(const Fd& socket) const {
+  shutdown(socket.get(), SHUT_RDWR);
+  for (std::chrono::milliseconds nap{1}; has_unread_replies(socket);
+       nap = std::min(2 * nap, kLongestNap)) {
+    if (wait_readable(std::array{stop_.get()}, nap) == 0) return;
+  }
+}
+
 Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
                                                    const std::shared_ptr<Member>& member) {
   Packet packet = QR_TRY(receive_packet(member->socket));
+  QR_TRY(check_preamble(packet.as<Preamble>()));
+  if (packet.bytes.size() == sizeof(Preamble)) {
+    Reply reply{};
+    reply.daemon_id = id_;
+    send_message(member->socket, reply);
+    return std::shared_ptr<Group>();
+  }
   member->join = QR_TRY(read_join(packet));
   member->pidfd = std::move(packet.fds[0]);
   return registry_.join(uid, member);
@@ -91,6 +137,7 @@ bool AttachServer::relay(const Member& member, Group& group) {
     if (!packet || packet->bytes.size() != sizeof(Ask)) return true;
     const auto ask = packet->as<Ask>();
     if (ask.kind > AskKind::kGiveUp || !is_valid(ask.status)) return true;
+    if (ask.kind <= AskKind::kStart && has_unread_replies(member.socket)) return true;
     group.handle(member.join.rank, ask);
   }
 }

@@ -10,22 +10,26 @@ namespace qr::daemon {
 
 class AttachServer {
  public:
-  explicit AttachServer(Registry& registry) : registry_(registry) {}
+  AttachServer(Registry& registry, Quotas& quotas) : registry_(registry), quotas_(quotas) {}
   AttachServer(const AttachServer&) = delete;
   AttachServer& operator=(const AttachServer&) = delete;
   // Closes every connection without reporting its rank as lost.
   ~AttachServer();
 
-  Result<> listen(const std::filesystem::path& path);
+  Result<> listen(Address address);
 
  private:
   void start_thread(Fd connection, ucred peer);
-  void serve(Fd connection, ucred peer);
+  void serve(const std::shared_ptr<Member>& member, uid_t uid);
+  void linger(const Fd& socket) const;
+  // Null after a probe.
   Result<std::shared_ptr<Group>> admit(uid_t uid, const std::shared_ptr<Member>& member);
   // False if the daemon is stopping.
   bool relay(const Member& member, Group& group);
 
   Registry& registry_;
+  Quotas& quotas_;
+  uint64_t id_ = 0;
   Fd stop_;
   std::mutex mutex_;
   std::condition_variable idle_;

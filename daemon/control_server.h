@@ -19,17 +19,20 @@ class ControlServer {
   ControlServer& operator=(const ControlServer&) = delete;
   ~ControlServer();
 
-  Result<> listen(const std::filesystem::path& path);
+  Result<> listen(Address address);
 
  private:
-  struct UserServer;
+  class UserServer;
+  using Servers = std::map<uid_t, std::unique_ptr<UserServer>>;
 
   void adopt(Fd connection, uid_t uid);
 
   Registry& registry_;
   Services& services_;
   const Clock::time_point started_ = Clock::now();
-  std::map<uid_t, std::unique_ptr<UserServer>> servers_;  // only the acceptor's thread adds to it
+  // Only the acceptor's thread uses these. The second has the connections past their quota.
+  Servers serving_;
+  Servers refusing_;
   std::unique_ptr<Acceptor> acceptor_;
 };
 

@@ -115,7 +115,7 @@ class ControlService final : public api::Control::Service {
                         api::Group* shown) override {
     const auto group = registry_.find(caller_, GroupId{request->id()});
     if (!group) return no_such_group(request->id());
-    *shown = group->describe();
+    *shown = group->inspect();
     return grpc::Status::OK;
   }
 

@@ -9,8 +9,12 @@
 
 #include "daemon/attach_server.h"
 #include "daemon/control_server.h"
+#include "daemon/log.h"
+#include "daemon/metrics.h"
+#include "daemon/systemd.h"
 #include "proto/error.h"
 #include "proto/names.h"
+#include "proto/socket.h"
 
 namespace qr::daemon {
 namespace {
@@ -40,36 +44,108 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+class Daemon {
+ public:
+  explicit Daemon(const Options& options)
+      : options_(options),
+        services_{Planner({}, options.first_counter), {}, {}, options.load_backend, {}} {}
+
+  // Takes all of the config, or none.
+  Result<> configure() {
+    Config config = QR_TRY(read_config(options_.config));
+    if (config.metrics_address != metrics_address_) QR_TRY(move_metrics(config.metrics_address));
+    spdlog::set_level(spdlog::level::from_str(config.log_level));
+    spdlog::info("event=configured tuned_settings={} metrics={}", config.measured.size(),
+                 metrics_ ? metrics_address_ : "off");
+    services_.planner.adopt_measurements(std::move(config.measured));
+    services_.quotas.adopt(std::move(config.quotas));
+    return Ok{};
+  }
+
+  Result<> listen(Listeners inherited) {
+    // In this order, so that a daemon whose attach socket answers is wholly ready.
+    QR_TRY(
+        control_.listen({options_.runtime_dir / kControlSocketName, std::move(inherited.control)}));
+    return attach_.listen({options_.runtime_dir / kAttachSocketName, std::move(inherited.attach)});
+  }
+
+  // It takes the way of a joining rank, so a daemon that hangs there is restarted.
+  bool is_well(std::chrono::milliseconds within) {
+    (void)registry_.find({0}, GroupId{});
+    const Result<Fd> socket =
+        connect_to(options_.runtime_dir / kAttachSocketName, SOCK_SEQPACKET, within);
+    if (!socket) return false;
+    send_message(*socket, Preamble{});
+    return wait_readable(std::array{socket->get()}, within) == 0;
+  }
+
+ private:
+  // The old server goes first, since the new one may need its port.
+  Result<> move_metrics(const std::string& address) {
+    metrics_.reset();
+    const auto moved = address.empty() ? metrics_ : serve_metrics(address, registry_, services_);
+    if (moved) {
+      metrics_ = *moved;
+      metrics_address_ = address;
+      return Ok{};
+    }
+    if (const std::string old = std::exchange(metrics_address_, ""); !old.empty())
+      (void)move_metrics(old);
+    return moved.error();
+  }
+
+  const Options& options_;
+  Services services_;
+  Registry registry_{services_};
+  ControlServer control_{registry_, services_};
+  AttachServer attach_{registry_, services_.quotas};
+  std::string metrics_address_;
+  std::shared_ptr<void> metrics_;
+};
+
+void reload(Daemon& daemon) {
+  notify("RELOADING=1");
+  const Result<> taken = daemon.configure();
+  if (!taken) spdlog::error("event=kept_old_config cause={}", in_quotes(taken.error().message));
+  notify(taken ? "READY=1\nSTATUS="
+               : "READY=1\nSTATUS=Kept the old settings: " + taken.error().message);
+}
+
+void serve_until_stopped(Daemon& daemon, const sigset_t& signals) {
+  const auto interval = watchdog_interval();
+  const auto every_us = interval.value_or(std::chrono::seconds(1)).count();
+  const timespec every{every_us / 1'000'000, every_us % 1'000'000 * 1000};
+  for (;;) {
+    if (interval && daemon.is_well(std::chrono::ceil<std::chrono::milliseconds>(*interval)))
+      notify("WATCHDOG=1");
+    const int received = sigtimedwait(&signals, nullptr, interval ? &every : nullptr);
+    if (received == SIGHUP) reload(daemon);
+    if (received == SIGTERM || received == SIGINT) return;
+  }
+}
+
 }  // namespace
 
 Result<> serve(const Options& options) {
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGTERM);
-  sigaddset(&stop_signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit();
 
-  const TuningTable measured =
-      QR_TRY(read_tuning_file(options.tuning_file, options.tuning_file_required));
-  if (!measured.empty()) {
-    spdlog::info("read {} settings from {}", measured.size(),
-                 in_quotes(options.tuning_file.native()));
-  }
+  Listeners inherited = QR_TRY(inherit_listeners());
   const Fd lock = QR_TRY(claim(options.runtime_dir));
-  Services services{Planner(measured, options.first_counter), {}, options.load_backend};
-  Registry registry(services);
-  ControlServer control(registry, services);
-  AttachServer attach(registry);
-  // In this order, so that a daemon whose attach socket answers is wholly ready.
-  QR_TRY(control.listen(options.runtime_dir / kControlSocketName));
-  QR_TRY(attach.listen(options.runtime_dir / kAttachSocketName));
-  spdlog::info("qreduced {} is serving in {}", QR_RELEASE, in_quotes(options.runtime_dir.native()));
-
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  spdlog::info("stopping");
+  const Log log(options.logs_to_journal);
+  Daemon daemon(options);
+  QR_TRY(daemon.configure());
+  QR_TRY(daemon.listen(std::move(inherited)));
+  spdlog::info("event=serving version={} folder={}", QR_RELEASE,
+               in_quotes(options.runtime_dir.native()));
+  notify("READY=1");
+  serve_until_stopped(daemon, signals);
+  notify("STOPPING=1");
+  spdlog::info("event=stopping");
   return Ok{};
 }
 

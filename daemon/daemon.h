@@ -4,20 +4,22 @@
 #include <filesystem>
 #include <functional>
 
+#include "daemon/config.h"
 #include "kernels/backend.h"
 
 namespace qr::daemon {
 
 struct Options {
   std::filesystem::path runtime_dir = kSystemRuntimeDir;
-  std::filesystem::path tuning_file;  // empty: none
-  bool tuning_file_required = false;
+  ConfigSources config;
+  bool logs_to_journal = false;
   // Tests replace these two, to break a link and to start counters just below a power of two.
   std::function<Result<Backend*>(BackendKind)> load_backend = qr::load_backend;
   uint64_t first_counter = 0;
 };
 
-// Serves until SIGTERM or SIGINT. Call it before the process starts any thread.
+// Serves until SIGTERM or SIGINT, and reads its config again on SIGHUP. Call it before the process
+// starts any thread.
 Result<> serve(const Options& options);
 
 }  // namespace qr::daemon

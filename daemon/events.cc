@@ -12,16 +12,16 @@ constexpr size_t kMaxQueuedEvents = 4096;
 
 void log(const api::Event& event) {
   const api::Group& group = event.group();
-  const std::string who =
-      fmt::format("group {} ({}, uid {})", group.id(), in_quotes(group.name()), group.uid());
+  const std::string who = fmt::format("group={} name={} job={} uid={}", group.id(),
+                                      in_quotes(group.name()), in_quotes(group.job()), group.uid());
   if (event.kind() == api::Event::STARTED) {
-    spdlog::info("{} started: {} ranks, {} back end, {} executor, {} link", who, group.world(),
+    spdlog::info("event=started {} ranks={} backend={} executor={} link={}", who, group.world(),
                  group.plan().backend(), group.plan().executor(), group.plan().link());
   } else if (event.kind() == api::Event::FAILED) {
-    spdlog::warn("{} failed with {}: {}", who, group.failure().status(),
-                 printable(group.failure().message()));
+    spdlog::warn("event=failed {} status={} cause={}", who, group.failure().status(),
+                 in_quotes(group.failure().message()));
   } else {
-    spdlog::debug("{} {}", who, event.kind() == api::Event::CREATED ? "created" : "removed");
+    spdlog::debug("event={} {}", event.kind() == api::Event::CREATED ? "created" : "removed", who);
   }
 }
 
@@ -56,12 +56,18 @@ std::shared_ptr<Subscription> Events::subscribe(Caller caller) {
   return subscription;
 }
 
+std::map<std::string, uint64_t> Events::failures() {
+  const std::scoped_lock lock(mutex_);
+  return failures_;
+}
+
 void Events::publish(api::Event::Kind kind, api::Group group) {
   api::Event event;
   event.set_kind(kind);
   *event.mutable_group() = std::move(group);
   log(event);
   const std::scoped_lock lock(mutex_);
+  if (kind == api::Event::FAILED) ++failures_[event.group().failure().status()];
   for (const auto& known : subscriptions_) {
     if (const auto subscription = known.lock()) subscription->offer(event);
   }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -38,10 +39,13 @@ class Events {
   std::shared_ptr<Subscription> subscribe(Caller caller);
   // Also writes the event to the log.
   void publish(api::Event::Kind kind, api::Group group);
+  // How many groups have failed with each status.
+  std::map<std::string, uint64_t> failures();
 
  private:
   std::mutex mutex_;
   std::vector<std::weak_ptr<Subscription>> subscriptions_;
+  std::map<std::string, uint64_t> failures_;
 };
 
 }  // namespace qr::daemon

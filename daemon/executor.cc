@@ -10,10 +10,6 @@ namespace {
 using std::chrono::nanoseconds;
 using namespace std::chrono_literals;
 
-// A GPU cannot ring a bell, so its ready word is polled: at full speed for this long, and then with
-// naps that add at most a fiftieth to the wait.
-constexpr nanoseconds kPollFor = 5ms;
-constexpr int kNapFraction = 50;
 constexpr nanoseconds kLongestNap = 500ms;
 
 Result<std::byte*> checked_address(const GroupMemory& buffer, int rank, uint64_t offset,
@@ -83,7 +79,10 @@ bool GroupExecutor::await(uint64_t RankPage::* counter, uint64_t ticket, bool ru
   const auto news = [&] { return board_->behind(counter, ticket) == 0 || over(); };
   for (const auto start = Clock::now(); !spin_until(news);) {
     const nanoseconds waited = Clock::now() - start;
-    if (!rung && waited < kPollFor) continue;
+    if (waited < (rung ? nanoseconds(kYieldFor) : kPollGpuFor)) {
+      std::this_thread::yield();
+      continue;
+    }
     sleep_until(board_->page().daemon_bell, news,
                 rung ? kLongestNap : std::min(waited / kNapFraction, kLongestNap));
   }

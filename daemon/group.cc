@@ -16,12 +16,14 @@ void send_refusal(const Fd& socket, const Error& reason) {
   send_message(socket, reply);
 }
 
-Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services)
+Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
+             Charge charge)
     : id_(id),
       key_(std::move(key)),
       world_(world),
       policy_(policy),
       services_(services),
+      charge_(std::move(charge)),
       ranks_(world) {}
 
 RankSet Group::ranks_in(Seat seat) const {
@@ -115,8 +117,7 @@ void Group::welcome() {
   std::vector<Join> joins;
   joins.reserve(ranks_.size());
   for (const Rank& rank : ranks_) joins.push_back(rank.member->join);
-  auto resources =
-      GroupResources::create(std::move(joins), policy_, services_.planner, services_.load_backend);
+  auto resources = GroupResources::create(std::move(joins), policy_, key_.uid, services_);
   if (!resources) return fail(make_failure(resources.error().status, 0, resources.error().message));
   resources_ = std::move(*resources);
   Granted granted = resources_->page();

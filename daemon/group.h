@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 
-#include "daemon/events.h"
 #include "daemon/group_resources.h"
 
 namespace qr::daemon {
@@ -26,20 +25,15 @@ struct Member {
   Fd pidfd;
   pid_t pid;
   Join join;
-};
-
-// What all groups share.
-struct Services {
-  Planner planner;
-  Events events;
-  BackendLoader load_backend;
+  Charge charge;
 };
 
 void send_refusal(const Fd& socket, const Error& reason);
 
 class Group {
  public:
-  Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services);
+  Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
+        Charge charge);
 
   GroupId id() const { return id_; }
   const GroupKey& key() const { return key_; }
@@ -58,6 +52,8 @@ class Group {
   void lose_daemon();
 
   api::Group describe();
+  // With each rank's last calls.
+  api::Group inspect();
 
  private:
   enum class Seat : uint8_t { kEmpty, kTaken, kVacated };
@@ -76,6 +72,7 @@ class Group {
   void give_up(int rank);
 
   api::Group describe_locked();
+  RankSet awaited_ranks() const;
 
   struct Rank {
     Seat seat = Seat::kEmpty;
@@ -91,6 +88,7 @@ class Group {
   const int world_;
   const Policy policy_;
   Services& services_;
+  const Charge charge_;
 
   std::mutex mutex_;
   std::vector<Rank> ranks_;

@@ -1,6 +1,8 @@
 // A group as the control plane shows it.
 #include <google/protobuf/stubs/common.h>
 
+#include <bit>
+
 #include "daemon/group.h"
 #include "proto/control_tuning.h"
 #include "proto/names.h"
@@ -63,8 +65,46 @@ api::Group Group::describe_locked() {
     shown.set_mps(rank.device.mps != 0);
     shown.set_connected(rank.seat == Seat::kTaken);
     if (!resources_) continue;
-    shown.set_calls(load_acquire(resources_->board().page().rank(number).calls));
-    shown.set_bytes(load_acquire(resources_->board().page().rank(number).bytes));
+    RankPage& page = resources_->board().page().rank(number);
+    shown.set_calls(load_acquire(page.calls));
+    shown.set_bytes(load_acquire(page.bytes));
+    shown.set_saved_bytes(load_acquire(page.saved_bytes));
+    const bool on_cpu = resources_->plan().backend == BackendKind::kCpu;
+    shown.set_waited_us(on_cpu ? load_acquire(page.waited_us)
+                               : 1000 * load_acquire(page.stalled_ms));
+  }
+  for (RankSet awaited = failure_ ? 0 : awaited_ranks(); awaited != 0; awaited &= awaited - 1) {
+    out.add_awaited_ranks(std::countr_zero(awaited));
+  }
+  return out;
+}
+
+RankSet Group::awaited_ranks() const {
+  if (!resources_) return ranks_in(Seat::kEmpty);
+  if (waiting_ranks() != 0) return all_ranks(world_) & ~waiting_ranks();
+  const Board& board = resources_->board();
+  for (const auto counter : {&RankPage::ready, &RankPage::calls}) {
+    uint64_t most = 0;
+    for (int rank = 0; rank < world_; ++rank)
+      most = std::max(most, load_acquire(board.page().rank(rank).*counter));
+    if (const RankSet behind = board.behind(counter, most); behind != 0) return behind;
+  }
+  return 0;
+}
+
+api::Group Group::inspect() {
+  const std::scoped_lock lock(mutex_);
+  has_failed();
+  api::Group out = describe_locked();
+  for (api::Rank& rank : *out.mutable_ranks()) {
+    // The oldest slot may be being written.
+    for (uint64_t left = std::min(rank.calls(), kRecentCalls - 1); left > 0; --left) {
+      api::Call& shown = *rank.add_recent_calls();
+      shown.set_number(rank.calls() - left + 1);
+      const RankPage& page = resources_->board().page().rank(static_cast<int>(rank.rank()));
+      shown.set_description(
+          qr::describe(read_signature(page.recent[shown.number() % kRecentCalls])));
+    }
   }
   return out;
 }

@@ -5,8 +5,10 @@
 
 namespace qr::daemon {
 
-Result<std::shared_ptr<GroupMemory>> GroupMemory::on_host(int parts, size_t part_bytes) {
+Result<std::shared_ptr<GroupMemory>> GroupMemory::on_host(int parts, size_t part_bytes,
+                                                          Charge charge) {
   auto memory = std::make_shared<GroupMemory>();
+  memory->charge_ = std::move(charge);
   memory->part_bytes_ = part_bytes;
   memory->host_ = QR_TRY(create_host_memory(parts, std::max<size_t>(part_bytes, 1)));
   memory->total_bytes_ = memory->host_.size_bytes;
@@ -18,8 +20,9 @@ Result<std::shared_ptr<GroupMemory>> GroupMemory::on_host(int parts, size_t part
 
 Result<std::shared_ptr<GroupMemory>> GroupMemory::on_gpus(Backend& backend,
                                                           std::span<const Uuid> devices,
-                                                          size_t part_bytes) {
+                                                          size_t part_bytes, Charge charge) {
   auto memory = std::make_shared<GroupMemory>();
+  memory->charge_ = std::move(charge);
   memory->part_bytes_ = part_bytes;
   size_t size_bytes = std::max<size_t>(part_bytes, 1);
   for (const Uuid& device : devices) {
@@ -29,6 +32,14 @@ Result<std::shared_ptr<GroupMemory>> GroupMemory::on_gpus(Backend& backend,
     memory->allocations_.push_back(std::move(allocation));
   }
   return memory;
+}
+
+Result<> GroupMemory::clear(Backend& backend, std::span<const Uuid> devices) const {
+  for (size_t rank = 0; rank < allocations_.size(); ++rank) {
+    const Mapping part = QR_TRY(allocations_[rank]->map(devices.subspan(rank, 1)));
+    QR_TRY(backend.clear(devices[rank], part.get(), allocations_[rank]->size_bytes()));
+  }
+  return Ok{};
 }
 
 Result<> GroupMemory::map(std::span<const Uuid> devices, bool from_every_gpu) {

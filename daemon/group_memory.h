@@ -4,17 +4,21 @@
 #include <memory>
 #include <vector>
 
+#include "daemon/quotas.h"
 #include "kernels/backend.h"
 
 namespace qr::daemon {
 
 class GroupMemory {
  public:
-  static Result<std::shared_ptr<GroupMemory>> on_host(int parts, size_t part_bytes);
+  static Result<std::shared_ptr<GroupMemory>> on_host(int parts, size_t part_bytes, Charge charge);
   // Each part lies on its rank's GPU.
   static Result<std::shared_ptr<GroupMemory>> on_gpus(Backend& backend,
                                                       std::span<const Uuid> devices,
-                                                      size_t part_bytes);
+                                                      size_t part_bytes, Charge charge);
+
+  // For GPU memory. The host's is new, and so zero.
+  Result<> clear(Backend& backend, std::span<const Uuid> devices) const;
 
   // Makes parts() usable by the daemon's kernels: from every GPU, or each from its own.
   Result<> map(std::span<const Uuid> devices, bool from_every_gpu);
@@ -27,6 +31,7 @@ class GroupMemory {
   std::vector<int> fds() const;
 
  private:
+  Charge charge_;
   size_t part_bytes_ = 0;  // as asked for; the allocation may be larger
   size_t total_bytes_ = 0;
   HostMemory host_;

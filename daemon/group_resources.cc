@@ -13,27 +13,33 @@ Error out_of_order() {
 }  // namespace
 
 Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join> joins,
-                                                               const Policy& policy,
-                                                               Planner& planner,
-                                                               const BackendLoader& load) {
+                                                               const Policy& policy, uid_t owner,
+                                                               Services& services) {
   const int world = joins[0].world;
-  std::shared_ptr<GroupMemory> page = QR_TRY(GroupMemory::on_host(1, group_page_bytes(world)));
+  Charge charge = QR_TRY(services.quotas.charge(owner, Resource::kMemory, group_page_bytes(world)));
+  std::shared_ptr<GroupMemory> page =
+      QR_TRY(GroupMemory::on_host(1, group_page_bytes(world), std::move(charge)));
   auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
                                        std::chrono::milliseconds::max());
-  const Plan plan = QR_TRY(planner.settle(joins, policy, Link::kAuto, board));
-  const Result<Backend*> backend = load(plan.backend);
+  const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board));
+  const Result<Backend*> backend = services.load_backend(plan.backend);
   if (!backend) return error(backend.error().status, "in the daemon: {}", backend.error().message);
 
-  auto resources = std::make_unique<GroupResources>(std::move(joins), policy, planner, **backend);
+  auto resources =
+      std::make_unique<GroupResources>(std::move(joins), policy, owner, services, **backend);
   resources->page_ = std::move(page);
   resources->board_ = std::move(board);
   resources->plan_ = plan;
   return resources;
 }
 
-GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, Planner& planner,
-                               Backend& backend)
-    : joins_(std::move(joins)), policy_(policy), planner_(planner), backend_(backend) {
+GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner,
+                               Services& services, Backend& backend)
+    : joins_(std::move(joins)),
+      policy_(policy),
+      owner_(owner),
+      services_(services),
+      backend_(backend) {
   for (const Join& join : joins_) devices_.push_back(join.device.uuid);
 }
 
@@ -56,9 +62,14 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
   if (part_bytes > kMaxMessageBytes) {
     return error(Status::kOutOfMemory, "{} bytes do not fit in memory", part_bytes);
   }
-  if (on_host) return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes);
+  const uint64_t granule = on_host ? 4 * kKiB : 2 * kMiB;
+  const uint64_t charged = round_up<uint64_t>(std::max<size_t>(part_bytes, 1), granule);
+  Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kMemory, charged * plan_.world));
+  if (on_host)
+    return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes, std::move(charge));
   std::shared_ptr<GroupMemory> memory =
-      QR_TRY(GroupMemory::on_gpus(backend_, devices_, part_bytes));
+      QR_TRY(GroupMemory::on_gpus(backend_, devices_, part_bytes, std::move(charge)));
+  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(backend_, devices_));
   if (plan_.executor == Executor::kDaemon) QR_TRY(memory->map(devices_, plan_.link == Link::kPeer));
   return memory;
 }
@@ -66,7 +77,7 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
 Result<Granted> GroupResources::stage(Link link) {
   staging_.reset();
   bounce_.reset();
-  if (link != Link::kAuto) plan_ = QR_TRY(planner_.settle(joins_, policy_, link, board_));
+  if (link != Link::kAuto) plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, board_));
   staging_ = QR_TRY(allocate(plan_.link == Link::kHost, staging_layout(plan_).size_bytes));
   return Granted{staging_->grant(), staging_->fds()};
 }
@@ -87,9 +98,10 @@ Result<Granted> GroupResources::start() {
 }
 
 Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
+  Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kBuffers));
   auto memory = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, size_bytes));
   const auto id = static_cast<BufferId>(++last_buffer_);
-  buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world))};
+  buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world)), std::move(charge)};
   if (executor_) executor_->add_buffer(id, memory);
   Granted granted{memory->grant(), memory->fds()};
   granted.memory.buffer = id;

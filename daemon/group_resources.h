@@ -1,15 +1,12 @@
 // What the daemon holds for a group whose ranks have all joined: plan, memory and executor.
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "daemon/executor.h"
-#include "daemon/planner.h"
+#include "daemon/services.h"
 
 namespace qr::daemon {
-
-using BackendLoader = std::function<Result<Backend*>(BackendKind)>;
 
 // A reply's memory, with the descriptors that go with it.
 struct Granted {
@@ -20,10 +17,11 @@ struct Granted {
 class GroupResources {
  public:
   static Result<std::unique_ptr<GroupResources>> create(std::vector<Join> joins,
-                                                        const Policy& policy, Planner& planner,
-                                                        const BackendLoader& load);
+                                                        const Policy& policy, uid_t owner,
+                                                        Services& services);
 
-  GroupResources(std::vector<Join> joins, const Policy& policy, Planner& planner, Backend& backend);
+  GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner, Services& services,
+                 Backend& backend);
 
   const Plan& plan() const { return plan_; }
   Board& board() const { return *board_; }
@@ -42,6 +40,7 @@ class GroupResources {
   struct Buffer {
     std::shared_ptr<GroupMemory> memory;
     RankSet holders;
+    Charge charge;
   };
 
   Result<Granted> stage(Link link);
@@ -52,7 +51,8 @@ class GroupResources {
 
   const std::vector<Join> joins_;
   const Policy policy_;
-  Planner& planner_;
+  const uid_t owner_;
+  Services& services_;
   Backend& backend_;
   std::vector<Uuid> devices_;
 

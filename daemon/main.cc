@@ -1,39 +1,55 @@
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 
 #include "daemon/daemon.h"
-#include "daemon/tuning_file.h"
 
 int main(int argc, char** argv) try {
   qr::daemon::Options options;
-  std::string level = "info";
+  qr::daemon::ConfigSources& sources = options.config;
   CLI::App app("Owns the memory that qreduce's ranks share, and runs collectives for them.",
                "qreduced");
   app.set_version_flag("--version", "qreduced " QR_RELEASE);
   app.add_option("--runtime-dir", options.runtime_dir, "The folder for the daemon's sockets")
       ->envname("QREDUCE_RUNTIME_DIR")
       ->capture_default_str();
-  app.add_option("--log-level", level, "What to write to standard error")
-      ->transform(CLI::IsMember({"debug", "info", "warning", "error", "off"}, CLI::ignore_case))
-      ->capture_default_str();
-  options.tuning_file = qr::daemon::default_tuning_file();
-  const CLI::Option* const named =
-      app.add_option("--tuning-file", options.tuning_file,
-                     "What `qreduce tune` wrote [~/.config/qreduce/tuning.toml, if it exists]")
-          ->envname("QREDUCE_TUNING_FILE");
+  std::string file = qr::daemon::kSystemConfigFile;
+  const CLI::Option& named =
+      *app.add_option("--config", file,
+                      "The config file; \"\" for none. The default may be missing.")
+           ->capture_default_str();
+  std::string checked;
+  const CLI::Option& checks =
+      *app.add_option("--check-config", checked, "Read the config file, or this one, and exit")
+           ->expected(0, 1);
+  const std::vector<std::string> levels(qr::daemon::kLogLevels.begin(),
+                                        qr::daemon::kLogLevels.end());
+  app.add_option("--log-level", sources.log_level, "What to write to standard error [info]")
+      ->transform(CLI::IsMember(levels, CLI::ignore_case));
+  app.add_flag("--journal", options.logs_to_journal, "Log with priorities and without times");
+  std::string tuning_file;
+  app.add_option("--tuning-file", tuning_file,
+                 "What `qreduce tune` wrote [~/.config/qreduce/tuning.toml, if it exists]")
+      ->envname("QREDUCE_TUNING_FILE");
   bool untuned = false;
   app.add_flag("--no-tuning-file", untuned, "Use the built-in defaults");
   CLI11_PARSE(app, argc, argv);
-  if (untuned) options.tuning_file.clear();
-  options.tuning_file_required = *named && !untuned;
+  sources.file = checked.empty() ? file : checked;
+  sources.is_file_required = named || checks;
+  if (untuned || !tuning_file.empty()) sources.tuning_file = untuned ? "" : tuning_file;
 
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("qreduced"));
-  spdlog::set_level(spdlog::level::from_str(level));
-  const qr::Result<> served = qr::daemon::serve(options);
-  if (!served) fmt::print(stderr, "qreduced: {}\n", served.error().message);
-  return served ? 0 : 1;
+  qr::Result<> outcome = qr::Ok{};
+  if (!checks) {
+    outcome = qr::daemon::serve(options);
+  } else if (const auto config = qr::daemon::read_config(sources); !config) {
+    outcome = config.error();
+  } else {
+    fmt::print("the config is valid\n");
+  }
+  if (!outcome)
+    fmt::print(stderr, "{}qreduced: {}\n", options.logs_to_journal ? "<3>" : "",
+               outcome.error().message);
+  return outcome ? 0 : 1;
 } catch (const std::exception& failure) {
   (void)std::fprintf(stderr, "qreduced: %s\n", failure.what());
   return 1;

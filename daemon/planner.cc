@@ -73,6 +73,17 @@ bool ranks_take_turns(std::span<const Join> joins, const BlockBudget::Needs& gpu
   });
 }
 
+uint64_t takeover_max_bytes(const Plan& plan, std::span<const Join> joins) {
+  const BlockBudget::Needs gpus = gpus_of(joins);
+  if (gpus.empty()) return kNoLimit;
+  // A hand-off pays only where the vendor's kernels would burn their turns.
+  if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins, gpus) ? kNoLimit : 0;
+  if (plan.tuning.blocks < 16) return 256 * kKiB;
+  // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
+  // sums, unless a codec shortens them.
+  return gpus.size() <= 2 || is_lossy(plan.codec) ? kNoLimit : 8 * kMiB;
+}
+
 // Adopts a tuning, with as many of its blocks as the limits allow.
 void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
   const bool on_cpu = plan.backend == BackendKind::kCpu;
@@ -101,12 +112,25 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
   }
   for (const Join& join : joins)
     resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
+  const std::scoped_lock lock(measured_mutex_);
   const auto found = measured_.find(setting);
   return found != measured_.end() ? found->second : default_tuning(setting, resident_blocks);
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
                              const std::shared_ptr<Board>& group) {
+  Plan plan = QR_TRY(draft(joins, policy, link, group));
+  plan.takeover_max_bytes = takeover_max_bytes(plan, joins);
+  return plan;
+}
+
+void Planner::adopt_measurements(TuningTable measured) {
+  const std::scoped_lock lock(measured_mutex_);
+  measured_ = std::move(measured);
+}
+
+Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, Link link,
+                            const std::shared_ptr<Board>& group) {
   const Wishes asked = QR_TRY(common_wishes(joins));
   const Wishes wishes = QR_TRY(apply(policy, asked));
   const BlockBudget::Needs gpus = gpus_of(joins);

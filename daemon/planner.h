@@ -24,10 +24,16 @@ class Planner {
   Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,
                       const std::shared_ptr<Board>& group);
 
+  // For the groups to come.
+  void adopt_measurements(TuningTable measured);
+
  private:
+  Result<Plan> draft(std::span<const Join> joins, const Policy& policy, Link link,
+                     const std::shared_ptr<Board>& group);
   Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
 
-  const TuningTable measured_;
+  mutable std::mutex measured_mutex_;
+  TuningTable measured_;
   const uint64_t first_counter_;
   BlockBudget budget_;
 };

@@ -5,14 +5,42 @@
 
 namespace qr::daemon {
 
+void Traffic::add(const api::Group& group) {
+  for (const api::Rank& rank : group.ranks()) {
+    calls += static_cast<double>(rank.calls());
+    bytes += static_cast<double>(rank.bytes());
+    saved_bytes += static_cast<double>(rank.saved_bytes());
+  }
+}
+
+Registry::Census Registry::census() {
+  const std::scoped_lock lock(mutex_);
+  Census census{of_removed_groups_, {}};
+  for (const auto& [id, group] : by_id_) census.groups.push_back(group);
+  return census;
+}
+
 std::shared_ptr<Group> Registry::holder_of(const GroupKey& key) {
+  std::unique_lock lock(mutex_);
   const auto found = by_key_.find(key);
-  return found != by_key_.end() && found->second->holds_name() ? found->second : nullptr;
+  std::shared_ptr<Group> group = found != by_key_.end() ? found->second : nullptr;
+  lock.unlock();
+  return group && group->holds_name() ? group : nullptr;
+}
+
+std::unique_lock<std::mutex> Registry::turn_of(uid_t uid) {
+  std::unique_lock lock(mutex_);
+  std::mutex& turn = turns_[uid];
+  lock.unlock();
+  return std::unique_lock(turn);
 }
 
 Result<std::shared_ptr<Group>> Registry::add(const GroupKey& key, int world, const Policy& policy) {
   if (draining_) return error(Status::kDenied, "the daemon is draining, and admits no new group");
-  auto group = std::make_shared<Group>(GroupId{++last_id_}, key, world, policy, services_);
+  Charge charge = QR_TRY(services_.quotas.charge(key.uid, Resource::kGroups));
+  const std::scoped_lock lock(mutex_);
+  auto group = std::make_shared<Group>(GroupId{++last_id_}, key, world, policy, services_,
+                                       std::move(charge));
   by_id_[group->id()] = by_key_[key] = group;
   services_.events.publish(api::Event::CREATED, group->describe());
   return group;
@@ -20,7 +48,7 @@ Result<std::shared_ptr<Group>> Registry::add(const GroupKey& key, int world, con
 
 Result<std::shared_ptr<Group>> Registry::join(uid_t uid, const std::shared_ptr<Member>& member) {
   const GroupKey key{uid, read_text(member->join.job), read_text(member->join.group)};
-  const std::scoped_lock lock(mutex_);
+  const auto turn = turn_of(uid);
   std::shared_ptr<Group> group = holder_of(key);
   if (!group) group = QR_TRY(add(key, member->join.world, {}));
   QR_TRY(group->admit(member));
@@ -29,7 +57,7 @@ Result<std::shared_ptr<Group>> Registry::join(uid_t uid, const std::shared_ptr<M
 
 Result<std::shared_ptr<Group>> Registry::create(const GroupKey& key, int world,
                                                 const Policy& policy) {
-  const std::scoped_lock lock(mutex_);
+  const auto turn = turn_of(key.uid);
   if (holder_of(key)) return std::shared_ptr<Group>();
   return add(key, world, policy);
 }
@@ -42,7 +70,9 @@ void Registry::collect(const std::shared_ptr<Group>& group) {
       named != by_key_.end() && named->second == group) {
     by_key_.erase(named);
   }
-  services_.events.publish(api::Event::REMOVED, group->describe());
+  api::Group last = group->describe();
+  of_removed_groups_[last.uid()].add(last);
+  services_.events.publish(api::Event::REMOVED, std::move(last));
 }
 
 std::vector<std::shared_ptr<Group>> Registry::list(Caller caller) {

@@ -9,6 +9,15 @@
 
 namespace qr::daemon {
 
+// Sums over ranks. A rank writes its own counters, so they may be anything.
+struct Traffic {
+  double calls = 0;
+  double bytes = 0;
+  double saved_bytes = 0;
+
+  void add(const api::Group& group);
+};
+
 class Registry {
  public:
   explicit Registry(Services& services) : services_(services) {}
@@ -24,10 +33,19 @@ class Registry {
   std::vector<std::shared_ptr<Group>> list(Caller caller);
   std::shared_ptr<Group> find(Caller caller, GroupId id);
 
+  // At one moment, so that no group is counted twice or missed.
+  struct Census {
+    std::map<uid_t, Traffic> of_removed_groups;
+    std::vector<std::shared_ptr<Group>> groups;
+  };
+  Census census();
+
   bool draining() const { return draining_; }
   void set_draining(bool draining) { draining_ = draining; }
 
  private:
+  // A user's joins take turns. One may wait for a GPU's driver, which must not hold up other users.
+  std::unique_lock<std::mutex> turn_of(uid_t uid);
   std::shared_ptr<Group> holder_of(const GroupKey& key);
   Result<std::shared_ptr<Group>> add(const GroupKey& key, int world, const Policy& policy);
 
@@ -35,9 +53,11 @@ class Registry {
   std::atomic<bool> draining_ = false;
 
   std::mutex mutex_;
+  std::map<uid_t, std::mutex> turns_;
   uint64_t last_id_ = 0;
   std::map<GroupId, std::shared_ptr<Group>> by_id_;
   std::map<GroupKey, std::shared_ptr<Group>> by_key_;
+  std::map<uid_t, Traffic> of_removed_groups_;
 };
 
 }  // namespace qr::daemon

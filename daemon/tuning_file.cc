@@ -1,10 +1,10 @@
 #include "daemon/tuning_file.h"
 
-#include <toml++/toml.h>
 #include <unistd.h>
 
 #include <fstream>
 
+#include "daemon/toml_file.h"
 #include "proto/error.h"
 #include "proto/names.h"
 
@@ -98,19 +98,6 @@ Result<TuningTable> read_table(const toml::table& file) {
   return table;
 }
 
-Result<TuningTable> parse_file(const std::filesystem::path& path) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    return error(Status::kInvalidArgument, "it is a folder");
-  }
-  try {
-    return read_table(toml::parse_file(path.native()));
-  } catch (const toml::parse_error& failure) {
-    const auto line = failure.source().begin.line;
-    return error(Status::kInvalidArgument, "{}{}", printable(failure.description()),
-                 line != 0 ? fmt::format(" (line {}; it must be TOML, in UTF-8)", line) : "");
-  }
-}
-
 }  // namespace
 
 std::filesystem::path default_tuning_file() {
@@ -121,7 +108,8 @@ std::filesystem::path default_tuning_file() {
 
 Result<TuningTable> read_tuning_file(const std::filesystem::path& path, bool required) {
   if (!required && access(path.c_str(), F_OK) != 0) return TuningTable{};
-  Result<TuningTable> table = parse_file(path);
+  const Result<toml::table> file = read_toml(path);
+  Result<TuningTable> table = file ? read_table(*file) : file.error();
   if (table) return table;
   return error(table.error().status, "the tuning file {}: {}", in_quotes(path.native()),
                table.error().message);

@@ -1,6 +1,6 @@
 add_library(qr_kernels STATIC
-  loader.cc cpu/convert.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc cpu/pipeline.cc)
-target_compile_definitions(qr_kernels PRIVATE QR_LIBRARY_FOLDER="lib")
+  loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc
+  cpu/pipeline.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 
 set(gpu_kernels

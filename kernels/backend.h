@@ -88,6 +88,8 @@ class Engine : public Interface {
   virtual Result<> permute(const Permutation& permutation, void* stream) = 0;
   // Stands in for a call on a failed group.
   virtual void poison(const Task& task, void* stream) = 0;
+  // Whether the stream has done all that was queued.
+  virtual Result<bool> is_idle(void* stream) = 0;
   // Waits for all queued calls.
   virtual Result<> drain() = 0;
 };
@@ -122,7 +124,7 @@ class Allocation : public Interface {
   virtual size_t size_bytes() const = 0;
   virtual int fd() const = 0;  // -1 if the back end uses handles
   virtual IpcHandle handle() const = 0;
-  // For the daemon's own kernels on these GPUs. Called at most once.
+  // For the daemon's own kernels on these GPUs.
   virtual Result<Mapping> map(std::span<const Uuid> readers) = 0;
 };
 
@@ -168,11 +170,15 @@ class Backend : public Interface {
   virtual std::optional<int> current_gpu() = 0;
 
   // For the library.
+  virtual std::optional<int> gpu_holding(const void* memory) = 0;
+  // Between this GPU and any memory. It returns when the bytes are there.
+  virtual Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) = 0;
   virtual Result<std::unique_ptr<Device>> open(int ordinal) = 0;
   virtual Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) = 0;
 
   // For the daemon. `devices` and `staging` go by rank.
   virtual Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) = 0;
+  virtual Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) = 0;
   virtual Result<std::unique_ptr<Runner>> make_runner(const Plan& plan,
                                                       std::span<const Uuid> devices,
                                                       std::vector<Mapping> staging) = 0;
@@ -183,6 +189,9 @@ Result<Backend*> load_backend(BackendKind kind);
 
 // Whether this process has loaded the vendor's library, as any process that uses such a GPU has.
 bool vendor_library_is_loaded(BackendKind kind);
+
+// Rises whenever this process loads a library.
+uint64_t libraries_loaded();
 
 // A plug-in's one exported function. It returns null if it is of another release than its caller.
 inline constexpr const char* kPluginEntryName = "qr_plugin_backend";

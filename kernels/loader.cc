@@ -23,7 +23,7 @@ std::filesystem::path plugin_folder() {
   const auto folder =
       std::filesystem::canonical(in_library ? self->l_name : "/proc/self/exe", unresolved)
           .parent_path();
-  return in_library ? folder : folder.parent_path() / QR_LIBRARY_FOLDER;
+  return in_library ? folder : folder.parent_path() / "lib";
 }
 
 Result<Backend*> load_plugin(BackendKind kind) {
@@ -53,6 +53,16 @@ Result<Backend*> load_plugin(BackendKind kind) {
 Result<Backend*> load_backend(BackendKind kind) {
   if (kind == BackendKind::kCpu) return &cpu::backend();
   return load_plugin(kind);
+}
+
+uint64_t libraries_loaded() {
+  const auto read = [](dl_phdr_info* first, size_t, void* count) -> int {
+    *static_cast<uint64_t*>(count) = first->dlpi_adds;
+    return 1;
+  };
+  uint64_t count = 0;
+  dl_iterate_phdr(read, &count);
+  return count;
 }
 
 bool vendor_library_is_loaded(BackendKind kind) {

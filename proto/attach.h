@@ -6,6 +6,8 @@
 //   Ask (kStage, kAgree, …) ->
 //                           <-    Reply + memory, once all have asked the same
 //
+// A Preamble by itself is a probe, and gets a Reply at once.
+//
 // The open connection is the rank's lease.
 #pragma once
 
@@ -115,10 +117,11 @@ struct Reply {
   Preamble preamble;
   Status status;
   uint8_t reserved[7];
+  uint64_t daemon_id;  // in the answer to a probe
   char text[1024];
   Plan plan;
   MemoryGrant memory;
 };
-static_assert(sizeof(Reply) == 2688);
+static_assert(sizeof(Reply) == 2704);
 
 }  // namespace qr

@@ -42,21 +42,37 @@ class Sleeper {
 
 void relax_cpu();
 
-// Spins and then yields for about as long as sleeping would cost. Returns whether the news came.
+// What the application wants done while one of its threads waits.
+struct WaitHook {
+  int (*function)(void*) = nullptr;
+  void* context = nullptr;
+  std::chrono::microseconds every{50'000};
+
+  bool interrupts() const { return function != nullptr && function(context) != 0; }
+};
+
+// About a microsecond, and about twenty.
+inline constexpr int kFewSpins = 64;
+inline constexpr int kManySpins = 1024;
+
+// Returns whether the news came.
 template <class Arrived>
-bool spin_until(Arrived arrived) {
-  constexpr int kSpins = 64;
-  constexpr std::chrono::microseconds kYieldFor{100};
-  for (int i = 0; i < kSpins; ++i) {
+bool spin_until(Arrived arrived, int spins = kFewSpins) {
+  for (int i = 0; i < spins; ++i) {
     if (arrived()) return true;
     relax_cpu();
   }
-  // With more ranks than cores, the rank that we wait for may need this core.
-  for (const auto end = Clock::now() + kYieldFor; Clock::now() < end; std::this_thread::yield()) {
-    if (arrived()) return true;
-  }
   return false;
 }
+
+// Between spinning and sleeping a thread yields, for about as long as a sleep would cost: with more
+// ranks than cores, the rank that it waits for may need this core.
+inline constexpr std::chrono::microseconds kYieldFor{100};
+
+// A GPU cannot ring a bell, so it is polled: at full speed at first, and then with naps that add at
+// most a fiftieth to the wait.
+inline constexpr std::chrono::milliseconds kPollGpuFor{5};
+inline constexpr int kNapFraction = 50;
 
 // Returns when the news has come, the bell has rung, or `at_most` has passed.
 template <class Arrived>

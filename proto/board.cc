@@ -12,6 +12,10 @@ namespace {
 // The longest sleep between two looks at the deadline.
 constexpr std::chrono::milliseconds kNap{50};
 
+// A yield that takes longer has let another thread run.
+constexpr std::chrono::microseconds kIdleYield{3};
+constexpr int kCrowdedWaits = 64;
+
 std::string describe_cause(const Failure& failure) {
   if (failure.text[0] != '\0') return read_text(failure.text);
   switch (failure.status) {
@@ -55,8 +59,8 @@ Error to_error(const Failure& failure) {
   return error(failure.status, "call {}: {}", failure.call, describe_cause(failure));
 }
 
-Board::Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout)
-    : page_(std::move(page)), world_(world), rank_(rank), timeout_(timeout) {}
+Board::Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook)
+    : page_(std::move(page)), world_(world), rank_(rank), timeout_(timeout), hook_(hook) {}
 
 // Each acquire pairs with the release in raise() or in a kernel's report: a record is whole
 // before its alarm.
@@ -105,6 +109,11 @@ Error Board::raise(Failure failure) {
   return to_error(first_.value_or(failure));
 }
 
+Error Board::abort() {
+  return raise(make_failure(Status::kAborted, RankSet{1} << rank_,
+                            fmt::format("rank {} aborted the group", rank_)));
+}
+
 void Board::wake_all() {
   for (int rank = 0; rank < world_; ++rank) {
     std::atomic_ref(page().rank(rank).done).fetch_or(kReleased);
@@ -148,17 +157,68 @@ Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, Clock
   return raise(failure);
 }
 
+// A wait that has outlasted its spinning. It keeps the account, and calls the hook.
+class Board::Stall {
+ public:
+  explicit Stall(Board& board) : board_(board) {}
+
+  Clock::time_point since() const { return since_; }
+
+  // Returns how long it has lasted.
+  Clock::duration tick() {
+    const auto now = Clock::now();
+    const auto passed = std::chrono::floor<std::chrono::microseconds>(now - counted_);
+    counted_ += passed;
+    uint64_t& waited_us = board_.own().waited_us;
+    store_release(waited_us, waited_us + passed.count());
+    if (now - hooked_ >= board_.hook_.every) {
+      hooked_ = now;
+      if (!board_.failed() && board_.hook_.interrupts()) board_.abort();
+    }
+    return now - since_;
+  }
+
+  template <class Arrived, class Check>
+  Result<> until(Arrived arrived, Bell& bell, Check check) {
+    Clock::duration waited = tick();
+    for (const auto yield_until = waited + kYieldFor; waited < yield_until && !arrived();) {
+      std::this_thread::yield();
+      const Clock::duration before = std::exchange(waited, tick());
+      if (waited - before > kIdleYield) board_.crowded_waits_ = kCrowdedWaits;
+    }
+    while (!arrived()) {
+      QR_TRY(check());
+      sleep_until(bell, [&] { return arrived() || board_.failed(); }, nap());
+      tick();
+    }
+    return Ok{};
+  }
+
+  Clock::duration nap() const { return std::min<Clock::duration>(kNap, board_.hook_.every); }
+
+ private:
+  Board& board_;
+  const Clock::time_point since_ = Clock::now();
+  Clock::time_point counted_ = since_;
+  Clock::time_point hooked_ = since_;
+};
+
+int Board::spins() {
+  if (crowded_waits_ == 0) return kManySpins;
+  --crowded_waits_;
+  return kFewSpins;
+}
+
 Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
-  std::optional<Clock::time_point> since;
+  std::optional<Stall> stall;
+  const int most_spins = spins();
   for (int rank = 0; rank < world_; ++rank) {
     RankPage& peer = page().rank(rank);
     const auto arrived = [&] { return load_acquire(peer.*counter) >= target; };
-    if (spin_until(arrived)) continue;
-    if (!since) since = Clock::now();
-    while (!arrived()) {
-      if (auto checked = check_stall(counter, target, *since, call); !checked) return checked;
-      sleep_until(peer.bell, [&] { return arrived() || failed(); }, kNap);
-    }
+    if (spin_until(arrived, stall ? kFewSpins : most_spins)) continue;
+    if (!stall) stall.emplace(*this);
+    const auto check = [&] { return check_stall(counter, target, stall->since(), call); };
+    QR_TRY(stall->until(arrived, peer.bell, check));
   }
   return Ok{};
 }
@@ -166,11 +226,20 @@ Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint6
 Result<> Board::await_daemon(uint64_t ticket, uint64_t call) {
   const auto arrived = [&] { return (load_acquire(own().done) & ~kReleased) >= ticket; };
   if (spin_until(arrived)) return Ok{};
-  for (const auto since = Clock::now(); !arrived();) {
-    QR_TRY(check_stall(&RankPage::ready, ticket, since, call));
-    sleep_until(own().bell, [&] { return arrived() || failed(); }, kNap);
+  Stall stall(*this);
+  return stall.until(arrived, own().bell,
+                     [&] { return check_stall(&RankPage::ready, ticket, stall.since(), call); });
+}
+
+void Board::await_device(const std::function<bool()>& is_idle) {
+  for (Stall stall(*this); !is_idle();) {
+    const Clock::duration waited = stall.tick();
+    if (waited > kPollGpuFor) {
+      std::this_thread::sleep_for(std::min(waited / kNapFraction, stall.nap()));
+    } else if (waited > kYieldFor) {
+      std::this_thread::yield();
+    }
   }
-  return Ok{};
 }
 
 }  // namespace qr

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 
@@ -22,7 +23,7 @@ Error to_error(const Failure& failure);
 class Board {
  public:
   // `rank` is kDaemonRank in the daemon.
-  Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout);
+  Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook = {});
 
   GroupPage& page() const { return *reinterpret_cast<GroupPage*>(page_.get()); }
   RankPage& own() const { return page().rank(rank_); }
@@ -38,6 +39,7 @@ class Board {
 
   // Fails the group unless it has failed already, and ends every wait. Returns the group's error.
   Error raise(Failure failure);
+  Error abort();
   // The second half of raise(), for when whoever failed the group may have died before it.
   void wake_all();
 
@@ -58,13 +60,22 @@ class Board {
   // Waits until the daemon has finished this rank's request number `ticket`.
   Result<> await_daemon(uint64_t ticket, uint64_t call);
 
+  // Waits for a GPU, whose own waits are bounded.
+  void await_device(const std::function<bool()>& is_idle);
+
  private:
+  class Stall;
+
   const Failure* find_record() const;
+  int spins();
 
   const Mapping page_;
   const int world_;
   const int rank_;
   const std::chrono::milliseconds timeout_;
+  const WaitHook hook_;
+
+  int crowded_waits_ = 0;  // to come, which spin little since the core was wanted of late
 
   std::mutex mutex_;
   std::optional<Failure> first_;

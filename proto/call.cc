@@ -153,6 +153,20 @@ Result<> validate(const Call& call, uint32_t world) {
   return validate_fused_steps(call);
 }
 
+std::string describe(const Call& call) {
+  std::string text = name(call.collective);
+  if (call.collective >= Collective::kBarrier) return text;
+  text +=
+      fmt::format(" of {} {}", call.is_unequal ? "unequal shares of" : std::to_string(call.count),
+                  name(call.dtype));
+  if (reduces(call.collective)) text += fmt::format(", {}", name(call.op));
+  if (has_root(call.collective)) text += fmt::format(", root {}", call.root);
+  if (is_lossy(call.codec)) text += fmt::format(", {}", name(call.codec));
+  if (call.slabs != 0) text += fmt::format(", {} slabs", call.slabs);
+  if (call.norm != NormOutput::kNone) text += ", with a norm";
+  return text;
+}
+
 std::string describe_difference(int rank, const Call& call, int other_rank, const Call& other) {
   if (other_rank < rank) return describe_difference(other_rank, other, rank, call);
   const auto ours = describe_fields(call);

@@ -55,6 +55,9 @@ Result<> validate(const Call& call, uint32_t world = 1);
 
 bool can_be_lossy(const Call& call);
 
+// "all-reduce of 8 f32, sum, q8".
+std::string describe(const Call& call);
+
 // "rank 0 passed 8 values, rank 1 passed 9 values", for the first field that differs.
 std::string describe_difference(int rank, const Call& call, int other_rank, const Call& other);
 

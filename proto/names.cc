@@ -23,9 +23,11 @@ constexpr std::array kStatuses{"QR_OK",
                                "QR_PEER_LOST",
                                "QR_DAEMON_LOST",
                                "QR_ABORTED",
-                               "QR_DEVICE_ERROR"};
-constexpr std::array kCollectives{"all-reduce", "reduce-scatter", "all-gather", "broadcast",
-                                  "reduce",     "all-to-all",     "barrier",    "permute"};
+                               "QR_DEVICE_ERROR",
+                               "QR_DECLINED"};
+constexpr std::array kCollectives{"all-reduce", "reduce-scatter", "all-gather",
+                                  "broadcast",  "reduce",         "all-to-all",
+                                  "barrier",    "permute",        "decline"};
 constexpr std::array kDtypes{"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"};
 constexpr std::array kOps{"sum", "avg", "min", "max", "prod"};
 constexpr std::array kCodecs{"auto", "exact", "q8", "q6", "q4", "q3", "fp8", "fp6"};

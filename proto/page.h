@@ -65,13 +65,20 @@ struct Tally {
 // Set in RankPage::done after a failure. It ends every present and future wait for that word.
 inline constexpr uint64_t kReleased = uint64_t{1} << 62;
 
+inline constexpr uint64_t kRecentCalls = 16;
+
 struct RankPage {
-  // Writer: the rank's library.
+  // Writer: the rank's library. Each word that others poll has a line to itself.
   alignas(kCacheLineBytes) uint64_t posted;  // requests written
-  uint64_t steps;                            // CPU, inline: pipeline steps finished
-  Bell bell;                                 // rung when `steps` or `done` rises, and for a tally
+  alignas(kCacheLineBytes) uint64_t steps;   // CPU, inline: pipeline steps finished
+  alignas(kCacheLineBytes) Bell bell;        // rung when `steps` or `done` rises, and for a tally
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;
+  uint64_t saved_bytes;                                     // by which codecs have shortened those
+  uint64_t waited_us;                                       // on the host, for peers or the daemon
+  alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
+  // Writer: the rank's kernels. Whole milliseconds for which they have waited for peers.
+  alignas(kCacheLineBytes) uint64_t stalled_ms;
   // Writer: the rank's stream. Requests whose input is in place.
   alignas(kCacheLineBytes) uint64_t ready;
   // The daemon adds one for each finished request; whoever fails the group sets kReleased.
@@ -81,7 +88,7 @@ struct RankPage {
   Request requests[kRequestSlots];
   Tally tallies[2];  // used in turn: a peer may be one such call ahead, never two
 };
-static_assert(sizeof(RankPage) == 256 + 1024 + 65536 + 2176);
+static_assert(sizeof(RankPage) == 448 + 512 + 1024 + 65536 + 2176);
 
 // One RankPage for each rank follows it.
 struct GroupPage {

@@ -41,9 +41,10 @@ struct Plan {
   uint32_t multiprocessors;  // inline executor: that one rank's kernel may occupy
   uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
   uint64_t first_counter;    // where device counters start
+  uint64_t takeover_max_bytes;  // beyond it, NCCL or RCCL is expected to be faster
   Tuning tuning;
 };
-static_assert(sizeof(Plan) == 88);
+static_assert(sizeof(Plan) == 96);
 
 enum class Form : uint8_t {
   kWords,   // through staging, with a flag inside each word

@@ -118,6 +118,10 @@ Result<Packet> receive_packet(const Fd& socket) {
     for (const int fd : fds) packet.fds.emplace_back(fd);
   }
   if (size == 0) return error(Status::kPeerLost, "the connection was closed");
+  if ((message.msg_flags & MSG_TRUNC) != 0) {
+    return error(Status::kInvalidArgument, "the message is longer than the limit of {} bytes",
+                 kMaxPacketBytes);
+  }
   if ((message.msg_flags & MSG_CTRUNC) != 0) {
     return error(Status::kOutOfMemory, "out of file descriptors; raise the limit with ulimit -n");
   }

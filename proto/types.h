@@ -21,6 +21,7 @@ enum class Status : uint8_t {
   kDaemonLost,
   kAborted,
   kDeviceError,
+  kDeclined,
 };
 
 enum class Collective : uint8_t {
@@ -32,6 +33,7 @@ enum class Collective : uint8_t {
   kAllToAll,
   kBarrier,
   kPermute,  // one rank's own business: it never crosses a boundary
+  kDecline,
 };
 enum class Dtype : uint8_t { kF16, kBf16, kF32, kF64, kI8, kU8, kI32, kI64 };
 enum class Op : uint8_t { kSum, kAvg, kMin, kMax, kProd };

@@ -36,7 +36,9 @@ typedef QR_ENUM(qr_status){
     QR_PEER_LOST = 9,
     QR_DAEMON_LOST = 10,
     QR_ABORTED = 11,
-    QR_DEVICE_ERROR = 12} qr_status;
+    QR_DEVICE_ERROR = 12,
+    QR_DECLINED = 13 /* no failure: see qr_decline */
+} qr_status;
 
 typedef QR_ENUM(qr_dtype){QR_F16 = 0, QR_BF16 = 1, QR_F32 = 2, QR_F64 = 3,
                           QR_I8 = 4,  QR_U8 = 5,   QR_I32 = 6, QR_I64 = 7} qr_dtype;
@@ -57,7 +59,8 @@ typedef QR_ENUM(qr_collective){
     QR_REDUCE = 4,         /* count, count at the root */
     QR_ALL_TO_ALL = 5,     /* W * count, W * count; or unequal shares */
     QR_BARRIER = 6,        /* none */
-    QR_PERMUTE = 7         /* [d0, d1, d2] to [d1, d0, d2], on this rank alone */
+    QR_PERMUTE = 7,        /* [d0, d1, d2] to [d1, d0, d2], on this rank alone */
+    QR_DECLINE = 8         /* none: see qr_decline */
 } qr_collective;
 
 typedef QR_ENUM(qr_backend){QR_BACKEND_AUTO = 0, /* the thread's current GPU, else the CPU */
@@ -92,10 +95,14 @@ typedef struct qr_comm_options {
   uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: thread blocks a rank, to leave room for compute */
   uint32_t timeout_ms;     /* QREDUCE_TIMEOUT_MS: the longest wait for a peer; 600,000 */
   uint32_t saturate;       /* QREDUCE_SATURATE: 1 sets qr_call.saturate in every call */
-  uint32_t reserved;       /* must be zero */
+  uint32_t on_wait_us;     /* the time between two calls of `on_wait`; 50,000 */
   const char* device;      /* QREDUCE_DEVICE: a GPU's ordinal or UUID; the thread's current GPU */
   const char* job;         /* QREDUCE_JOB: keeps jobs apart; the launcher's job id */
   const char* runtime_dir; /* QREDUCE_RUNTIME_DIR: the daemon's folder; /run/qreduce */
+  /* A thread that waits for peers inside a function of this communicator calls this now and then,
+   * to serve a network or to look for a signal. If it returns non-zero, the group is aborted. */
+  int (*on_wait)(void* context);
+  void* on_wait_context;
 } qr_comm_options;
 
 /* What follows an all-reduce in a transformer, on rows of qr_call.columns values:
@@ -167,7 +174,17 @@ typedef struct qr_comm_info {
   qr_status failure; /* as qr_comm_status returns it */
   int32_t culprit;   /* the lowest rank that was lost, late, different or aborted; else -1 */
   char device[40];   /* the GPU's UUID; empty on the CPU */
+  uint64_t takeover_max_bytes; /* up to this size, the plan expects to beat the vendor's library */
+  int32_t ordinal;             /* the GPU's, in this process; -1 on the CPU */
+  uint32_t reserved;
 } qr_comm_info;
+
+/* As a stream: the calling thread's own, which CUDA and HIP both name so. */
+#define QR_STREAM_PER_THREAD ((void*)2)
+
+/* Checks the options, and that the daemon answers. Processes that get the same `daemon_id`, which
+ * is never 0, can form a group. Either argument may be NULL. */
+QR_API qr_status qr_daemon_probe(const qr_comm_options* options, uint64_t* daemon_id);
 
 /* Joins the group of this name, and blocks until all `world` ranks have. `options` may be NULL. */
 QR_API qr_status qr_comm_join(const char* group, int rank, int world,
@@ -177,11 +194,18 @@ QR_API qr_status qr_comm_join(const char* group, int rank, int world,
  * wait for peers to leave. Graphs that captured its calls must not be replayed afterwards. */
 QR_API qr_status qr_comm_leave(qr_comm* comm);
 
+/* The first half of qr_comm_leave: the rank leaves the group, but its buffers stay mapped. No
+ * collective may follow. */
+QR_API qr_status qr_comm_finish(qr_comm* comm);
+
 /* Fails the group: every waiting and later call of every rank gets QR_ABORTED. */
 QR_API qr_status qr_comm_abort(qr_comm* comm);
 
 /* The group's first failure, or QR_OK. After synchronizing, it says whether GPU calls succeeded. */
 QR_API qr_status qr_comm_status(qr_comm* comm);
+
+/* Waits for all that is queued on `stream`, and then returns qr_comm_status. */
+QR_API qr_status qr_comm_synchronize(qr_comm* comm, void* stream);
 
 QR_API qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info);
 
@@ -214,6 +238,17 @@ QR_API qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t 
 QR_API qr_status qr_barrier(qr_comm* comm, void* stream);
 QR_API qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1,
                             size_t d2, size_t element_bytes, void* stream);
+
+/* Stands in for whatever call the peers make next. That call, and this, return QR_DECLINED on every
+ * rank; nothing is written, and the group goes on. It lets ranks agree to take another way, at no
+ * cost to the calls where none declines. Only for the CPU's inline executor. */
+QR_API qr_status qr_decline(qr_comm* comm);
+
+/* Whose memory this is: a GPU's, with its ordinal, or else QR_BACKEND_CPU and -1. */
+QR_API qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device);
+
+/* Copies between any two kinds of memory, on QR_STREAM_PER_THREAD, and waits for the copy. */
+QR_API qr_status qr_memory_copy(void* to, const void* from, size_t bytes);
 
 /* This thread's last failure in words. Never NULL; valid until the thread's next failure. */
 QR_API const char* qr_last_error(void);

@@ -2,9 +2,12 @@
 
 #include <CLI/CLI.hpp>
 
+#include "daemon/cli/doctor.h"
+#include "daemon/cli/process.h"
 #include "daemon/cli/queries.h"
 #include "daemon/cli/run.h"
 #include "daemon/cli/tune.h"
+#include "daemon/cli/watch.h"
 #include "daemon/tuning_file.h"
 #include "proto/attach.h"
 
@@ -19,11 +22,22 @@ int report(const Error& failure) {
 int finish(const Result<>& outcome) { return outcome ? 0 : report(outcome.error()); }
 
 // They may stand before the command's name or after it.
-void add_query_options(CLI::App& command, QueryOptions& options) {
+CLI::App& add_query(CLI::App& app, const char* name, const char* purpose, QueryOptions& options,
+                    bool has_json = true) {
+  CLI::App& command = *app.add_subcommand(name, purpose);
   command.add_option("--runtime-dir", options.runtime_dir,
                      fmt::format("The daemon's folder [default: $QREDUCE_RUNTIME_DIR, else {}]",
                                  kSystemRuntimeDir));
-  command.add_flag("--json", options.json, "Print JSON");
+  if (has_json) command.add_flag("--json", options.json, "Print JSON");
+  return command;
+}
+
+void add_target(CLI::App& command, Target& target, size_t least) {
+  CLI::App& which = *command.add_option_group("group");
+  which.add_option("group", target.group, "The group's name or id");
+  which.add_option("--id", target.id, "The group's id");
+  which.require_option(least, 1);
+  command.add_option("--job", target.job, "The job, where several have a group of that name");
 }
 
 CLI::App& add_tune(CLI::App& app, TuneOptions& options) {
@@ -51,10 +65,9 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   app.failure_message(CLI::FailureMessage::help);
   QueryOptions options{kSystemRuntimeDir};
-  add_query_options(app, options);
-  app.get_option("--runtime-dir")
-      ->envname("QREDUCE_RUNTIME_DIR")
-      ->description("The daemon's folder");
+  app.add_option("--runtime-dir", options.runtime_dir, "The daemon's folder")
+      ->envname("QREDUCE_RUNTIME_DIR");
+  app.add_flag("--json", options.json, "Print JSON");
 
   std::vector<std::string> job;
   std::string log_level = "error";
@@ -65,25 +78,48 @@ int main(int argc, char** argv) {
       ->capture_default_str();
   std::string tuning_file;
   run_command.add_option("--tuning-file", tuning_file, "The daemon's: what `qreduce tune` wrote");
+  bool with_mpi = false;
+  run_command.add_flag("--mpi", with_mpi, "Preload the MPI drop-in");
+  bool with_nccl = false;
+  run_command.add_flag("--nccl", with_nccl, "Preload the NCCL drop-in");
+  std::vector<std::filesystem::path> preloads;
+  run_command.add_option("--preload", preloads, "Preload this: a drop-in built for another MPI")
+      ->allow_extra_args(false);
   run_command.footer("Usage in full: qreduce run [OPTIONS] -- COMMAND [ARGUMENT...]");
 
-  CLI::App& status = *app.add_subcommand("status", "Show whether the daemon runs, and its load");
-  add_query_options(status, options);
-  CLI::App& groups = *app.add_subcommand("groups", "List your groups; all of them, for root");
-  add_query_options(groups, options);
+  const CLI::App& status =
+      add_query(app, "status", "Show whether the daemon runs, and its load", options);
+  const CLI::App& groups =
+      add_query(app, "groups", "List your groups; all of them, for root", options);
+  const CLI::App& topology =
+      add_query(app, "topology", "List the back ends and their GPUs", options);
+  const CLI::App& doctor =
+      add_query(app, "doctor", "Check this node, and say how to fix it", options, false);
 
-  CLI::App& topology = *app.add_subcommand("topology", "List the back ends and their GPUs");
-  add_query_options(topology, options);
+  TopOptions top_options;
+  CLI::App& top =
+      add_query(app, "top", "Show groups live, and the ranks that they wait for", options, false);
+  top.add_option("-d,--interval", top_options.interval_seconds, "Seconds between two screens")
+      ->check(CLI::Range(0.05, 3600.0))
+      ->capture_default_str();
+  top.add_option("-n,--count", top_options.count, "Screens to show [no end on a terminal, else 1]");
 
-  AbortTarget target;
-  CLI::App& abort = *app.add_subcommand("abort", "Fail a group: its ranks get QR_ABORTED");
-  add_query_options(abort, options);
-  CLI::App& which = *abort.add_option_group("group");
-  which.add_option("group", target.group, "The group's name or id");
-  which.add_option("--id", target.id, "The group's id");
-  which.require_option(1);
-  abort.add_option("--job", target.job, "The job, where several have a group of that name");
-  abort.add_option("--reason", target.reason, "What the ranks are told");
+  Target target;
+  CLI::App& inspect_command =
+      add_query(app, "inspect", "Show each rank's last calls, and why a group waits", options);
+  add_target(inspect_command, target, 0);
+  std::string reason;
+  CLI::App& abort = add_query(app, "abort", "Fail a group: its ranks get QR_ABORTED", options);
+  add_target(abort, target, 1);
+  abort.add_option("--reason", reason, "What the ranks are told");
+
+  CLI::App& drain_command =
+      add_query(app, "drain", "Let groups finish, and admit no more", options);
+  bool resumes = false;
+  bool waits = false;
+  drain_command.add_flag("--resume", resumes, "Admit groups again");
+  drain_command.add_flag("--wait", waits, "Return when the last rank has left")
+      ->excludes("--resume");
 
   TuneOptions tune_options;
   const CLI::App& tune_command = add_tune(app, tune_options);
@@ -98,7 +134,11 @@ int main(int argc, char** argv) {
   if (status) return finish(show_status(options));
   if (groups) return finish(show_groups(options));
   if (topology) return finish(show_topology(options));
-  if (abort) return finish(abort_group(options, target));
+  if (doctor) return run_doctor(options.runtime_dir) ? 0 : 1;
+  if (top) return finish(show_top(options, top_options));
+  if (inspect_command) return finish(inspect(options, target));
+  if (abort) return finish(abort_group(options, target, reason));
+  if (drain_command) return finish(drain(options, resumes, waits));
   if (tune_command) return finish(tune(tune_options));
   if (job.empty())
     return report({Status::kInvalidArgument, "say what to run: qreduce run -- COMMAND"});
@@ -109,7 +149,9 @@ int main(int argc, char** argv) {
   }
   std::vector<std::string> daemon_arguments{"--log-level", log_level};
   if (!tuning_file.empty()) daemon_arguments.push_back("--tuning-file=" + tuning_file);
-  const Result<int> code = run(job, daemon_arguments);
+  if (with_mpi) preloads.push_back(own_library("libqreduce_mpi.so"));
+  if (with_nccl) preloads.push_back(own_library("libqreduce_nccl.so"));
+  const Result<int> code = run(job, daemon_arguments, preloads);
   return code ? *code : report(code.error());
 }
 

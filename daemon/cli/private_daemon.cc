@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "daemon/cli/process.h"
@@ -30,6 +31,9 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
     return os_error(Status::kDenied, "cannot make the folder {}", in_quotes(folder));
   }
   auto daemon = std::make_unique<PrivateDaemon>(folder);
+  // The node's config is for the node's daemon.
+  if (std::ranges::count(arguments, "--config") == 0)
+    arguments.insert(arguments.begin(), {"--config", ""});
   arguments.insert(arguments.begin(), {sibling_program(program), "--runtime-dir", folder});
   daemon->pid_ = QR_TRY(spawn(arguments, Terminal::kDetached));
 

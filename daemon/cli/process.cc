@@ -37,6 +37,10 @@ std::filesystem::path sibling_program(const char* name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }
 
+std::filesystem::path own_library(const char* name) {
+  return (sibling_program("..") / "lib" / name).lexically_normal();
+}
+
 int exit_code(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }

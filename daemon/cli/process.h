@@ -23,6 +23,9 @@ Result<pid_t> spawn(const std::vector<std::string>& command, Terminal terminal);
 // The program of this name in the same folder as this one.
 std::filesystem::path sibling_program(const char* name);
 
+// The library of this name in this installation.
+std::filesystem::path own_library(const char* name);
+
 // A wait status as a shell reports it.
 int exit_code(int wait_status);
 

@@ -1,63 +1,26 @@
 #include "daemon/cli/queries.h"
 
 #include <fmt/ranges.h>
-#include <google/protobuf/util/json_util.h>
 
-#include <algorithm>
-#include <cctype>
+#include <thread>
 
-#include "daemon/cli/control_client.h"
+#include "daemon/cli/output.h"
 #include "proto/error.h"
-#include "proto/limits.h"
 #include "proto/names.h"
 
 namespace qr::cli {
 namespace {
 
 using Stub = ControlClient::Stub;
-using Row = std::vector<std::string>;
-
-Result<> print_json(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
-  options.always_print_primitive_fields = true;
-  options.preserve_proto_field_names = true;
-  std::string text;
-  if (!google::protobuf::util::MessageToJsonString(message, &text, options).ok()) {
-    return error(Status::kInvalidArgument, "the daemon's answer cannot be written as JSON");
-  }
-  fmt::print("{}", text);
-  return Ok{};
-}
-
-void print_table(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
-    fmt::print("{}\n", row.back());
-  }
-}
-
-std::string mebibytes(uint64_t bytes) {
-  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / kMiB);
-}
-
-std::string or_dash(const std::string& text) { return text.empty() ? "-" : printable(text); }
 
 Row row_of(const api::Group& group) {
-  std::string state = api::Group::State_Name(group.state());
-  std::ranges::transform(state, state.begin(), [](unsigned char c) { return std::tolower(c); });
   const api::Plan& plan = group.plan();
   return {std::to_string(group.id()),
           printable(group.name()),
           or_dash(group.job()),
           std::to_string(group.uid()),
-          state,
-          fmt::format("{}/{}", std::ranges::count_if(group.ranks(), &api::Rank::connected),
-                      group.world()),
+          state_of(group),
+          ranks_of(group),
           or_dash(plan.backend()),
           or_dash(plan.executor()),
           or_dash(plan.link()),
@@ -66,7 +29,9 @@ Row row_of(const api::Group& group) {
           mebibytes(group.memory_bytes())};
 }
 
-Result<uint64_t> find_group(const ControlClient& client, const AbortTarget& target) {
+}  // namespace
+
+Result<uint64_t> find_group(const ControlClient& client, const Target& target) {
   if (target.id) return *target.id;
   const auto listed = QR_TRY(client.call(&Stub::ListGroups));
   std::vector<uint64_t> live;
@@ -88,8 +53,6 @@ Result<uint64_t> find_group(const ControlClient& client, const AbortTarget& targ
   return error(Status::kInvalidArgument, "there is no group {}; `qreduce groups` lists them",
                in_quotes(target.group));
 }
-
-}  // namespace
 
 Result<> show_status(const QueryOptions& options) {
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
@@ -143,14 +106,29 @@ Result<> show_topology(const QueryOptions& options) {
   return Ok{};
 }
 
-Result<> abort_group(const QueryOptions& options, const AbortTarget& target) {
+Result<> abort_group(const QueryOptions& options, const Target& target, const std::string& reason) {
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   api::AbortGroupRequest request;
   request.set_id(QR_TRY(find_group(client, target)));
-  request.set_reason(target.reason);
+  request.set_reason(reason);
   const api::Group group = QR_TRY(client.call(&Stub::AbortGroup, request));
   if (options.json) return print_json(group);
   fmt::print("aborted group {} ({})\n", group.id(), in_quotes(group.name()));
+  return Ok{};
+}
+
+Result<> drain(const QueryOptions& options, bool resumes, bool waits) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  api::DrainRequest request;
+  request.set_resume(resumes);
+  api::DaemonStatus status = QR_TRY(client.call(&Stub::Drain, request));
+  while (waits && status.draining() && status.ranks() != 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    status = QR_TRY(client.call(&Stub::GetStatus));
+  }
+  if (options.json) return print_json(status);
+  fmt::print("{}; {} ranks in {} groups\n", status.draining() ? "draining" : "serving",
+             status.ranks(), status.groups());
   return Ok{};
 }
 

@@ -14,16 +14,20 @@ struct QueryOptions {
   bool json = false;
 };
 
-struct AbortTarget {
+class ControlClient;
+
+struct Target {
   std::string group;  // a name; or, if no group has that name, an id
   std::optional<std::string> job;
   std::optional<uint64_t> id;
-  std::string reason;
 };
+
+Result<uint64_t> find_group(const ControlClient& client, const Target& target);
 
 Result<> show_status(const QueryOptions& options);
 Result<> show_groups(const QueryOptions& options);
 Result<> show_topology(const QueryOptions& options);
-Result<> abort_group(const QueryOptions& options, const AbortTarget& target);
+Result<> abort_group(const QueryOptions& options, const Target& target, const std::string& reason);
+Result<> drain(const QueryOptions& options, bool resumes, bool waits);
 
 }  // namespace qr::cli

@@ -1,17 +1,42 @@
 #include "daemon/cli/run.h"
 
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 
 #include "daemon/cli/private_daemon.h"
 #include "daemon/cli/process.h"
+#include "proto/error.h"
+#include "proto/names.h"
 
 namespace qr::cli {
+namespace {
 
-Result<int> run(const std::vector<std::string>& command,
-                std::vector<std::string> daemon_arguments) {
+// LD_PRELOAD with these libraries after the user's own.
+Result<std::string> preload_list(const std::vector<std::filesystem::path>& libraries) {
+  const char* const inherited = std::getenv("LD_PRELOAD");  // NOLINT(concurrency-mt-unsafe)
+  std::string list = inherited != nullptr ? inherited : "";
+  for (const std::filesystem::path& library : libraries) {
+    const std::string path = std::filesystem::absolute(library);
+    if (access(path.c_str(), R_OK) != 0) {
+      return os_error(Status::kUnsupported, "cannot preload {}", in_quotes(path));
+    }
+    if (path.find_first_of(" :") != std::string::npos) {
+      return error(Status::kUnsupported, "cannot preload {}: LD_PRELOAD allows no space or colon",
+                   in_quotes(path));
+    }
+    list += (list.empty() ? "" : ":") + path;
+  }
+  return list;
+}
+
+}  // namespace
+
+Result<int> run(const std::vector<std::string>& command, std::vector<std::string> daemon_arguments,
+                const std::vector<std::filesystem::path>& preloads) {
+  const std::string preloaded = QR_TRY(preload_list(preloads));
   sigset_t handled;
   sigemptyset(&handled);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
@@ -23,6 +48,8 @@ Result<int> run(const std::vector<std::string>& command,
 
   const auto daemon = QR_TRY(PrivateDaemon::start(std::move(daemon_arguments)));
   setenv("QREDUCE_RUNTIME_DIR", daemon->folder().c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  if (!preloads.empty())
+    setenv("LD_PRELOAD", preloaded.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
   const pid_t job = QR_TRY(spawn(command, Terminal::kShared));
 
   int status = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 namespace qr::cli {
 
 // `qreduce run`: returns the command's exit code.
-Result<int> run(const std::vector<std::string>& command, std::vector<std::string> daemon_arguments);
+Result<int> run(const std::vector<std::string>& command, std::vector<std::string> daemon_arguments,
+                const std::vector<std::filesystem::path>& preloads);
 
 }  // namespace qr::cli

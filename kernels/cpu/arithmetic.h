@@ -16,8 +16,23 @@ using Sources = std::span<const std::byte* const>;
 void widen(Dtype dtype, const std::byte* in, std::span<float> out);
 void narrow(Dtype dtype, std::span<const float> in, std::byte* out);
 
+// An output that no cache could hold is written around the cache, which spares reading it first.
+enum class Writes : uint8_t { kCached, kStreamed };
+
+// Lines that this core will be the next to write are taken from the others as they are read.
+enum class Reads : uint8_t { kShared, kTaken };
+
+void copy(std::byte* to, const std::byte* from, size_t size_bytes, Writes writes = Writes::kCached,
+          Reads reads = Reads::kShared);
+
+struct Targets {
+  std::span<std::byte* const> outputs;
+  Writes writes;
+  std::span<std::byte* const> slots = {};  // they get the result too, always through the cache
+};
+
 // Combines the sources in their order.
-void reduce_exact(Dtype dtype, Rule rule, Sources sources, std::byte* out, size_t count);
+void reduce_exact(Dtype dtype, Rule rule, Sources sources, const Targets& targets, size_t count);
 
 struct LossyFormat {
   Dtype dtype;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "kernels/cpu/pipeline.h"
 #include "proto/error.h"
@@ -12,6 +13,8 @@ namespace qr::cpu {
 namespace {
 
 Error no_gpu_memory() { return error(Status::kUnsupported, "the cpu back end has no GPU memory"); }
+
+Error declined() { return {Status::kDeclined, "a rank declined"}; }
 
 bool is_readable(const Region& region) {
   std::byte copy{};
@@ -38,9 +41,10 @@ class CpuEngine final : public Engine {
   }
 
   Result<> run(const Task& task, void*) override {
+    post(task);
+    if (task.call.collective == Collective::kDecline) return decline();
     const DefaultFloatMode mode;
     const Pipeline pipeline(space_, task, board_.rank(), steps_);
-    post(task);
     if (task.route.form == Form::kDirect) return run_direct(task, pipeline);
 
     for (uint32_t step = 0; step < task.route.steps(); ++step) {
@@ -95,11 +99,13 @@ class CpuEngine final : public Engine {
 
   // A CPU call returns its own failure, and has finished when it returns.
   void poison(const Task&, void*) override {}
+  Result<bool> is_idle(void*) override { return true; }
   Result<> drain() override { return Ok{}; }
 
  private:
   Request& request_of(int rank) const {
-    return board_.page().rank(rank).requests[(calls_ - 1) % kRequestSlots];
+    // A peer may be one call ahead, never two.
+    return board_.page().rank(rank).requests[calls_ % 2];
   }
 
   // The first publish() of the call makes it visible.
@@ -119,13 +125,25 @@ class CpuEngine final : public Engine {
 
   Result<> compare_signatures() {
     const Signature& ours = request_of(board_.rank()).signature;
+    int different = -1;
+    for (int peer = board_.world() - 1; peer >= 0; --peer) {
+      if (request_of(peer).signature != ours) different = peer;
+    }
+    if (different < 0) return Ok{};
     for (int peer = 0; peer < board_.world(); ++peer) {
-      const Signature& theirs = request_of(peer).signature;
-      if (theirs != ours) {
-        return board_.raise(make_mismatch(calls_, board_.rank(), ours, peer, theirs));
+      if (read_signature(request_of(peer).signature).collective == Collective::kDecline) {
+        return declined();
       }
     }
-    return Ok{};
+    return board_.raise(
+        make_mismatch(calls_, board_.rank(), ours, different, request_of(different).signature));
+  }
+
+  // Every form opens with one step, so after it the ranks' counts still agree.
+  Result<> decline() {
+    publish();
+    QR_TRY(await());
+    return declined();
   }
 
   Result<> run_direct(const Task& task, const Pipeline& pipeline) {
@@ -231,6 +249,12 @@ class CpuBackend final : public Backend {
   Result<std::vector<GpuDescription>> gpus() override { return std::vector<GpuDescription>{}; }
   std::optional<int> current_gpu() override { return std::nullopt; }
 
+  std::optional<int> gpu_holding(const void*) override { return std::nullopt; }
+  Result<> copy(int, void* to, const void* from, size_t size_bytes) override {
+    std::memmove(to, from, size_bytes);
+    return Ok{};
+  }
+
   Result<std::unique_ptr<Device>> open(int) override { return {std::make_unique<CpuDevice>()}; }
   Result<std::unique_ptr<Stopwatch>> make_stopwatch(int) override {
     return {std::make_unique<CpuStopwatch>()};
@@ -239,6 +263,7 @@ class CpuBackend final : public Backend {
   Result<std::unique_ptr<Allocation>> allocate(const Uuid&, size_t) override {
     return no_gpu_memory();
   }
+  Result<> clear(const Uuid&, std::byte*, size_t) override { return no_gpu_memory(); }
   Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid>,
                                               std::vector<Mapping> staging) override {
     return {std::make_unique<CpuRunner>(plan, std::move(staging))};

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/cpu/arithmetic.h"
 #include "kernels/minifloat.h"
 
 namespace qr::cpu {
@@ -93,19 +92,28 @@ float sum_of_squares(Dtype dtype, const std::byte* row, size_t row_bytes) {
 
 }  // namespace
 
+// In place, the lines have just been read.
+Writes writes_of(const Task& task) {
+  const bool is_large = task.call.size_bytes() * task.ends.out.shares >= 4 * kMiB;
+  const bool is_plain = task.ends.out.row_bytes == 0 && task.ends.norm.residual == nullptr;
+  return is_large && is_plain && task.out.data != nullptr && task.out.data != task.in.data
+             ? Writes::kStreamed
+             : Writes::kCached;
+}
+
 void load(const Task& task, Range range, std::byte* to) {
   each_row(task.in, task.ends.in, range, [&](uint64_t offset, size_t at, size_t size_bytes) {
     if (task.ends.slabs.count != 0) return sum_slabs(task, offset, size_bytes, to + at);
-    std::memcpy(to + at, task.in.data + offset, size_bytes);
+    cpu::copy(to + at, task.in.data + offset, size_bytes);
   });
 }
 
-void store(const Task& task, Range range, const std::byte* from) {
+void store(const Task& task, Range range, const std::byte* from, Reads reads) {
   each_row(task.out, task.ends.out, range, [&](uint64_t offset, size_t at, size_t size_bytes) {
     if (task.ends.norm.residual != nullptr)
       return add_residual(task, offset, size_bytes, from + at);
     if (task.out.data + offset != from + at)
-      std::memcpy(task.out.data + offset, from + at, size_bytes);
+      copy(task.out.data + offset, from + at, size_bytes, writes_of(task), reads);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/cpu/arithmetic.h"
 
 namespace qr::cpu {
 
@@ -12,9 +13,11 @@ struct Range {
   size_t size_bytes;
 };
 
+Writes writes_of(const Task& task);
+
 // These do nothing past the end of an unequal share, or to a side that the rank lacks.
 void load(const Task& task, Range range, std::byte* to);
-void store(const Task& task, Range range, const std::byte* from);
+void store(const Task& task, Range range, const std::byte* from, Reads reads = Reads::kShared);
 
 // The values in one piece: where they lie if they need no load step, else in `scratch`.
 const std::byte* view(const Task& task, Range range, std::byte* scratch);

@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/floats-inl.h"
+#include "kernels/cpu/lines-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
@@ -31,14 +32,14 @@ HWY_INLINE V combine(V a, V b) {
 template <class Float>
 struct FloatLoop {
   template <Op kOp>
-  static void run(Rule rule, Sources sources, std::byte* out, size_t size_bytes) {
+  static HWY_INLINE void run(Rule rule, Sources sources, size_t first, std::byte* out) {
     using Sum = typename Float::Sum;
     const hn::ScalableTag<Sum> d;
     const size_t stride = hn::Lanes(d) * Float::kBytes;
-    for (size_t at = 0; at < size_bytes; at += stride) {
-      auto sum = Float::load(d, sources[0] + at);
+    for (size_t at = 0; at < kLoopBytes; at += stride) {
+      auto sum = Float::load(d, sources[0] + first + at);
       for (const std::byte* source : sources.subspan(1)) {
-        sum = combine<kOp>(sum, Float::load(d, source + at));
+        sum = combine<kOp>(sum, Float::load(d, source + first + at));
       }
       if (rule.op == Op::kAvg) sum = hn::Div(sum, hn::Set(d, static_cast<Sum>(rule.world)));
       if (rule.saturate) sum = clamp_magnitude(d, sum, Float::kLargest);
@@ -51,35 +52,87 @@ struct FloatLoop {
 template <class T>
 struct IntegerLoop {
   template <Op kOp>
-  static void run(Rule rule, Sources sources, std::byte* out, size_t size_bytes) {
+  static HWY_INLINE void run(Rule rule, Sources sources, size_t first, std::byte* out) {
     std::array<T, kLoopBytes / sizeof(T)> sum;
     std::array<T, kLoopBytes / sizeof(T)> next;
-    for (size_t at = 0; at < size_bytes; at += kLoopBytes) {
-      std::memcpy(sum.data(), sources[0] + at, kLoopBytes);
-      for (const std::byte* source : sources.subspan(1)) {
-        std::memcpy(next.data(), source + at, kLoopBytes);
-        for (size_t i = 0; i < sum.size(); ++i) sum[i] = combine_integers<kOp>(sum[i], next[i]);
-      }
-      if (rule.op == Op::kAvg) {
-        for (T& value : sum) value = static_cast<T>(value / static_cast<T>(rule.world));
-      }
-      std::memcpy(out + at, sum.data(), kLoopBytes);
+    std::memcpy(sum.data(), sources[0] + first, kLoopBytes);
+    for (const std::byte* source : sources.subspan(1)) {
+      std::memcpy(next.data(), source + first, kLoopBytes);
+      for (size_t i = 0; i < sum.size(); ++i) sum[i] = combine_integers<kOp>(sum[i], next[i]);
     }
+    if (rule.op == Op::kAvg) {
+      for (T& value : sum) value = static_cast<T>(value / static_cast<T>(rule.world));
+    }
+    std::memcpy(out, sum.data(), kLoopBytes);
   }
 };
 
-using Loop = void (*)(Rule, Sources, std::byte*, size_t);
+HWY_INLINE void fetch(Sources sources, const Targets& targets, size_t first) {
+  for (size_t at = first; at < first + kLoopBytes; at += kCacheLineBytes) {
+    for (const std::byte* slot : targets.slots) fetch_to_write(slot + at);
+    for (const std::byte* source : sources) fetch_to_read(source + at);
+  }
+}
+
+template <bool kStreamed>
+HWY_INLINE void emit(std::byte* to, const std::byte* from) {
+  for (size_t at = 0; at < kLoopBytes; at += kCacheLineBytes)
+    copy_line<kStreamed>(to + at, from + at);
+}
+
+template <class Loops, Op kOp>
+void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t end) {
+  // Many sources are many streams already.
+  const size_t ahead =
+      std::max(2 * kFetchAheadBytes / sources.size() / kLoopBytes, size_t{1}) * kLoopBytes;
+  alignas(kCacheLineBytes) std::array<std::byte, kLoopBytes> result;
+  for (size_t at = first; at < std::min(end, first + ahead); at += kLoopBytes) {
+    fetch(sources, targets, at);
+  }
+  for (size_t at = first; at < end; at += kLoopBytes) {
+    if (at + ahead < end) fetch(sources, targets, at + ahead);
+    Loops::template run<kOp>(rule, sources, at, result.data());
+    for (std::byte* const slot : targets.slots) emit<false>(slot + at, result.data());
+    for (std::byte* const output : targets.outputs) {
+      if (targets.writes == Writes::kStreamed && bytes_to_line(output + at) == 0) {
+        emit<true>(output + at, result.data());
+      } else {
+        emit<false>(output + at, result.data());
+      }
+    }
+  }
+}
+
+using Loop = void (*)(Rule, Sources, Targets, size_t, size_t);
+
+// For less than kLoopBytes.
+void run_padded(Loop loop, Rule rule, Sources sources, const Targets& targets, size_t first,
+                size_t end) {
+  if (first == end) return;
+  std::array<std::array<std::byte, kLoopBytes>, kMaxRanks> padded;
+  std::array<const std::byte*, kMaxRanks> parts;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    padded[i] = {};
+    std::memcpy(padded[i].data(), sources[i] + first, end - first);
+    parts[i] = padded[i].data();
+  }
+  std::byte* const result = padded[0].data();
+  loop(rule, Sources(parts).first(sources.size()), {{&result, 1}, Writes::kCached}, 0, kLoopBytes);
+  for (std::byte* const slot : targets.slots) std::memcpy(slot + first, result, end - first);
+  for (std::byte* const output : targets.outputs) std::memcpy(output + first, result, end - first);
+}
 
 template <class Loops>
 Loop loop_for(Op op) {
   Loop loop = nullptr;
-  with_op(op, [&]<Op kOp>() { loop = &Loops::template run<kOp>; });
+  with_op(op, [&]<Op kOp>() { loop = &run_loop<Loops, kOp>; });
   return loop;
 }
 
 }  // namespace
 
-void reduce_exact_vectors(Dtype dtype, Rule rule, Sources sources, std::byte* out, size_t count) {
+void reduce_exact_vectors(Dtype dtype, Rule rule, Sources sources, const Targets& targets,
+                          size_t count) {
   static constexpr std::array kLoops{
       &loop_for<FloatLoop<F16>>,       &loop_for<FloatLoop<Bf16>>,
       &loop_for<FloatLoop<F32>>,       &loop_for<FloatLoop<F64>>,
@@ -87,20 +140,14 @@ void reduce_exact_vectors(Dtype dtype, Rule rule, Sources sources, std::byte* ou
       &loop_for<IntegerLoop<int32_t>>, &loop_for<IntegerLoop<int64_t>>};
   const Loop loop = kLoops[static_cast<size_t>(dtype)](rule.op);
   const size_t size_bytes = count * size_of(dtype);
-  const size_t rest = size_bytes % kLoopBytes;
-  const size_t whole = size_bytes - rest;
-  loop(rule, sources, out, whole);
-  if (rest == 0) return;
-
-  std::array<std::array<std::byte, kLoopBytes>, kMaxRanks> padded;
-  std::array<const std::byte*, kMaxRanks> tails;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    padded[i] = {};
-    std::memcpy(padded[i].data(), sources[i] + whole, rest);
-    tails[i] = padded[i].data();
-  }
-  loop(rule, Sources(tails).first(sources.size()), padded[0].data(), kLoopBytes);
-  std::memcpy(out + whole, padded[0].data(), rest);
+  const bool streams = targets.writes == Writes::kStreamed;
+  size_t first = streams ? std::min(size_bytes, bytes_to_line(targets.outputs[0])) : 0;
+  if (first % size_of(dtype) != 0) first = 0;
+  const size_t end = size_bytes - (size_bytes - first) % kLoopBytes;
+  run_padded(loop, rule, sources, targets, 0, first);
+  loop(rule, sources, targets, first, end);
+  run_padded(loop, rule, sources, targets, end, size_bytes);
+  if (streams) hwy::FlushStream();
 }
 
 }  // namespace qr::cpu::HWY_NAMESPACE
@@ -111,8 +158,8 @@ namespace qr::cpu {
 
 HWY_EXPORT(reduce_exact_vectors);
 
-void reduce_exact(Dtype dtype, Rule rule, Sources sources, std::byte* out, size_t count) {
-  HWY_DYNAMIC_DISPATCH(reduce_exact_vectors)(dtype, rule, sources, out, count);
+void reduce_exact(Dtype dtype, Rule rule, Sources sources, const Targets& targets, size_t count) {
+  HWY_DYNAMIC_DISPATCH(reduce_exact_vectors)(dtype, rule, sources, targets, count);
 }
 
 }  // namespace qr::cpu

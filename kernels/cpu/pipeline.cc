@@ -23,7 +23,9 @@ Pipeline::Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint
       rank_(rank),
       first_step_(first_step),
       two_shot_(task.route.algorithm == Algorithm::kTwoShot),
-      splits_(two_shot_ || scatters(call_.collective)) {}
+      splits_(two_shot_ || scatters(call_.collective)),
+      answers_in_place_(two_shot_ && call_.collective == Collective::kAllReduce &&
+                        !is_lossy(call_.codec)) {}
 
 Range Pipeline::share(uint32_t tile, uint32_t number) const {
   const Route& route = task_.route;
@@ -51,7 +53,7 @@ void Pipeline::unpack(const std::byte* wire, Range range) const {
   store(task_, range, values);
 }
 
-// A rank writes only its own staging: slot r for rank r, and its own slot for its sum.
+// A rank sends through its own staging: slot r for rank r, and its own slot for its sum.
 void Pipeline::send(uint32_t step) const {
   if (step >= task_.route.tiles_of(0)) return;
   if (!splits_) return pack(share(step, 0), slot(rank_, step, 0));
@@ -83,8 +85,14 @@ void Pipeline::sum(uint32_t step) const {
     reduce_lossy({call_.dtype, call_.codec},
                  {rule_, Sources(sources).first(used), own, sum_slot, out}, count_of(range));
   } else {
-    reduce_exact(call_.dtype, rule_, Sources(sources).first(used), out, count_of(range));
-    if (two_shot_) std::copy_n(out, range.size_bytes, sum_slot);
+    std::array<std::byte*, kMaxRanks> slots;
+    size_t answers = 0;
+    for (uint32_t peer = 0; answers_in_place_ && peer < world_; ++peer) {
+      if (peer != rank_) slots[answers++] = slot(peer, step - 1, rank_);
+    }
+    if (two_shot_ && !answers_in_place_) slots[answers++] = sum_slot;
+    reduce_exact(call_.dtype, rule_, Sources(sources).first(used),
+                 {{&out, 1}, writes_of(task_), std::span(slots).first(answers)}, count_of(range));
   }
   store(task_, range, out);
 }
@@ -94,7 +102,7 @@ void Pipeline::take_from_root(uint32_t step) const {
   const Range range = share(step - 1, number);
   const std::byte* const values =
       rank_ == call_.root ? view(task_, range, in_scratch()) : slot(call_.root, step - 1, number);
-  if (two_shot_) std::copy_n(values, range.size_bytes, slot(rank_, step, rank_));
+  if (two_shot_) copy(slot(rank_, step, rank_), values, range.size_bytes);
   store(task_, range, values);
 }
 
@@ -121,14 +129,21 @@ void Pipeline::receive(uint32_t step) const {
     }
   }
   if (!two_shot_ || step < 2 || task_.out.data == nullptr) return;
-  for (uint32_t peer = 0; peer < world_; ++peer) {
-    if (peer != rank_) unpack(slot(peer, step - 1, peer), share(step - 2, peer));
+  // Each rank starts at another peer, so that no one cache serves them all at once.
+  for (uint32_t next = rank_ + 1; next < rank_ + world_; ++next) {
+    const uint32_t peer = next < world_ ? next : next - world_;
+    if (answers_in_place_) {
+      store(task_, share(step - 2, peer), slot(rank_, step - 2, peer), Reads::kTaken);
+    } else {
+      unpack(slot(peer, step - 1, peer), share(step - 2, peer));
+    }
   }
 }
 
 void Pipeline::run_in_place(Sources in, std::span<std::byte* const> out) const {
   const bool is_broadcast = call_.collective == Collective::kBroadcast;
   std::array<const std::byte*, kMaxRanks> sources;
+  std::array<std::byte*, kMaxRanks> outputs;
   for (uint32_t tile = 0; tile < task_.route.tiles_of(0); ++tile) {
     const Range range = share(tile, rank_);
     const size_t offset = task_.ends.in.offset_of(rank_, range.position);
@@ -139,11 +154,11 @@ void Pipeline::run_in_place(Sources in, std::span<std::byte* const> out) const {
       for (uint32_t source = 0; source < world_; ++source)
         store(task_, share(tile, source), sources[source]);
     } else {
-      std::byte* const sum = out[rank_] + range.position;
-      reduce_exact(call_.dtype, rule_, Sources(sources).first(world_), sum, count_of(range));
-      for (uint32_t peer = 0; two_shot_ && peer < world_; ++peer) {
-        if (peer != rank_) std::copy_n(sum, range.size_bytes, out[peer] + range.position);
-      }
+      const auto receivers = two_shot_ ? out.first(world_) : out.subspan(rank_, 1);
+      std::ranges::transform(receivers, outputs.begin(),
+                             [&](std::byte* start) { return start + range.position; });
+      reduce_exact(call_.dtype, rule_, Sources(sources).first(world_),
+                   {std::span(outputs).first(receivers.size()), writes_of(task_)}, count_of(range));
     }
   }
 }

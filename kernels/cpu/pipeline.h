@@ -59,6 +59,9 @@ class Pipeline {
   const uint64_t first_step_;
   const bool two_shot_;
   const bool splits_;  // the first exchange sends each rank a share of its own
+  // A sum replaces the shares that it was made of. Each line then goes to and fro between two
+  // cores, and neither must wait for others to drop their copies.
+  const bool answers_in_place_;
 };
 
 // While it lives, this thread rounds to nearest and keeps subnormals, whatever its program chose.

@@ -21,6 +21,18 @@ std::optional<int> current_gpu() {
   return cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional<int>(device) : std::nullopt;
 }
 
+// This needs no context, and fails before cuInit.
+std::optional<int> gpu_holding(const void* address) {
+  unsigned type = 0;
+  int ordinal = 0;
+  std::array asked{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 2> answers{&type, &ordinal};
+  const CUresult code = cuPointerGetAttributes(asked.size(), asked.data(), answers.data(),
+                                               reinterpret_cast<CUdeviceptr>(address));
+  if (code != CUDA_SUCCESS || type != CU_MEMORYTYPE_DEVICE) return std::nullopt;
+  return std::max(ordinal, 0);
+}
+
 Result<DeviceInfo> describe(int ordinal) {
   cudaDeviceProp properties{};
   QR_TRY(check(cudaGetDeviceProperties(&properties, ordinal), "describe a GPU"));

@@ -136,6 +136,14 @@ class GpuEngine final : public Engine {
     (void)in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).poison(task); });
   }
 
+  Result<bool> is_idle(void* stream) override {
+    const auto scope = gpu_->make_current();
+    const auto code = QR_GPU(StreamQuery)(static_cast<Stream>(stream));
+    const Result<> done = gpu::check(code, "finish its work");
+    if (done || code == QR_GPU(ErrorNotReady)) return static_cast<bool>(done);
+    return done.error();
+  }
+
   // Graph replays are on streams that we never see, so this takes the whole device.
   Result<> drain() override {
     const auto scope = gpu_->make_current();

@@ -92,6 +92,19 @@ class GpuBackend final : public Backend {
 
   std::optional<int> current_gpu() override { return vendor::current_gpu(); }
 
+  std::optional<int> gpu_holding(const void* memory) override {
+    return vendor::gpu_holding(memory);
+  }
+
+  Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) override {
+    DeviceInfo unused{};
+    const vendor::Scope scope(QR_TRY(vendor::open(ordinal, unused)));
+    QR_TRY(check(
+        QR_GPU(MemcpyAsync)(to, from, size_bytes, QR_GPU(MemcpyDefault), QR_GPU(StreamPerThread)),
+        "copy memory"));
+    return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "copy memory");
+  }
+
   Result<std::unique_ptr<Device>> open(int ordinal) override {
     const int count = QR_TRY(count_gpus());
     if (ordinal < 0 || ordinal >= count) {
@@ -111,6 +124,15 @@ class GpuBackend final : public Backend {
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
     const int ordinal = QR_TRY(find_gpu(gpu));
     return vendor::allocate(ordinal, size_bytes);
+  }
+
+  Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) override {
+    DeviceInfo unused{};
+    const int ordinal = QR_TRY(find_gpu(gpu));
+    const vendor::Scope scope(QR_TRY(vendor::open(ordinal, unused)));
+    QR_TRY(
+        check(QR_GPU(MemsetAsync)(memory, 0, size_bytes, QR_GPU(StreamPerThread)), "clear memory"));
+    return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "clear memory");
   }
 
   Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,

@@ -19,6 +19,7 @@ Result<> check(QR_GPU(Error_t) code, const char* action);
 namespace vendor {
 
 std::optional<int> current_gpu();
+std::optional<int> gpu_holding(const void* address);
 Result<DeviceInfo> describe(int ordinal);
 
 // Starts the GPU for this process, and adds to `info` what only that can tell.

@@ -13,11 +13,14 @@ inline constexpr uint32_t kSpinsPerClockRead = 128;
 
 QR_DEVICE uint32_t& failed_word(const Channel& channel) { return channel.args.state->failed; }
 
+QR_DEVICE RankPage& own_page(const Channel& channel) {
+  return reinterpret_cast<RankPage*>(channel.args.page + 1)[channel.rank];
+}
+
 // The first thread of the rank to fail writes the record. The atomic is on private memory.
 QR_DEVICE void report(const Channel& channel, Status status, uint32_t culprits) {
   if (atomicExch(&failed_word(channel), 1U) != 0) return;
-  GroupPage& page = *channel.args.page;
-  Failure& record = reinterpret_cast<RankPage*>(&page + 1)[channel.rank].kernel_failure;
+  Failure& record = own_page(channel).kernel_failure;
   record.status = status;
   record.reporter = static_cast<int32_t>(channel.rank);
   record.culprits = culprits;
@@ -31,7 +34,7 @@ QR_DEVICE void report(const Channel& channel, Status status, uint32_t culprits) 
     }
   }
   // Pairs with the acquire in Board::find_record.
-  store_release(&page.alarms.kernel[channel.rank], 1);
+  store_release(&channel.args.page->alarms.kernel[channel.rank], 1);
 }
 
 // The ranks whose byte is set, of up to 16.
@@ -104,6 +107,11 @@ QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t
   uint64_t* const last_look = &channel.counters().last_look;
   if (!past_deadline && now - load_relaxed(last_look) < interval) return since;
   store_relaxed(last_look, now);
+  if (this_block() == 0) {
+    static_assert(kFirstBlockLooksEveryUs == 1000);
+    uint64_t* const stalled_ms = &own_page(channel).stalled_ms;
+    store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
+  }
   return is_hopeless(channel, awaited, past_deadline) ? 0 : since;
 }
 

@@ -24,6 +24,16 @@ std::optional<int> current_gpu() {
   return ordinal;
 }
 
+std::optional<int> gpu_holding(const void* address) {
+  hipPointerAttribute_t attributes{};
+  if (hipPointerGetAttributes(&attributes, address) != hipSuccess) {
+    (void)hipGetLastError();
+    return std::nullopt;
+  }
+  if (attributes.type != hipMemoryTypeDevice && attributes.isManaged == 0) return std::nullopt;
+  return std::max(attributes.device, 0);
+}
+
 Result<DeviceInfo> describe(int ordinal) {
   hipDeviceProp_t properties{};
   QR_TRY(check(hipGetDeviceProperties(&properties, ordinal), "describe a GPU"));

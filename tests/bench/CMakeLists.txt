@@ -17,10 +17,6 @@ if(QREDUCE_HAS_CUDA)
 endif()
 
 # All-to-all came with NCCL 2.28.
-if(QREDUCE_HAS_CUDA)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-endif()
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_is_recent REGEX ncclAlltoAll)
 endif()
@@ -30,3 +26,6 @@ if(nccl_is_recent)
   target_link_libraries(qr_bench_nccl PRIVATE qr_reference MPI::MPI_CXX CUDA::toolkit ${NCCL_LIBRARY})
   add_dependencies(qreduce-bench qr_bench_nccl)
 endif()
+
+add_executable(qreduce-service-bench service.cc)
+target_link_libraries(qreduce-service-bench PRIVATE qr_jobs)

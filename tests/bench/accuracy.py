@@ -50,7 +50,7 @@ def main() -> None:
     lines.append(["Mean gain of the last three", *means])
     if rank.rank == 0:
         print(markdown(lines))
-    rank.leave()
+    rank.close()
 
 
 if __name__ == "__main__":

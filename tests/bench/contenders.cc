@@ -1,5 +1,6 @@
 #include "tests/bench/contenders.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -16,6 +17,14 @@ test::Memory group_buffer(const qreduce::Communicator& comm, size_t size_bytes) 
   return {buffer, buffer->data<std::byte>()};
 }
 
+// Those that the drop-in replaces.
+struct MpiCalls {
+  decltype(&MPI_Allreduce) all_reduce;
+  decltype(&MPI_Reduce_scatter_block) reduce_scatter;
+  decltype(&MPI_Allgather) all_gather;
+  decltype(&MPI_Bcast) broadcast;
+};
+
 std::string add_mpi(const Arena& arena, std::vector<Contender>& contenders) {
   const Options& options = arena.options;
   if (options.dtype < QR_F32 || options.op == QR_AVG) {
@@ -24,25 +33,31 @@ std::string add_mpi(const Arena& arena, std::vector<Contender>& contenders) {
   MPI_Datatype type = std::array{MPI_FLOAT,   MPI_DOUBLE,  MPI_INT8_T,
                                  MPI_UINT8_T, MPI_INT32_T, MPI_INT64_T}[options.dtype - QR_F32];
   MPI_Op op = std::array{MPI_SUM, MPI_SUM, MPI_MIN, MPI_MAX, MPI_PROD}[options.op];
-  const auto run = [=](const qr_call& call) {
-    const auto count = static_cast<int>(call.count);
-    switch (call.collective) {
-      case QR_REDUCE_SCATTER:
-        return PMPI_Reduce_scatter_block(call.in, call.out, count, type, op, MPI_COMM_WORLD);
-      case QR_ALL_GATHER:
-        return PMPI_Allgather(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
-      case QR_BROADCAST:
-        return PMPI_Bcast(call.out, count, type, call.root, MPI_COMM_WORLD);
-      case QR_REDUCE:
-        return PMPI_Reduce(call.in, call.out, count, type, op, call.root, MPI_COMM_WORLD);
-      case QR_ALL_TO_ALL:
-        return PMPI_Alltoall(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
-      default:
-        return PMPI_Allreduce(call.in, call.out, count, type, op, MPI_COMM_WORLD);
-    }
+  const auto add = [&](const char* library, const MpiCalls& calls) {
+    const auto run = [=](const qr_call& call) {
+      const auto count = static_cast<int>(call.count);
+      switch (call.collective) {
+        case QR_REDUCE_SCATTER:
+          return calls.reduce_scatter(call.in, call.out, count, type, op, MPI_COMM_WORLD);
+        case QR_ALL_GATHER:
+          return calls.all_gather(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
+        case QR_BROADCAST:
+          return calls.broadcast(call.out, count, type, call.root, MPI_COMM_WORLD);
+        case QR_REDUCE:
+          return PMPI_Reduce(call.in, call.out, count, type, op, call.root, MPI_COMM_WORLD);
+        case QR_ALL_TO_ALL:
+          return PMPI_Alltoall(call.in, count, type, call.out, count, type, MPI_COMM_WORLD);
+        default:
+          return calls.all_reduce(call.in, call.out, count, type, op, MPI_COMM_WORLD);
+      }
+    };
+    contenders.push_back(
+        {library, "plain", 0, std::nullopt, arena.in, arena.out, run, [] {}, is_plain});
   };
-  contenders.push_back(
-      {"mpi", "plain", 0, std::nullopt, arena.in, arena.out, run, [] {}, is_plain});
+  add("mpi", {PMPI_Allreduce, PMPI_Reduce_scatter_block, PMPI_Allgather, PMPI_Bcast});
+  if (dlopen("libqreduce_mpi.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr) {
+    add("drop-in", {MPI_Allreduce, MPI_Reduce_scatter_block, MPI_Allgather, MPI_Bcast});
+  }
 
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;

@@ -49,7 +49,7 @@ class Trial {
     warm_up_();
     double time_us = arena_.platform.time_us(arena_.stream, run_) / arena_.options.iterations;
     contender_.check();
-    MPI_Allreduce(MPI_IN_PLACE, &time_us, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    PMPI_Allreduce(MPI_IN_PLACE, &time_us, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     times_us_.push_back(time_us);
   }
 
@@ -89,6 +89,17 @@ double copy_time_us(const Arena& arena, const test::Memory& memory, size_t size_
   return best;
 }
 
+// One core cannot fill the memory bus, so all ranks copy at once.
+void measure_memory_rate(const Arena& arena, Report& report) {
+  constexpr size_t kSize = size_t{512} << 20;
+  const test::Memory memory = arena.platform.allocate(kSize);
+  std::fill_n(memory.get(), kSize, std::byte{1});
+  MPI_Barrier(MPI_COMM_WORLD);
+  double time_us = copy_time_us(arena, memory, kSize, {0});
+  PMPI_Allreduce(MPI_IN_PLACE, &time_us, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  report.add_limit("copy", kSize * test::mpi_world(), time_us);
+}
+
 }  // namespace
 
 uint64_t measure(const Arena& arena, std::span<const Contender> contenders, const Workload& work,
@@ -118,13 +129,12 @@ uint64_t measure(const Arena& arena, std::span<const Contender> contenders, cons
 
 void measure_limits(const Arena& arena, Report& report) {
   test::Platform& platform = arena.platform;
+  if (!platform.is_gpu()) return measure_memory_rate(arena, report);
   if (test::mpi_rank() == 0) {
-    const size_t size = platform.is_gpu() ? size_t{2} << 30 : size_t{256} << 20;
-    const test::Memory memory = platform.allocate(size);
-    if (!platform.is_gpu()) std::fill_n(memory.get(), size, std::byte{1});
-    report.add_limit("copy", size, copy_time_us(arena, memory, size, {0}));
+    constexpr size_t kSize = size_t{2} << 30;
+    report.add_limit("copy", kSize, copy_time_us(arena, platform.allocate(kSize), kSize, {0}));
   }
-  if (test::mpi_rank() == 0 && platform.is_gpu()) {
+  if (test::mpi_rank() == 0) {
     constexpr size_t kSize = size_t{256} << 20;
     report.add_limit("host-copy", kSize,
                      copy_time_us(arena, platform.allocate_pinned(kSize), kSize, {16, 64, 0}));

@@ -24,7 +24,7 @@ Comm join(int blocks) {
   MPI_Comm_size(MPI_COMM_WORLD, &world);
   ncclUniqueId id{};
   if (rank == 0) must(ncclGetUniqueId(&id));
-  MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+  PMPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   if (blocks != 0) config.minCTAs = config.maxCTAs = blocks;

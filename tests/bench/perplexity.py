@@ -73,7 +73,7 @@ def main() -> None:
             for window, targets in zip(windows, following.view(-1, WINDOW), strict=True)
         )
         print(f"Perplexity without a split: {math.exp(sum(losses) / args.windows):.2f}")
-    rank.leave()
+    rank.close()
 
 
 if __name__ == "__main__":

@@ -28,8 +28,8 @@ std::vector<Array> received(const Array& own, bool scatters) {
   const size_t count = scatters ? own.count() / world : own.count();
   const auto bytes = static_cast<int>(count * test::value_bytes(own.dtype()));
   Array all(own.dtype(), world * count);
-  (scatters ? MPI_Alltoall : MPI_Allgather)(own.data(), bytes, MPI_BYTE, all.data(), bytes,
-                                            MPI_BYTE, MPI_COMM_WORLD);
+  (scatters ? MPI_Alltoall : PMPI_Allgather)(own.data(), bytes, MPI_BYTE, all.data(), bytes,
+                                             MPI_BYTE, MPI_COMM_WORLD);
   std::vector<Array> parts(world);
   for (size_t rank = 0; rank < world; ++rank) parts[rank] = all.slice(rank * count, count);
   return parts;
@@ -48,8 +48,8 @@ Judgement equal_to(Array wanted) {
 Judgement by_jury(const Array& input, qr_op op, bool at_root) {
   return [jury = test::Jury(input, op), at_root](Array output, Promise promise) {
     if (at_root)
-      MPI_Bcast(output.data(), static_cast<int>(output.size_bytes()), MPI_BYTE, kRoot,
-                MPI_COMM_WORLD);
+      PMPI_Bcast(output.data(), static_cast<int>(output.size_bytes()), MPI_BYTE, kRoot,
+                 MPI_COMM_WORLD);
     return jury.judge(output, promise);
   };
 }
@@ -165,8 +165,8 @@ Judgement Workload::judge(const Array& input) const {
       return gathered(input, rows);
     case Form::kBroadcast: {
       Array roots = input;
-      MPI_Bcast(roots.data(), static_cast<int>(roots.size_bytes()), MPI_BYTE, kRoot,
-                MPI_COMM_WORLD);
+      PMPI_Bcast(roots.data(), static_cast<int>(roots.size_bytes()), MPI_BYTE, kRoot,
+                 MPI_COMM_WORLD);
       return equal_to(test::mpi_rank() == kRoot ? blank_output() : roots);
     }
     case Form::kAllToAll:

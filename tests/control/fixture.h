@@ -1,9 +1,11 @@
 // A real daemon, with threads as its CPU ranks.
 #pragma once
 
+#include <fstream>
 #include <future>
 
 #include "daemon/cli/private_daemon.h"
+#include "tests/support/must.h"
 #include "tests/support/outcome.h"
 
 namespace qr::test {
@@ -35,12 +37,16 @@ class DaemonTest : public testing::Test {
     return ranks;
   }
 
+  // In place of the one that runs.
+  void start_daemon(const std::string& config) {
+    const std::filesystem::path file = folder() / "config.toml";
+    std::ofstream(file) << config;
+    daemon_ = must(cli::PrivateDaemon::start({"--log-level", "off", "--config", file}));
+  }
+
  private:
-  std::unique_ptr<cli::PrivateDaemon> daemon_ = [] {
-    auto daemon = cli::PrivateDaemon::start({"--log-level", "off"});
-    if (!daemon) throw std::runtime_error(daemon.error().message);
-    return std::move(*daemon);
-  }();
+  std::unique_ptr<cli::PrivateDaemon> daemon_ =
+      must(cli::PrivateDaemon::start({"--log-level", "off"}));
 };
 
 }  // namespace qr::test

@@ -12,12 +12,6 @@ using Stub = ControlClient::Stub;
 using testing::HasSubstr;
 
 template <class T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message);
-  return std::move(*result);
-}
-
-template <class T>
 std::string complaint(const Result<T>& result) {
   return result ? "none" : result.error().message;
 }

@@ -42,6 +42,7 @@ class Rank {
 
   void get_ready() const { ++signals_.ready; }
   void await_go() const;
+  bool may_go() const { return signals_.go; }
   Clock::duration since_event() const { return Clock::now() - signals_.event.load(); }
 
  private:

@@ -1,6 +1,4 @@
 // qreduced with faults that no real machine gives on demand.
-#include <spdlog/spdlog.h>
-
 #include "daemon/daemon.h"
 
 namespace qr::test {
@@ -32,9 +30,16 @@ class BrokenPeerAccess final : public Backend {
   BackendKind kind() const override { return real_->kind(); }
   Result<std::vector<GpuDescription>> gpus() override { return real_->gpus(); }
   std::optional<int> current_gpu() override { return real_->current_gpu(); }
+  std::optional<int> gpu_holding(const void* memory) override { return real_->gpu_holding(memory); }
+  Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) override {
+    return real_->copy(ordinal, to, from, size_bytes);
+  }
   Result<std::unique_ptr<Device>> open(int ordinal) override { return real_->open(ordinal); }
   Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
     return real_->make_stopwatch(ordinal);
+  }
+  Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) override {
+    return real_->clear(gpu, memory, size_bytes);
   }
   Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
                                               std::vector<Mapping> staging) override {
@@ -57,15 +62,15 @@ class BrokenPeerAccess final : public Backend {
 }  // namespace qr::test
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  // --runtime-dir DIR, then --first-counter N or --broken-peer-access.
+  // --runtime-dir DIR --config "", then --first-counter N or --broken-peer-access.
   const std::vector<std::string> words(argv, argv + argc);
   qr::daemon::Options options;
   options.runtime_dir = words.at(2);
-  if (words.at(3) == "--first-counter") options.first_counter = std::stoull(words.at(4));
+  if (words.at(5) == "--first-counter") options.first_counter = std::stoull(words.at(6));
 
-  spdlog::set_level(spdlog::level::off);
+  options.config.log_level = "off";
   qr::test::BrokenPeerAccess broken;
-  if (words.at(3) == "--broken-peer-access") {
+  if (words.at(5) == "--broken-peer-access") {
     options.load_backend = [&](qr::BackendKind kind) -> qr::Result<qr::Backend*> {
       return broken.wrap(QR_TRY(qr::load_backend(kind)));
     };

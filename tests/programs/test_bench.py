@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from conftest import launch
+from harness import launch
 
 
 def bench(tmp_path, ranks, *arguments):

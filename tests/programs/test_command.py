@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import BIN, run, wait_until
+from harness import BIN, run, wait_until
 
 QREDUCE = BIN / "qreduce"
 EXAMPLE = BIN / "qreduce-example-c"
@@ -28,7 +28,20 @@ def waiting_rank(job):
 
 
 @pytest.mark.parametrize(
-    "command", [[], ["run"], ["status"], ["groups"], ["topology"], ["abort"], ["tune"]]
+    "command",
+    [
+        [],
+        ["run"],
+        ["status"],
+        ["groups"],
+        ["topology"],
+        ["abort"],
+        ["tune"],
+        ["top"],
+        ["inspect"],
+        ["doctor"],
+        ["drain"],
+    ],
 )
 def test_every_command_has_help(command):
     result = run(QREDUCE, *command, "--help")

@@ -1,6 +1,6 @@
 import re
 
-from conftest import BUILD, ROOT, run
+from harness import BUILD, ROOT, run
 
 LIBRARY = BUILD / "lib/libqreduce.so"
 

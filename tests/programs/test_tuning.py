@@ -1,11 +1,11 @@
 import ctypes
 import json
 import subprocess
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import BIN, BUILD, run, wait_until
+import tomllib
+from harness import BIN, BUILD, run, wait_until
 
 QREDUCE = BIN / "qreduce"
 

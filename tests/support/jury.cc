@@ -30,7 +30,7 @@ std::vector<Array> exchange_slices(const Array& own, size_t unit) {
 
 Verdict total(const Verdict& own) {
   std::array sums{static_cast<double>(own.wrong), own.squared_error, own.squared_size};
-  MPI_Allreduce(MPI_IN_PLACE, sums.data(), sums.size(), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  PMPI_Allreduce(MPI_IN_PLACE, sums.data(), sums.size(), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   return {static_cast<uint64_t>(sums[0]), sums[1], sums[2]};
 }
 

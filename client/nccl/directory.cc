@@ -1,0 +1,115 @@
+#include "client/nccl/directory.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "client/nccl/real.h"
+
+namespace qr::nccl {
+namespace {
+
+struct Directory {
+  std::mutex mutex;
+  std::condition_variable settled;
+  std::map<Comm, std::shared_ptr<Twin>> twins;
+  Births settling;
+  std::map<std::pair<std::string, int>, uint64_t> uses;  // of an id, by a rank
+};
+
+// Never destroyed: at exit, the GPU's driver may have gone already.
+Directory& directory() {
+  static auto* const instance = new Directory;
+  return *instance;
+}
+
+Comm handle_of(Birth& birth) { return std::atomic_ref(birth.comm).load(); }
+
+bool concerns(Birth& birth, Comm comm) { return birth.parent == comm || handle_of(birth) == comm; }
+
+bool becomes_ready(Comm comm, const Birth& birth) {
+  Code state = Code::kInProgress;
+  while (!birth.give_up && QR_REAL(ncclCommGetAsyncError, comm, &state) == Code::kSuccess &&
+         state == Code::kInProgress) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return state == Code::kSuccess;
+}
+
+void attend(const std::shared_ptr<Birth>& birth) {
+  const bool has_parent_ended = birth->parent == nullptr || becomes_ready(birth->parent, *birth);
+  const auto twin = std::make_shared<Twin>(birth->name);
+  Comm comm = handle_of(*birth);
+  const bool is_ready = has_parent_ended && comm != nullptr && becomes_ready(comm, *birth);
+  if (is_ready) twin->join(comm, birth->give_up);
+
+  Directory& all = directory();
+  const std::scoped_lock lock(all.mutex);
+  if (is_ready) all.twins[comm] = twin;
+  // NCCL may yet write to it.
+  if (!has_parent_ended) new std::shared_ptr(birth);
+  birth->tell();
+  std::erase(all.settling, birth);
+  all.settled.notify_all();
+}
+
+}  // namespace
+
+void Birth::tell() {
+  if (is_told || wanted_at == nullptr) return;
+  Comm made = handle_of(*this);
+  std::atomic_ref(*wanted_at).store(made);
+  is_told = made != nullptr;
+}
+
+void settle(const Births& births, Code code) {
+  if (code != Code::kSuccess && code != Code::kInProgress) return;
+  // One thread may hold several ranks, which must all join at once.
+  std::vector<std::jthread> threads;
+  const std::scoped_lock lock(directory().mutex);
+  for (const auto& birth : births) {
+    birth->is_in_background = code == Code::kInProgress;
+    directory().settling.push_back(birth);
+    threads.emplace_back(attend, birth);
+    if (birth->is_in_background) threads.back().detach();
+  }
+}
+
+Code state_of(Comm comm) {
+  const std::scoped_lock lock(directory().mutex);
+  for (const auto& birth : directory().settling) {
+    if (birth->is_in_background && concerns(*birth, comm)) return Code::kInProgress;
+  }
+  const auto found = directory().twins.find(comm);
+  return found != directory().twins.end() ? found->second->status() : Code::kSuccess;
+}
+
+std::shared_ptr<Twin> twin_of(Comm comm, bool give_up) {
+  if (comm == nullptr) return nullptr;
+  Directory& all = directory();
+  std::unique_lock lock(all.mutex);
+  const auto is_awaited = [&](auto& birth) { return concerns(*birth, comm); };
+  for (auto& birth : all.settling) {
+    if (give_up && is_awaited(birth)) birth->give_up = true;
+  }
+  all.settled.wait(lock, [&] { return std::ranges::none_of(all.settling, is_awaited); });
+  const auto found = all.twins.find(comm);
+  return found != all.twins.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<Twin> remove_twin(Comm comm) {
+  const std::scoped_lock lock(directory().mutex);
+  auto node = directory().twins.extract(comm);
+  return node ? std::move(node.mapped()) : nullptr;
+}
+
+std::string name_of_new(const UniqueId& id, int rank) {
+  const std::string bytes(id.bytes.begin(), id.bytes.end());
+  const std::scoped_lock lock(directory().mutex);
+  // NCCL_COMM_ID gives every communicator the same id.
+  return digest(bytes + std::to_string(directory().uses[{bytes, rank}]++));
+}
+
+}  // namespace qr::nccl

@@ -1,0 +1,18 @@
+// What the drop-in tells its user.
+#pragma once
+
+#include <string>
+
+namespace qr::nccl {
+
+void warn_once(const std::string& warning);
+
+// Like NCCL's own, the last error belongs to the process.
+void remember_error(const std::string& message);
+// Both libraries' last errors. Valid until this thread asks again.
+const char* last_error_after(const char* nccl_error);
+
+// The counts are printed at exit, if QREDUCE_NCCL_REPORT asks for it.
+void count_call(bool is_taken);
+
+}  // namespace qr::nccl

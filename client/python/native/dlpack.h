@@ -1,0 +1,18 @@
+// Arrays to and from other libraries, by the DLPack protocol.
+#pragma once
+
+#include <Python.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace qr::python {
+
+// (address, device type, ordinal, type code, bits, shape, strides or None, is read-only)
+PyObject* describe_array(PyObject* module, PyObject* capsule);
+
+// A capsule of a vector of bytes, which keeps `memory` alive.
+PyObject* export_bytes(std::shared_ptr<void> memory, int64_t size_bytes, int32_t device_type,
+                       int32_t ordinal);
+
+}  // namespace qr::python

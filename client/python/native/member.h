@@ -1,0 +1,64 @@
+// A communicator as Python holds it. Its buffers hold it too, so nothing is unmapped under a view.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "qreduce.h"
+
+namespace qr::python {
+
+// None of this needs the GIL.
+class Member {
+ public:
+  Member(qr_comm* comm, bool is_on_gpu) : comm_(comm), is_on_gpu_(is_on_gpu) {}
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member() { qr_comm_leave(comm_); }
+
+  qr_comm* comm() const { return comm_; }
+
+  // True in a signal handler that runs within one of this thread's waits.
+  bool is_busy_here() const { return user_ == std::this_thread::get_id(); }
+
+  // The library takes one thread at a time.
+  template <class Call>
+  qr_status in_turn(Call call) {
+    const std::scoped_lock lock(turn_);
+    user_ = std::this_thread::get_id();
+    const qr_status status = call();
+    user_ = std::thread::id();
+    return status;
+  }
+
+  // The collector may call this anywhere. On a GPU that could be within a capture, which freeing
+  // would spoil, so there the buffer waits for free_dropped().
+  void drop(void* buffer) {
+    {
+      const std::scoped_lock lock(dropped_mutex_);
+      dropped_.push_back(buffer);
+    }
+    if (is_on_gpu_ || is_busy_here()) return;
+    if (const std::unique_lock turn(turn_, std::try_to_lock); turn) free_dropped();
+  }
+
+  // Call it in turn.
+  void free_dropped() {
+    const std::scoped_lock lock(dropped_mutex_);
+    for (void* const buffer : dropped_) qr_buffer_free(comm_, buffer);
+    dropped_.clear();
+  }
+
+ private:
+  qr_comm* const comm_;
+  const bool is_on_gpu_;
+  std::mutex turn_;
+  std::atomic<std::thread::id> user_;
+  std::mutex dropped_mutex_;
+  std::vector<void*> dropped_;
+};
+
+}  // namespace qr::python

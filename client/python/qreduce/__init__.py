@@ -1,0 +1,41 @@
+"""Fast collectives for the processes of one machine. For torch.distributed, see qreduce.torch."""
+
+from . import _native
+from ._arrays import Buffer
+from ._communicator import Communicator
+from ._errors import (
+    AbortedError,
+    DaemonLostError,
+    DeniedError,
+    DeviceError,
+    Error,
+    InvalidArgumentError,
+    MismatchError,
+    NoDaemonError,
+    OutOfMemoryError,
+    PeerLostError,
+    TimeoutError,
+    UnsupportedError,
+    VersionMismatchError,
+)
+from ._membership import Info
+
+__all__ = [
+    "AbortedError",
+    "Buffer",
+    "Communicator",
+    "DaemonLostError",
+    "DeniedError",
+    "DeviceError",
+    "Error",
+    "Info",
+    "InvalidArgumentError",
+    "MismatchError",
+    "NoDaemonError",
+    "OutOfMemoryError",
+    "PeerLostError",
+    "TimeoutError",
+    "UnsupportedError",
+    "VersionMismatchError",
+]
+__version__ = _native.version()

@@ -1,0 +1,152 @@
+"""The arrays of PyTorch, NumPy and other DLPack libraries, as the C library needs them."""
+
+import math
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._errors import InvalidArgumentError
+from ._names import Member
+
+HOST = -1  # as an ordinal
+DLPACK_DEVICES = {"cpu": 1, "cuda": 2, "hip": 10}
+_PINNED_DEVICES = (3, 11)
+_DLPACK_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+
+
+def is_tensor(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def current_stream(ordinal: int, array: object = None) -> int:
+    if ordinal == HOST:
+        return 0
+    if type(array).__module__.startswith("cupy"):
+        return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return 0
+    return int(torch._C._cuda_getCurrentRawStream(ordinal))
+
+
+def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
+    if is_tensor(array):
+        return array.new_empty(shape)
+    if hasattr(array, "__array_function__"):
+        return np.empty_like(array, shape=shape, order="C")
+    raise InvalidArgumentError(f"pass `out`: qreduce cannot make a {type(array).__name__}")
+
+
+class Operand:
+    """An array's values side by side: where they are, or else in a copy."""
+
+    __slots__ = ("_array", "_owner", "_packed", "address", "dtype", "ordinal", "shape", "width")
+
+    def __init__(self, array: Any, role: str, stream: int, written: bool = False) -> None:
+        self._array = self._packed = array
+        if is_tensor(array):
+            return self._of_tensor(array, role)
+        if isinstance(array, np.ndarray):
+            is_read_only = self._of_numpy(array, role)
+        elif hasattr(array, "__dlpack__"):
+            is_read_only = self._of_dlpack(array, role, stream)
+        else:
+            raise TypeError(f"{role} is a {type(array).__name__}, not a tensor or an array")
+        if written and is_read_only:
+            raise InvalidArgumentError(f"{role} is read-only; pass another array as `out`")
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def write_back(self) -> None:
+        if self._packed is not self._array:
+            self._array[...] = self._packed
+
+    def _of_tensor(self, tensor: Any, role: str) -> None:
+        torch = sys.modules["torch"]
+        if tensor.layout != torch.strided or tensor.is_meta or hasattr(tensor, "placements"):
+            raise InvalidArgumentError(f"{role} must be a dense, local tensor")
+        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            self._array = tensor.detach()
+            self._packed = self._array.clone(memory_format=torch.contiguous_format)
+        self.address: int = self._packed.data_ptr()
+        self.dtype: str = str(tensor.dtype).removeprefix("torch.")
+        self.width: int = tensor.element_size()
+        self.shape: tuple[int, ...] = tuple(tensor.shape)
+        self.ordinal: int = tensor.get_device()
+
+    def _of_numpy(self, array: Any, role: str) -> bool:
+        if array.dtype.hasobject:
+            raise InvalidArgumentError(f"{role} holds Python objects")
+        if not array.flags.c_contiguous or not array.dtype.isnative:
+            self._packed = array.astype(array.dtype.newbyteorder("="), order="C")
+        self.address = self._packed.ctypes.data
+        self.dtype, self.width, self.shape = array.dtype.name, array.itemsize, array.shape
+        self.ordinal = HOST
+        return not array.flags.writeable
+
+    def _of_dlpack(self, array: Any, role: str, stream: int) -> bool:
+        kind = array.__dlpack_device__()[0]
+        on_host = kind == DLPACK_DEVICES["cpu"] or kind in _PINNED_DEVICES
+        # For CUDA, the protocol calls the default stream 1.
+        order = {} if on_host else {"stream": stream or int(kind != DLPACK_DEVICES["hip"])}
+        try:
+            self._owner = array.__dlpack__(**order, max_version=(1, 0))
+        except TypeError:
+            self._owner = array.__dlpack__(**order)
+        described = _native.describe_array(self._owner)
+        self.address, _, ordinal, code, bits, self.shape, strides, is_read_only = described
+        if bits == 0 or bits % 8 != 0:
+            raise InvalidArgumentError(f"the values of {role} are not whole bytes")
+        self.dtype, self.width = f"{_DLPACK_TYPES.get(code, f'type{code}-')}{bits}", bits // 8
+        self.ordinal = HOST if on_host else ordinal
+        if strides is None or self._lies_packed(strides):
+            return is_read_only
+        if not on_host:
+            self._packed = array.copy()
+            self.address = Operand(self._packed, role, stream).address
+            return is_read_only
+        interface = {
+            "version": 3,
+            "typestr": f"|V{self.width}",
+            "data": (self.address, is_read_only),
+            "shape": self.shape,
+            "strides": tuple(stride * self.width for stride in strides),
+        }
+        self._array = np.asarray(SimpleNamespace(__array_interface__=interface))
+        self._packed = self._array.copy()
+        self.address = self._packed.ctypes.data
+        return is_read_only
+
+    def _lies_packed(self, strides: tuple[int, ...]) -> bool:
+        return self.count == 0 or all(
+            self.shape[axis] == 1 or stride == math.prod(self.shape[axis + 1 :])
+            for axis, stride in enumerate(strides)
+        )
+
+
+class Buffer:
+    """A group buffer's bytes, for any library's `from_dlpack`. Its views keep it mapped."""
+
+    def __init__(self, member: Member, size_bytes: int, device: tuple[int, int]) -> None:
+        self._memory, self._address = _native.allocate(member, size_bytes)
+        self._device = device
+        self.size_bytes = size_bytes
+
+    def __dlpack__(self, **_: object) -> object:
+        return _native.export_buffer(self._memory, self.size_bytes, self._device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+    @property
+    def __array_interface__(self) -> dict[str, object]:
+        if self._device[0] != DLPACK_DEVICES["cpu"]:
+            raise InvalidArgumentError("NumPy cannot hold GPU memory; name a PyTorch dtype")
+        data = (self._address, False)
+        return {"version": 3, "typestr": "|u1", "data": data, "shape": (self.size_bytes,)}

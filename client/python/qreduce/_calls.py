@@ -1,0 +1,197 @@
+"""One call's way from arrays to the C library."""
+
+import array
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import _names, _native
+from ._arrays import HOST, Operand, current_stream
+from ._errors import InvalidArgumentError
+from ._names import (
+    ALL_GATHER,
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    BROADCAST,
+    PERMUTE,
+    REDUCE,
+    REDUCE_SCATTER,
+    Member,
+)
+
+
+class Place(NamedTuple):
+    rank: int
+    world: int
+    ordinal: int
+
+
+class Call(NamedTuple):
+    collective: int
+    op: str = "sum"
+    codec: str = "auto"
+    root: int = 0
+    dim: int = 0
+    saturate: bool = False
+    split_k: bool = False
+    send_counts: Sequence[int] | None = None
+    receive_counts: Sequence[int] | None = None
+
+
+def result_shape(call: Call, shape: Sequence[int], world: int) -> tuple[int, ...]:
+    sizes = list(shape[1:] if call.split_k else shape)
+    if call.collective == PERMUTE:
+        if len(sizes) < 2:
+            raise InvalidArgumentError("permute needs at least two dimensions")
+        return (sizes[1], sizes[0], *sizes[2:])
+    if call.collective not in (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL):
+        return tuple(sizes)
+    sizes = sizes or [1]
+    if not -len(sizes) <= call.dim < len(sizes):
+        raise InvalidArgumentError(f"dim is {call.dim}, and the shape is {tuple(sizes)}")
+    if call.receive_counts is not None:
+        sizes[0] = sum(call.receive_counts)
+    elif call.collective == ALL_GATHER:
+        sizes[call.dim] *= world
+    elif sizes[call.dim] % world != 0:
+        raise InvalidArgumentError(f"{world} ranks cannot share a length of {sizes[call.dim]}")
+    elif call.collective == REDUCE_SCATTER:
+        sizes[call.dim] //= world
+    return tuple(sizes)
+
+
+def _operand(place: Place, values: Any, role: str, stream: int, written: bool = False) -> Operand:
+    operand = Operand(values, role, stream, written)
+    if operand.ordinal != place.ordinal:
+        here, there = (
+            f"GPU {n}" if n != HOST else "the CPU" for n in (operand.ordinal, place.ordinal)
+        )
+        raise InvalidArgumentError(f"{role} is on {here}, and the communicator on {there}")
+    return operand
+
+
+def _expect(operand: Operand, role: str, dtype: str, count: int) -> None:
+    if (operand.dtype, operand.count) != (dtype, count):
+        raise InvalidArgumentError(
+            f"{role} has {operand.count} values of {operand.dtype}; it must have {count} of {dtype}"
+        )
+
+
+def _unequal_shares(call: Call, shape: tuple[int, ...], world: int, row: int) -> "array.array[int]":
+    sends, receives = call.send_counts or (), call.receive_counts or ()
+    if len(sends) != world or len(receives) != world or min(*sends, *receives) < 0:
+        raise InvalidArgumentError(f"send_counts and receive_counts need {world} counts each")
+    if (sum(sends),) != shape[:1]:
+        raise InvalidArgumentError(f"send_counts add up to {sum(sends)}; the shape is {shape}")
+    return array.array("Q", [rows * row for rows in (*sends, *receives)])
+
+
+def run(
+    member: Member, place: Place, call: Call, values: Any, out: Any, stream: int | None
+) -> None:
+    if stream is None:
+        stream = current_stream(place.ordinal, values)
+    what = call.collective
+    target = _operand(place, out, "the output", stream, what != REDUCE or call.root == place.rank)
+    source = target if values is out else _operand(place, values, "the input", stream)
+    shape = result_shape(call, source.shape, place.world)
+    _expect(target, "the output", target.dtype if call.split_k else source.dtype, math.prod(shape))
+
+    # What is only moved may have any type.
+    if what in (ALL_REDUCE, REDUCE_SCATTER, REDUCE) or target.dtype in _names.DTYPES:
+        dtype, unit = _names.number(_names.DTYPES, target.dtype, "the type"), 1
+    else:
+        dtype, unit = _names.BYTES, target.width
+    count = (source.count if what == ALL_GATHER else target.count) * unit
+    extras: dict[str, float] = {}
+    if what in (BROADCAST, REDUCE):
+        extras["root"] = max(-1, min(call.root, 2**31 - 1))
+    if call.saturate:
+        extras["saturate"] = 1
+    if call.split_k:
+        if source.dtype != "float32" or source.shape[:1] in ((), (0,)):
+            raise InvalidArgumentError("a split-K input is one or more slabs of float32")
+        extras["split_k"] = min(source.shape[0], 2**31)
+    if math.prod(shape[: call.dim]) > 1:
+        extras["columns"] = count // math.prod(shape[: call.dim])
+    if what == PERMUTE:
+        count = 0
+        extras = {"d0": shape[1], "d1": shape[0], "d2": math.prod(shape[2:]) * unit}
+    elif call.send_counts is not None or call.receive_counts is not None:
+        count = 0
+        shares = _unequal_shares(call, source.shape, place.world, math.prod(shape[1:]) * unit)
+        first = shares.buffer_info()[0]
+        extras = {"send_counts": first, "receive_counts": first + shares.itemsize * place.world}
+    elif what == ALL_TO_ALL:
+        count //= place.world
+
+    op = _names.number(_names.OPS, call.op, "op")
+    codec = _names.number(_names.CODECS, call.codec, "codec")
+    _native.submit(
+        member,
+        stream,
+        what,
+        dtype,
+        op,
+        codec,
+        source.address,
+        target.address,
+        count,
+        extras or None,
+    )
+    if what != REDUCE or call.root == place.rank:
+        target.write_back()
+
+
+class Norm(NamedTuple):
+    residual: Any
+    weight: Any
+    epsilon: float
+    residual_out: Any
+    fp8_scale: Any
+
+
+def run_norm(
+    member: Member,
+    place: Place,
+    call: Call,
+    norm: Norm,
+    values: Any,
+    out: Any,
+    stream: int | None,
+) -> None:
+    if stream is None:
+        stream = current_stream(place.ordinal, values)
+    source = _operand(place, values, "the input", stream)
+    residual = _operand(place, norm.residual, "the residual", stream)
+    weight = _operand(place, norm.weight, "the weight", stream)
+    target = _operand(place, out, "the output", stream, True)
+    sums = _operand(place, norm.residual_out, "residual_out", stream, True)
+    dtype, count = residual.dtype, residual.count
+    slabs = source.shape[0] if call.split_k and source.shape else 0
+    fp8 = target.dtype in ("float8_e4m3fn", "uint8")
+    _expect(source, "the input", "float32" if slabs else dtype, count * max(slabs, 1))
+    _expect(weight, "the weight", dtype, math.prod(residual.shape[-1:]))
+    _expect(target, "the output", target.dtype if fp8 else dtype, count)
+    _expect(sums, "residual_out", dtype, count)
+    extras = {
+        "saturate": call.saturate,
+        "split_k": slabs,
+        "columns": weight.count,
+        "epsilon": norm.epsilon,
+        "residual": residual.address,
+        "residual_out": sums.address,
+        "weight": weight.address,
+        "fp8": fp8,
+    }
+    if norm.fp8_scale is not None:
+        scale = _operand(place, norm.fp8_scale, "fp8_scale", stream)
+        _expect(scale, "fp8_scale", "float32", 1)
+        extras["fp8_scale"] = scale.address
+    number = _names.number(_names.DTYPES, dtype, "the type")
+    codec = _names.number(_names.CODECS, call.codec, "codec")
+    _native.submit(
+        member, stream, ALL_REDUCE, number, 0, codec, source.address, target.address, count, extras
+    )
+    target.write_back()
+    sums.write_back()

@@ -1,0 +1,177 @@
+"""The collectives."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from . import _calls, _names, _native
+from ._arrays import empty_like, is_tensor
+from ._calls import Call, Norm
+from ._errors import InvalidArgumentError
+from ._membership import Membership
+
+Array = TypeVar("Array")
+
+
+def _is_traced(values: object) -> bool:
+    return is_tensor(values) and bool(sys.modules["torch"].compiler.is_compiling())
+
+
+class Communicator(Membership):
+    """One rank of a group. Use it in a `with` block, or close it.
+
+    Each collective takes arrays of PyTorch, NumPy or another DLPack library, and returns `out`.
+    On a GPU it is queued on the current stream, or on `stream`, a raw handle. With `split_k`, the
+    input's first dimension counts float32 slabs, which are added and rounded to `out`'s type.
+    """
+
+    def all_reduce(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        op: str = "sum",
+        codec: str = "auto",
+        saturate: bool = False,
+        split_k: bool = False,
+        stream: int | None = None,
+    ) -> Array:
+        """In place, unless there is an `out` or `split_k`."""
+        call = Call(_names.ALL_REDUCE, op, codec, saturate=saturate, split_k=split_k)
+        return self._run(call, values, values if out is None and not split_k else out, stream)
+
+    def reduce(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        root: int = 0,
+        op: str = "sum",
+        codec: str = "auto",
+        saturate: bool = False,
+        split_k: bool = False,
+        stream: int | None = None,
+    ) -> Array:
+        """As all_reduce, but only the root's output is written."""
+        call = Call(_names.REDUCE, op, codec, root, saturate=saturate, split_k=split_k)
+        return self._run(call, values, values if out is None and not split_k else out, stream)
+
+    def reduce_scatter(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        dim: int = 0,
+        op: str = "sum",
+        codec: str = "auto",
+        saturate: bool = False,
+        split_k: bool = False,
+        stream: int | None = None,
+    ) -> Array:
+        """Rank r gets the r-th part of the result along `dim`."""
+        call = Call(_names.REDUCE_SCATTER, op, codec, dim=dim, saturate=saturate, split_k=split_k)
+        return self._run(call, values, out, stream)
+
+    def all_gather(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        dim: int = 0,
+        codec: str = "auto",
+        stream: int | None = None,
+    ) -> Array:
+        """The ranks' values, joined along `dim`."""
+        return self._run(Call(_names.ALL_GATHER, codec=codec, dim=dim), values, out, stream)
+
+    def broadcast(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        root: int = 0,
+        stream: int | None = None,
+    ) -> Array:
+        """In place, unless there is an `out`."""
+        call = Call(_names.BROADCAST, root=root)
+        return self._run(call, values, values if out is None else out, stream)
+
+    def all_to_all(
+        self,
+        values: Array,
+        out: Array | None = None,
+        *,
+        send_counts: Sequence[int] | None = None,
+        receive_counts: Sequence[int] | None = None,
+        stream: int | None = None,
+    ) -> Array:
+        """Rank r gets the r-th part of each rank's rows. The parts are equal, or as counted."""
+        call = Call(_names.ALL_TO_ALL, send_counts=send_counts, receive_counts=receive_counts)
+        return self._run(call, values, out, stream)
+
+    def permute(
+        self, values: Array, out: Array | None = None, *, stream: int | None = None
+    ) -> Array:
+        """Swaps the first two dimensions, on this rank alone."""
+        return self._run(Call(_names.PERMUTE), values, out, stream)
+
+    def barrier(self, *, stream: int | None = None) -> None:
+        """On a GPU it holds the stream, not the thread."""
+        _native.submit(self._member, self._stream(stream), _names.BARRIER, 0, 0, 0, 0, 0, 0, None)
+
+    def all_reduce_norm(
+        self,
+        values: Array,
+        residual: Array,
+        weight: Array,
+        epsilon: float = 1e-6,
+        *,
+        out: Array | None = None,
+        residual_out: Array | None = None,
+        fp8_scale: Array | None = None,
+        codec: str = "auto",
+        saturate: bool = False,
+        split_k: bool = False,
+        stream: int | None = None,
+    ) -> tuple[Array, Array]:
+        """Returns the RMSNorm of sum + residual over the last dimension, and sum + residual.
+
+        If `out` is float8_e4m3fn or uint8, it gets E4M3 values, divided by `fp8_scale`.
+        """
+        like: Any = residual
+        normed: Any = empty_like(like, like.shape) if out is None else out
+        sums: Any = empty_like(like, like.shape) if residual_out is None else residual_out
+        if _is_traced(values):
+            results = sys.modules["torch"].ops.qreduce.all_reduce_norm(
+                values,
+                residual,
+                weight,
+                epsilon,
+                fp8_scale,
+                self.id,
+                normed.dtype,
+                codec,
+                saturate,
+                split_k,
+            )
+            return normed.copy_(results[0]), sums.copy_(results[1])
+        call = Call(_names.ALL_REDUCE, codec=codec, saturate=saturate, split_k=split_k)
+        norm = Norm(residual, weight, epsilon, sums, fp8_scale)
+        _calls.run_norm(self._member, self._place, call, norm, values, normed, stream)
+        return normed, sums
+
+    def _run(self, call: Call, values: Array, out: Any, stream: int | None) -> Array:
+        if out is None:
+            shape = getattr(values, "shape", None)
+            if shape is None:
+                raise InvalidArgumentError(f"pass `out` with a {type(values).__name__}")
+            out = empty_like(values, _calls.result_shape(call, shape, self.world))
+        if not _is_traced(values):
+            _calls.run(self._member, self._place, call, values, out, stream)
+        else:
+            operator = sys.modules["torch"].ops.qreduce.collective
+            result = operator(values, self.id, out.shape, out.dtype, *call)
+            if call.collective != _names.REDUCE or call.root == self.rank:
+                out.copy_(result)
+        returned: Array = out
+        return returned

@@ -1,0 +1,67 @@
+"""An exception for each of the library's statuses."""
+
+import builtins
+from typing import NoReturn
+
+
+class Error(RuntimeError):
+    """`status` has the name that qreduce.h gives it."""
+
+    status = ""
+
+
+class InvalidArgumentError(Error, ValueError):
+    status = "QR_INVALID_ARGUMENT"
+
+
+class UnsupportedError(Error):
+    status = "QR_UNSUPPORTED"
+
+
+class NoDaemonError(Error):
+    status = "QR_NO_DAEMON"
+
+
+class VersionMismatchError(Error):
+    status = "QR_VERSION_MISMATCH"
+
+
+class DeniedError(Error):
+    status = "QR_DENIED"
+
+
+class OutOfMemoryError(Error):
+    status = "QR_OUT_OF_MEMORY"
+
+
+class MismatchError(Error):
+    status = "QR_MISMATCH"
+
+
+class TimeoutError(Error, builtins.TimeoutError):
+    status = "QR_TIMEOUT"
+
+
+class PeerLostError(Error):
+    status = "QR_PEER_LOST"
+
+
+class DaemonLostError(Error):
+    status = "QR_DAEMON_LOST"
+
+
+class AbortedError(Error):
+    status = "QR_ABORTED"
+
+
+class DeviceError(Error):
+    status = "QR_DEVICE_ERROR"
+
+
+# They are defined in the order of qr_status.
+_BY_STATUS = dict(enumerate(Error.__subclasses__(), 1))
+
+
+def raise_for(status: int, message: bytes) -> NoReturn:
+    kind = _BY_STATUS.get(status, Error)
+    raise kind(f"{kind.status}: {message.decode(errors='replace')}")

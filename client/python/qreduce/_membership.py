@@ -1,0 +1,213 @@
+"""Joining a group and leaving it, its buffers, and what can be asked of it."""
+
+import contextlib
+import itertools
+import math
+import os
+import sys
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _names, _native
+from ._arrays import DLPACK_DEVICES, HOST, Buffer, current_stream
+from ._calls import Place
+from ._errors import Error, InvalidArgumentError
+from ._names import Member
+
+Self = TypeVar("Self", bound="Membership")
+
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_LARGEST_OPTION = 2**32 - 1
+_ids = itertools.count()
+by_id: "weakref.WeakValueDictionary[int, Membership]" = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Info:
+    """The plan and the counters, as qr_comm_info has them."""
+
+    backend: str
+    executor: str
+    link: str
+    algorithm: str
+    codec: str
+    rank: int
+    world: int
+    blocks: int
+    timeout_ms: int
+    staging_bytes: int
+    codec_min_bytes: int
+    calls: int
+    bytes: int
+    culprit: int
+    ordinal: int
+    device: str
+
+
+def _launchers_place() -> tuple[int, int]:
+    for rank, world in _LAUNCHERS:
+        if rank in os.environ and world in os.environ:
+            return int(os.environ[rank]), int(os.environ[world])
+    raise InvalidArgumentError("pass `rank` and `world`: no launcher has set them")
+
+
+def _backend_and_gpu(backend: str, device: object) -> tuple[str, str | None]:
+    torch = sys.modules.get("torch")
+    uses_gpu = torch is not None and torch.cuda.is_initialized()
+    if device is None:
+        # A thread that PyTorch has not yet used would be taken for one on the CPU.
+        if not uses_gpu or "QREDUCE_DEVICE" in os.environ:
+            return backend, None
+        return backend, str(sys.modules["torch"].cuda.current_device())
+    kind, _, ordinal = str(device).partition(":")
+    if kind == "cpu":
+        return "cpu", None
+    if kind not in ("cuda", "hip"):
+        return backend, str(device)
+    return backend, ordinal or (
+        str(sys.modules["torch"].cuda.current_device()) if uses_gpu else "0"
+    )
+
+
+def _finish(member: Member) -> None:
+    # A forked child has no membership to end.
+    with contextlib.suppress(InvalidArgumentError):
+        _native.finish(member)
+
+
+class Membership:
+    def __init__(
+        self,
+        group: str,
+        rank: int | None = None,
+        world: int | None = None,
+        *,
+        device: object = None,
+        backend: str = "auto",
+        executor: str = "auto",
+        link: str = "auto",
+        algorithm: str = "auto",
+        codec: str = "auto",
+        max_blocks: int = 0,
+        timeout: float | None = None,
+        saturate: bool = False,
+        job: str | None = None,
+        runtime_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Joins the group, and blocks until all ranks have.
+
+        `rank` and `world` are the launcher's by default. `device` is "cpu", "cuda:1", a
+        torch.device, an ordinal or a UUID; by default the current GPU, if the process uses one.
+        `timeout` is in seconds. An option that is left out takes its QREDUCE_* variable.
+        """
+        if rank is None and world is None:
+            rank, world = _launchers_place()
+        if rank is None or world is None:
+            raise InvalidArgumentError("pass both `rank` and `world`, or neither")
+        if not 0 <= max_blocks <= _LARGEST_OPTION or (timeout is not None and not timeout > 0):
+            raise InvalidArgumentError("`timeout` must be positive, and `max_blocks` not negative")
+        backend, gpu = _backend_and_gpu(backend, device)
+        member = _native.join(
+            group,
+            rank,
+            world,
+            _names.number(_names.BACKENDS, backend, "backend"),
+            _names.number(_names.EXECUTORS, executor, "executor"),
+            _names.number(_names.LINKS, link, "link"),
+            _names.number(_names.ALGORITHMS, algorithm, "algorithm"),
+            _names.number(_names.CODECS, codec, "codec"),
+            max_blocks,
+            math.ceil(min((timeout or 0) * 1000, _LARGEST_OPTION)),
+            saturate,
+            gpu,
+            job,
+            None if runtime_dir is None else os.fspath(runtime_dir),
+        )
+        self._joined: Member | None = member
+        # It also runs at exit, so that peers do not take this rank for dead.
+        self._finish = weakref.finalize(self, _finish, member)
+        self._place = Place(rank, world, self.info.ordinal)
+        self.rank = rank
+        self.world = world
+        self.id = next(_ids)
+        by_id[self.id] = self
+        if "torch" in sys.modules:
+            import_module("qreduce._operators")
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # Queued calls may wait for peers that will never make them.
+        if kind is not None and self._joined is not None and self._place.ordinal != HOST:
+            self.abort()
+        self.close()
+
+    @property
+    def _member(self) -> Member:
+        if self._joined is None:
+            raise InvalidArgumentError("this communicator is closed")
+        return self._joined
+
+    def close(self) -> None:
+        """Waits for this rank's calls, and leaves. Buffers stay valid while a view lives."""
+        if self._joined is not None and self._place.ordinal != HOST:
+            with contextlib.suppress(Error):
+                self.synchronize()
+        self._joined = None
+        self._finish()
+
+    def abort(self) -> None:
+        """Fails the group for all ranks. Any thread may call it."""
+        _native.abort(self._member)
+
+    def check(self) -> None:
+        """Raises the group's failure, if it has one. It never waits."""
+        _native.check(self._member)
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Waits for the stream, and then checks. Only this tells that GPU calls have succeeded."""
+        _native.synchronize(self._member, self._stream(stream))
+
+    def _stream(self, stream: int | None) -> int:
+        return current_stream(self._place.ordinal) if stream is None else stream
+
+    @property
+    def info(self) -> Info:
+        (backend, executor, link, algorithm, codec), rest = _native.info(self._member)
+        return Info(
+            _names.BACKENDS[backend],
+            _names.EXECUTORS[executor],
+            _names.LINKS[link],
+            _names.ALGORITHMS[algorithm],
+            _names.CODECS[codec],
+            *rest,
+        )
+
+    def allocate(self, size_bytes: int) -> Buffer:
+        """Collective: zeroed memory that calls use with no staging copy."""
+        if size_bytes < 0:
+            raise InvalidArgumentError(f"a buffer cannot have {size_bytes} bytes")
+        device = DLPACK_DEVICES[self.info.backend], max(self._place.ordinal, 0)
+        return Buffer(self._member, size_bytes, device)
+
+    def zeros(self, shape: int | Sequence[int], dtype: Any) -> Any:
+        """Collective: a group buffer as a PyTorch tensor, or for other dtypes a NumPy array."""
+        sizes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        count = math.prod(sizes)
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(dtype, torch.dtype):
+            values = torch.from_dlpack(self.allocate(max(count, 1) * dtype.itemsize))
+        else:
+            values = np.asarray(self.allocate(max(count, 1) * np.dtype(dtype).itemsize))
+        return values.view(dtype)[:count].reshape(sizes)

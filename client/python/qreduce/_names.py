@@ -1,0 +1,28 @@
+"""The words for the enumerations of qreduce.h, each at its number."""
+
+from typing import NewType
+
+from ._errors import InvalidArgumentError
+
+# The native module's handle of a communicator.
+Member = NewType("Member", object)
+
+ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, REDUCE, ALL_TO_ALL, BARRIER, PERMUTE = range(8)
+
+DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64")
+OPS = ("sum", "avg", "min", "max", "prod")
+CODECS = ("auto", "exact", "q8", "q6", "q4", "q3", "fp8", "fp6")
+BACKENDS = ("auto", "cpu", "cuda", "hip")
+EXECUTORS = ("auto", "inline", "daemon")
+LINKS = ("auto", "peer", "host")
+ALGORITHMS = ("auto", "one-shot", "two-shot")
+
+BYTES = DTYPES.index("uint8")
+
+
+def number(names: tuple[str, ...], word: str, what: str) -> int:
+    try:
+        return names.index(word.lower())
+    except (AttributeError, ValueError):
+        valid = ", ".join(names)
+        raise InvalidArgumentError(f"{what} is {word!r}; it must be one of {valid}") from None

@@ -1,0 +1,52 @@
+from typing import NewType
+
+from ._names import Member
+
+Memory = NewType("Memory", object)
+
+def abort(member: Member, /) -> None: ...
+def allocate(member: Member, size_bytes: int, /) -> tuple[Memory, int]: ...
+def check(member: Member, /) -> None: ...
+def describe_array(
+    capsule: object, /
+) -> tuple[int, int, int, int, int, tuple[int, ...], tuple[int, ...] | None, bool]: ...
+def export_buffer(memory: Memory, size_bytes: int, device: tuple[int, int], /) -> object: ...
+def finish(member: Member, /) -> None: ...
+def info(
+    member: Member, /
+) -> tuple[
+    tuple[int, int, int, int, int], tuple[int, int, int, int, int, int, int, int, int, int, str]
+]: ...
+def join(
+    group: str,
+    rank: int,
+    world: int,
+    backend: int,
+    executor: int,
+    link: int,
+    algorithm: int,
+    codec: int,
+    max_blocks: int,
+    timeout_ms: int,
+    saturate: int,
+    device: str | None,
+    job: str | None,
+    runtime_dir: str | None,
+    /,
+) -> Member: ...
+def probe() -> int: ...
+def submit(
+    member: Member,
+    stream: int,
+    collective: int,
+    dtype: int,
+    op: int,
+    codec: int,
+    source: int,
+    target: int,
+    count: int,
+    extras: dict[str, float] | None,
+    /,
+) -> None: ...
+def synchronize(member: Member, stream: int, /) -> None: ...
+def version() -> str: ...

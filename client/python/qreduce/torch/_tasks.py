@@ -1,0 +1,113 @@
+"""torch.distributed's collectives in qreduce's terms. Each is a task for a lane."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from .._communicator import Communicator
+from .._names import DTYPES
+
+OPS = {
+    ReduceOp.SUM: "sum",
+    ReduceOp.AVG: "avg",
+    ReduceOp.MIN: "min",
+    ReduceOp.MAX: "max",
+    ReduceOp.PRODUCT: "prod",
+    ReduceOp.PREMUL_SUM: "sum",
+}
+NUMBERS = {getattr(torch, name): number for number, name in enumerate(DTYPES)}
+# PyTorch adds truth values with "or".
+_LOGIC = {"sum": "max", "max": "max", "min": "min", "prod": "min"}
+
+
+class Reduction:
+    def __init__(self, op: Any, dtype: torch.dtype) -> None:
+        kind = op.op
+        self._is_logic = dtype == torch.bool
+        self._factor = op.__getstate__()[1] if kind == ReduceOp.PREMUL_SUM else None
+        self.name = OPS.get(kind, "")
+        if dtype not in NUMBERS:
+            self.name = _LOGIC.get(self.name, "") if self._is_logic else ""
+
+    def sides(self, values: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
+        if self._factor is not None:
+            return (values.detach() * self._factor).to(values.dtype), out
+        return (
+            (values.view(torch.uint8), out.view(torch.uint8)) if self._is_logic else (values, out)
+        )
+
+    def all_reduce(self, comm: Communicator, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            comm.all_reduce(*self.sides(tensor, tensor), op=self.name)
+
+    def reduce(self, comm: Communicator, values: Tensor, out: Tensor, root: int) -> None:
+        comm.reduce(*self.sides(values, out), op=self.name, root=root)
+
+    def scatter(self, comm: Communicator, wholes: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
+        for whole, out in zip(wholes, outs, strict=True):
+            comm.reduce_scatter(*self.sides(whole.detach().reshape(-1), out), op=self.name)
+
+    def scatter_list(self, comm: Communicator, parts: Sequence[Tensor], out: Tensor) -> None:
+        if _are_alike(parts, comm):
+            return self.scatter(comm, [_joined(parts)], [out])
+        for root, part in enumerate(parts):
+            self.reduce(comm, part, out if root == comm.rank else part, root)
+
+
+def _are_alike(parts: Sequence[Tensor], comm: Communicator) -> bool:
+    if len(parts) != comm.world:
+        raise ValueError(f"the list has {len(parts)} tensors, and the group {comm.world} ranks")
+    return all(part.numel() == parts[0].numel() for part in parts)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.detach().reshape(-1) for part in parts])
+
+
+def _deal(whole: Tensor, parts: Sequence[Tensor]) -> None:
+    for part, values in zip(parts, whole.split([part.numel() for part in parts]), strict=True):
+        part.detach().copy_(values.view(part.shape))
+
+
+def all_gather(comm: Communicator, parts: Sequence[Tensor], wholes: Sequence[Tensor]) -> None:
+    # These are weights and activations, which a codec for sums must leave alone.
+    for part, whole in zip(parts, wholes, strict=True):
+        comm.all_gather(part, whole, codec="exact")
+
+
+def all_gather_list(comm: Communicator, own: Tensor, parts: Sequence[Tensor]) -> None:
+    if _are_alike(parts, comm):
+        return _deal(comm.all_gather(own.detach().reshape(-1), codec="exact"), parts)
+    for root, part in enumerate(parts):
+        comm.broadcast(own if root == comm.rank else part, part, root=root)
+
+
+def exchange(comm: Communicator, sent: dict[int, Tensor], received: dict[int, Tensor]) -> None:
+    """Both go by the peer's rank, in order."""
+    nothing = [*sent.values(), *received.values()][0].new_empty(0)
+    sends, receives = (
+        [side.get(rank, nothing) for rank in range(comm.world)] for side in (sent, received)
+    )
+    whole = comm.all_to_all(
+        _joined(sends),
+        send_counts=[part.numel() for part in sends],
+        receive_counts=[part.numel() for part in receives],
+    )
+    _deal(whole, receives)
+
+
+def all_to_all(
+    comm: Communicator, values: Tensor, out: Tensor, sends: Sequence[int], receives: Sequence[int]
+) -> None:
+    if not sends and not receives:
+        comm.all_to_all(values, out)
+        return
+    comm.all_to_all(
+        values,
+        out,
+        send_counts=sends or [len(values) // comm.world] * comm.world,
+        receive_counts=receives or [len(out) // comm.world] * comm.world,
+    )

@@ -1,0 +1,22 @@
+// How the commands print.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/cli/control_client.h"
+
+namespace qr::cli {
+
+using Row = std::vector<std::string>;
+
+Result<> print_json(const google::protobuf::Message& message);
+void print_table(const std::vector<Row>& rows);
+
+std::string mebibytes(uint64_t bytes);
+std::string or_dash(const std::string& text);
+std::string state_of(const api::Group& group);
+// "3/4", if three of four are connected.
+std::string ranks_of(const api::Group& group);
+
+}  // namespace qr::cli

@@ -1,0 +1,33 @@
+// The daemon's settings. docs/operating.md gives the file's format.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "daemon/quotas.h"
+#include "daemon/tuning_file.h"
+
+namespace qr::daemon {
+
+inline constexpr const char* kSystemConfigFile = "/etc/qreduce/qreduced.toml";
+inline constexpr std::array kLogLevels{"debug", "info", "warning", "error", "off"};
+
+// What the command line says. It comes before the file.
+struct ConfigSources {
+  std::filesystem::path file;  // empty: none
+  bool is_file_required = false;
+  std::optional<std::string> log_level;
+  std::optional<std::filesystem::path> tuning_file;  // empty: none
+};
+
+struct Config {
+  std::string log_level = "info";
+  TuningTable measured;
+  std::string metrics_address;  // empty: off
+  QuotaTable quotas;
+};
+
+// All of it, the tuning file too, or an error that names the file and the line.
+Result<Config> read_config(const ConfigSources& sources);
+
+}  // namespace qr::daemon

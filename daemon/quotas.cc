@@ -1,0 +1,55 @@
+#include "daemon/quotas.h"
+
+#include "proto/error.h"
+#include "proto/limits.h"
+
+namespace qr::daemon {
+namespace {
+
+struct Limit {
+  const char* key;  // in the config file
+  uint64_t value;
+  uint64_t unit;
+};
+
+Limit limit_of(const Quota& quota, Resource resource) {
+  if (resource == Resource::kMemory) return {"memory_mib", quota.memory_mib, kMiB};
+  if (resource == Resource::kGroups) return {"groups", quota.groups, 1};
+  if (resource == Resource::kBuffers) return {"buffers", quota.buffers, 1};
+  return {"connections", quota.connections, 1};
+}
+
+}  // namespace
+
+void Quotas::adopt(QuotaTable table) {
+  const std::scoped_lock lock(mutex_);
+  table_ = std::move(table);
+}
+
+Result<Charge> Quotas::charge(uid_t uid, Resource resource, uint64_t amount) {
+  std::unique_lock lock(mutex_);
+  const auto own = table_.of_users.find(uid);
+  const auto [key, value, unit] =
+      limit_of(own != table_.of_users.end() ? own->second : table_.usual, resource);
+  uint64_t& held = held_[{uid, resource}];
+  if (held + amount > value * unit) {
+    ++refusals_[{uid, key}];
+    return error(
+        resource == Resource::kMemory ? Status::kOutOfMemory : Status::kDenied,
+        "the daemon's quota for uid {} is {} = {}; that user holds {} and asked for {} more", uid,
+        key, value, held / unit, ceil_div(amount, unit));
+  }
+  held += amount;
+  lock.unlock();
+  return Charge(nullptr, [this, &held, amount](void*) {
+    const std::scoped_lock returning(mutex_);
+    held -= amount;
+  });
+}
+
+Quotas::Refusals Quotas::refusals() {
+  const std::scoped_lock lock(mutex_);
+  return refusals_;
+}
+
+}  // namespace qr::daemon

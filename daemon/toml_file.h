@@ -1,0 +1,25 @@
+#pragma once
+
+#include <toml++/toml.h>
+
+#include <filesystem>
+
+#include "proto/error.h"
+#include "proto/names.h"
+
+namespace qr::daemon {
+
+inline Result<toml::table> read_toml(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    return error(Status::kInvalidArgument, "it is a folder");
+  }
+  try {
+    return toml::parse_file(path.native());
+  } catch (const toml::parse_error& failure) {
+    const auto line = failure.source().begin.line;
+    return error(Status::kInvalidArgument, "{}{}", printable(failure.description()),
+                 line != 0 ? fmt::format(" (line {}; it must be TOML, in UTF-8)", line) : "");
+  }
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,210 @@
+// An ordinary NCCL program, started by mpirun. It runs the checks that its arguments name.
+// Built with ON_HOST, it uses host memory and the stand-in for NCCL.
+#include <mpi.h>
+#include <nccl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <thread>
+
+#include "../mpi/values.h"
+
+namespace {
+
+#ifdef ON_HOST
+constexpr bool kOnGpu = false;
+#else
+constexpr bool kOnGpu = true;
+#endif
+
+int rank = 0;
+int world = 0;
+cudaStream_t stream = nullptr;
+bool has_failed = false;
+
+// It goes on, since mpirun would kill ranks that have work on the GPU.
+void expect(bool holds, const std::string& what) {
+  if (!holds) (void)std::fprintf(stderr, "rank %d: wrong: %s\n", rank, what.c_str());
+  has_failed = has_failed || !holds;
+}
+
+void synchronize() {
+  if constexpr (kOnGpu) expect(cudaStreamSynchronize(stream) == cudaSuccess, "the stream");
+}
+
+ncclResult_t outcome(ncclResult_t code, ncclComm_t comm) {
+  while (code == ncclInProgress) ncclCommGetAsyncError(comm, &code);
+  return code;
+}
+
+void must(ncclResult_t code, ncclComm_t comm = nullptr) {
+  expect(outcome(code, comm) == ncclSuccess, ncclGetLastError(comm));
+}
+
+ncclComm_t make_comm(bool blocks = true, bool in_group = false) {
+  ncclUniqueId id{};
+  if (rank == 0) must(ncclGetUniqueId(&id));
+  MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = blocks ? 1 : 0;
+  ncclComm_t comm = nullptr;
+  if (in_group) ncclGroupStart();
+  ncclResult_t code = blocks ? ncclCommInitRank(&comm, world, id, rank)
+                             : ncclCommInitRankConfig(&comm, world, id, rank, &config);
+  if (in_group) code = ncclGroupEnd();
+  must(code, comm);
+  return comm;
+}
+
+Values<float> filled(size_t count, int value) {
+  return {std::vector<float>(count, static_cast<float>(value)), kOnGpu};
+}
+
+bool holds_only(Values<float>& values, int value) {
+  synchronize();
+  return values.read() == std::vector<float>(values.read().size(), static_cast<float>(value));
+}
+
+void three_collectives(ncclComm_t comm, size_t count = 1001, bool in_group = false) {
+  int ranks = 0;
+  must(ncclCommCount(comm, &ranks));
+  Values sums = filled(count, rank + 1);
+  Values whole = filled(count * ranks, rank + 1);
+  Values share = filled(count, 0);
+  Values own = filled(count, rank);
+  Values all = filled(count * ranks, -1);
+  if (in_group) ncclGroupStart();
+  must(ncclAllReduce(sums.data(), sums.data(), count, ncclFloat, ncclSum, comm, stream), comm);
+  must(ncclReduceScatter(whole.data(), share.data(), count, ncclFloat, ncclMax, comm, stream),
+       comm);
+  must(ncclAllGather(own.data(), all.data(), count, ncclFloat, comm, stream), comm);
+  if (in_group) must(ncclGroupEnd(), comm);
+  expect(holds_only(sums, ranks * (ranks + 1) / 2), "all-reduce");
+  expect(holds_only(share, ranks), "reduce-scatter");
+  const std::vector<float>& gathered = all.read();
+  for (int peer = 0; peer < ranks; ++peer) {
+    expect(gathered[peer * count + count / 2] == static_cast<float>(peer), "all-gather");
+  }
+}
+
+void collectives() {
+  ncclComm_t comm = make_comm();
+  for (const size_t count : {1, 1001, 1'000'003}) three_collectives(comm, count);
+  must(ncclCommDestroy(comm));
+}
+
+void groups() {
+  ncclComm_t comm = make_comm(true, true);
+  three_collectives(comm, 1001, true);
+  // A call in a group starts at its end, so it comes after what was queued before that.
+  Values<uint32_t> bits({0}, kOnGpu);
+  Values<uint32_t> largest({static_cast<uint32_t>(rank) << 31}, kOnGpu);
+  ncclGroupStart();
+  ncclGroupStart();
+  must(ncclAllReduce(bits.data(), bits.data(), 1, ncclUint32, ncclSum, comm, stream));
+  must(ncclAllReduce(largest.data(), largest.data(), 1, ncclUint32, ncclMax, comm, stream));
+  ncclGroupEnd();
+  if constexpr (kOnGpu) {
+    cudaMemsetAsync(bits.data(), 1, 1, stream);
+  } else {
+    *bits.data() = 1;
+  }
+  must(ncclGroupEnd());
+  synchronize();
+  expect(bits.read()[0] == static_cast<uint32_t>(world), "the order of a group's call");
+  expect(kOnGpu ? largest.read()[0] == 1U << 31 : (largest.read()[0] & 0xff) == 0x55,
+         "NCCL's call");
+  must(ncclCommDestroy(comm));
+}
+
+void split(bool blocks) {
+  ncclComm_t comm = make_comm(blocks, !blocks);
+  three_collectives(comm);
+  ncclComm_t part = nullptr;
+  const ncclResult_t code =
+      ncclCommSplit(comm, rank + 1 < world ? 0 : NCCL_SPLIT_NOCOLOR, rank, &part, nullptr);
+  must(blocks || code != ncclSuccess ? code : ncclInProgress, comm);
+  expect((part != nullptr) == (rank + 1 < world), "who has a part");
+  if (part != nullptr) must(ncclInProgress, part);
+  if (part != nullptr) three_collectives(part);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (part != nullptr) ncclCommAbort(part);
+  ncclCommAbort(comm);
+}
+
+void capture() {
+  if constexpr (kOnGpu) {
+    ncclComm_t comm = make_comm();
+    Values values = filled(100'000, 1);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t ready = nullptr;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    must(ncclAllReduce(values.data(), values.data(), 100'000, ncclFloat, ncclSum, comm, stream));
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiate(&ready, graph, 0);
+    for (int replay = 0; replay < 3; ++replay) cudaGraphLaunch(ready, stream);
+    expect(holds_only(values, world * world * world), "a replayed call");
+    cudaGraphExecDestroy(ready);
+    cudaGraphDestroy(graph);
+    must(ncclCommDestroy(comm));
+  }
+}
+
+// Only qreduce finds this out; NCCL would hang.
+void abort_by_a_peer() {
+  ncclComm_t comm = make_comm();
+  Values values = filled(1000, 1);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  } else {
+    ncclAllReduce(values.data(), values.data(), 1000, ncclFloat, ncclSum, comm, stream);
+    synchronize();
+    expect(outcome(ncclInProgress, comm) == ncclRemoteError, "the asynchronous error");
+    expect(std::string(ncclGetLastError(comm)).find("rank 1") != std::string::npos, "its cause");
+  }
+  must(ncclCommAbort(comm));
+}
+
+void threads() {
+  std::vector<ncclComm_t> comms(2);
+  must(ncclCommInitAll(comms.data(), 2, nullptr));
+  const auto reduce = [&](int own) {
+    float value = 1;
+    must(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, comms[own], nullptr));
+    expect(value == 2, "two ranks of one process");
+    must(ncclCommDestroy(comms[own]));
+  };
+  const std::jthread other(reduce, 1);
+  reduce(0);
+}
+
+// Rank 0 makes the calls of a communicator whose other rank is elsewhere.
+void other_node() {
+  ncclComm_t comm = nullptr;
+  must(ncclCommInitRank(&comm, 2, {}, 0));
+  char value = 1;
+  must(ncclAllReduce(&value, &value, 1, ncclChar, ncclSum, comm, nullptr));
+  expect(value == 0x55, "NCCL's call");
+  must(ncclCommDestroy(comm));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  const std::map<std::string, void (*)()> checks{
+      {"collectives", collectives},   {"groups", groups},
+      {"split", [] { split(true); }}, {"non-blocking", [] { split(false); }},
+      {"capture", capture},           {"abort", abort_by_a_peer},
+      {"threads", threads},           {"other-node", other_node}};
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &world);
+  const bool can_run = !kOnGpu || (select_gpu(rank) && cudaStreamCreate(&stream) == cudaSuccess);
+  for (int i = 1; can_run && i < argc; ++i) checks.at(argv[i])();
+  MPI_Finalize();
+  return can_run ? static_cast<int>(has_failed) : 77;
+}

@@ -1,0 +1,69 @@
+import os
+import re
+import sys
+
+import pytest
+from harness import BIN, BUILD, LIB, must_run, run
+
+ON_HOST = BIN / "nccl-program-on-host"
+DROP_IN = LIB / "libqreduce_nccl.so"
+needs_stand_in = pytest.mark.skipif(not ON_HOST.exists(), reason="a bundle has no stand-in")
+
+
+def counts(ranks, program, *checks, **variables):
+    """The calls that each process took and passed on, with the most first."""
+    variables = os.environ | variables | {"QREDUCE_NCCL_REPORT": "1"}
+    job = ("mpirun", "-np", ranks, program, *checks)
+    result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
+    if result.returncode == 77:
+        pytest.skip("there is no NVIDIA GPU")
+    assert result.returncode == 0, result.stderr
+    assert "qreduce: warning" not in result.stderr
+    found = re.findall(r"took (\d+) calls and passed on (\d+)", result.stderr)
+    return sorted(((int(taken), int(passed)) for taken, passed in found), reverse=True)
+
+
+@needs_stand_in
+@pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        ("collectives", [(9, 0)] * 3),
+        ("groups", [(4, 1)] * 3),
+        ("split", [(6, 0), (6, 0), (3, 0)]),
+        ("non-blocking", [(6, 0), (6, 0), (3, 0)]),
+        ("abort", [(1, 0)] * 2),
+        ("threads", [(2, 0)]),
+        ("other-node", [(0, 1)]),
+    ],
+)
+def test_beside_a_stand_in(check, expected):
+    ranks = 3 if len(expected) > 1 else 1
+    assert counts(ranks, ON_HOST, check, QREDUCE_BACKEND="cpu") == expected
+
+
+def test_beside_nccl_on_a_gpu():
+    checks = ("collectives", "groups", "split", "non-blocking", "capture", "abort")
+    shared = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
+    found = counts(3, BIN / "qreduce-nccl-program", *checks, QREDUCE_MAX_BLOCKS="16", **shared)
+    # The daemon executor leaves a captured call to NCCL.
+    assert found in ([(27, 1), (26, 1), (21, 1)], [(26, 2), (25, 2), (20, 2)])
+
+
+@needs_stand_in
+def test_without_a_daemon_the_job_runs_with_one_warning(tmp_path):
+    variables = {"LD_PRELOAD": str(DROP_IN), "QREDUCE_RUNTIME_DIR": str(tmp_path)}
+    result = must_run("mpirun", "-np", 1, ON_HOST, *["other-node"] * 2, env=os.environ | variables)
+    assert result.stderr.count("running on plain NCCL") == 1
+
+
+@needs_stand_in
+def test_it_can_be_opened_in_place_of_nccl():
+    script = f"""if True:
+        import ctypes
+        nccl, out = ctypes.CDLL("{DROP_IN}"), ctypes.c_int()
+        print(nccl.ncclBroadcast(None, ctypes.byref(out), 1, 0, 0, None, None), hex(out.value))"""
+    for real, expected in [(BUILD / "tests/nccl/libnccl.so.2", "0 0x55"), ("missing", "2 0x0")]:
+        variables = os.environ | {"QREDUCE_NCCL_LIBRARY": str(real)}
+        result = must_run(sys.executable, "-c", script, env=variables)
+        assert result.stdout.strip() == expected
+    assert "QREDUCE_NCCL_LIBRARY" in result.stderr

@@ -1,0 +1,113 @@
+"""The communicator with PyTorch's tensors, compiler and graphs."""
+
+import os
+
+os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+
+import pytest
+import torch
+from place import DEVICE, ON_GPU, RANK, WORLD, of_all, same, total, values
+
+import qreduce
+
+BF16 = torch.bfloat16
+needs_gpu = pytest.mark.skipif(not ON_GPU, reason="this needs a GPU")
+
+
+@pytest.fixture(scope="module")
+def comm():
+    with qreduce.Communicator("tensors", timeout=120) as joined:
+        yield joined
+        joined.synchronize()
+
+
+def test_it_takes_the_current_device(comm):
+    assert (comm.info.backend != "cpu") == ON_GPU
+    if ON_GPU:
+        with pytest.raises(qreduce.InvalidArgumentError, match="on the CPU"):
+            comm.all_reduce(torch.ones(4))
+
+
+def test_strided_tensors_and_parameters(comm):
+    own, expected = values(64, 48, dtype=BF16).requires_grad_(), values(64, 48, dtype=BF16)
+    comm.all_reduce(own.T[::3])
+    expected[:, ::3] = total(64, 48, dtype=BF16)[:, ::3]
+    same(own.detach(), expected)
+
+
+def test_a_codec(comm):
+    error = comm.all_reduce(values(100_000), codec="q8") - total(100_000)
+    assert 0 < error.norm() < 0.01 * total(100_000).norm()
+
+
+def test_a_group_buffer_is_a_tensor(comm):
+    buffer = comm.zeros((1024, 1024), BF16)
+    assert buffer.device == DEVICE
+    buffer += values(1024, 1024, dtype=BF16)
+    same(comm.all_reduce(buffer), total(1024, 1024, dtype=BF16))
+
+
+def test_split_k(comm):
+    slabs = of_all(3, 8, 256)
+    expected = sum((part[0] + part[1] + part[2]).to(BF16).float() for part in slabs).to(BF16)
+    same(comm.all_reduce(slabs[RANK], torch.empty_like(expected), split_k=True), expected)
+
+
+def test_residual_and_norm(comm):
+    own, residual = values(8, 512, dtype=BF16), values(8, 512, dtype=BF16, rank=9)
+    weight = values(512, dtype=BF16, rank=8)
+    normed, sums = comm.all_reduce_norm(own, residual, weight, 1e-5)
+    same(sums, total(8, 512, dtype=BF16) + residual)
+    expected = torch.rms_norm(sums.float(), [512], weight.float(), 1e-5)
+    torch.testing.assert_close(normed.float(), expected, rtol=0.01, atol=1e-3)
+    out, scale = torch.empty_like(own, dtype=torch.float8_e4m3fn), torch.tensor(0.5, device=DEVICE)
+    comm.all_reduce_norm(own, residual, weight, 1e-5, out=out, fp8_scale=scale)
+    torch.testing.assert_close(out.float() * scale, expected, rtol=0.07, atol=0.01)
+
+
+def test_compiled_calls_are_neither_dropped_nor_broken_up(comm):
+    def step(own, weight):
+        comm.broadcast(own.clone())
+        sums = comm.all_reduce(own * 2)
+        return comm.all_reduce_norm(own, sums, weight)[1], comm.all_gather(sums + 1, dim=1)
+
+    compiled = torch.compile(step, fullgraph=True)
+    for rows in (4, 6):
+        arguments, before = (values(rows, 32), values(32, rank=8)), comm.info.calls
+        results = compiled(*arguments)
+        assert comm.info.calls == before + 4
+        same(results, step(*arguments))
+        same(results[1], torch.cat([2 * total(rows, 32) + 1] * WORLD, 1))
+
+
+@needs_gpu
+def test_calls_are_ordered_on_the_current_stream(comm):
+    source, own = values(1 << 20), torch.zeros(1 << 20, device=DEVICE)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        own.copy_(source)
+        same(comm.all_reduce(own), total(1 << 20))
+
+
+@needs_gpu
+def test_a_graph_replays_a_call(comm):
+    if comm.info.executor != "inline":
+        pytest.skip("the daemon executor cannot be captured")
+    own, graph = values(300, 300), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = comm.all_reduce(own.T * 1)
+    for seed in range(3):
+        own.copy_(values(300, 300, seed=seed))
+        graph.replay()
+        same(result, total(300, 300, seed=seed).T)
+
+
+@needs_gpu
+def test_cupy(comm):
+    cupy = pytest.importorskip("cupy")
+    own = values(6, 8)
+    gathered = comm.all_gather(cupy.from_dlpack(own))
+    same(torch.from_dlpack(gathered), torch.cat(of_all(6, 8)))
+    comm.all_reduce(cupy.from_dlpack(own).T)
+    same(own, total(6, 8))

@@ -1,0 +1,50 @@
+"""Starts Python ranks, with the interpreter that $QREDUCE_TEST_PYTHON names."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import pytest
+from harness import BUILD, run
+
+PYTHON = os.environ.get("QREDUCE_TEST_PYTHON", sys.executable)
+PACKAGE = {"PYTHONPATH": str(BUILD / "python")}
+
+
+def require(*modules):
+    check = "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
+    if run(PYTHON, "-c", check, *modules).returncode != 0:
+        pytest.skip(f"set QREDUCE_TEST_PYTHON to a Python with {', '.join(modules)}")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def run_ranks(world, *arguments, each=lambda rank: {}):
+    """Each rank's exit status and output, with the variables that torchrun would set."""
+    common = os.environ | PACKAGE | {"WORLD_SIZE": str(world), "OMP_NUM_THREADS": "1"}
+    common |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    common |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    with ExitStack() as stack:
+        started = []
+        for rank in range(world):
+            log = stack.enter_context(tempfile.TemporaryFile("w+"))
+            variables = common | {"RANK": str(rank), "LOCAL_RANK": str(rank)} | each(rank)
+            process = subprocess.Popen([PYTHON, *arguments], stdout=log, stderr=log, env=variables)
+            stack.callback(process.kill)
+            started.append((process, log))
+        codes = [process.wait(600) for process, _ in started]
+        for _, log in started:
+            log.seek(0)
+        return [(code, log.read()) for code, (_, log) in zip(codes, started, strict=True)]
+
+
+def expect_success(results):
+    for code, output in results:
+        assert code == 0, output[-9000:]

@@ -1,0 +1,36 @@
+"""Builds the wheel, which takes minutes without ccache, and uses it away from the checkout."""
+
+import os
+
+import pytest
+from harness import ROOT, must_run
+from ranks import PYTHON
+
+JOB = """
+import numpy, qreduce
+with qreduce.Communicator("g") as comm:
+    print(comm.all_reduce(numpy.ones(3)), qreduce.__file__)
+"""
+
+
+def test_the_wheel_brings_all_that_a_job_needs(tmp_path):
+    if "QREDUCE_TEST_WHEEL" not in os.environ:
+        pytest.skip("set QREDUCE_TEST_WHEEL")
+    must_run(PYTHON, "-m", "venv", tmp_path / "venv")
+    tools = tmp_path / "venv/bin"
+    must_run(tools / "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT, timeout=3000)
+    (wheel,) = tmp_path.glob("qreduce-*-abi3-*.whl")
+    must_run(tools / "pip", "install", wheel)
+    job = ("mpirun", "-np", 2, tools / "python", "-c", JOB)
+    output = must_run(tools / "qreduce", "run", "--nccl", "--", *job, cwd=tmp_path).stdout
+    assert output.count(f"[2. 2. 2.] {tmp_path}") == 2
+    must_run(tools / "qreduce", "run", "--", tools / "qreduce", "doctor", cwd=tmp_path)
+
+    (package,) = tmp_path.glob("venv/lib/*/site-packages/qreduce")
+    needs = must_run("ldd", package / "bin/qreduced", package / "_native.abi3.so").stdout
+    outside = {
+        line.split(".")[0].strip()
+        for line in needs.splitlines()
+        if "=> /" in line and str(package) not in line
+    }
+    assert outside <= {"libc", "libm", "libgcc_s", "libstdc++"}
