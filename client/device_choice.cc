@@ -17,6 +17,8 @@ Result<int> find_ordinal(Backend& backend, const std::string& name) {
 
   const char* const uuid = name.c_str() + (strncasecmp(name.c_str(), "GPU-", 4) == 0 ? 4 : 0);
   std::string seen;
+  // A UUID may begin with digits.
+  ordinal = 0;
   for (const GpuDescription& gpu : QR_TRY(backend.gpus())) {
     const std::string candidate = to_string(gpu.info.uuid);
     if (strcasecmp(candidate.c_str(), uuid) == 0) return ordinal;

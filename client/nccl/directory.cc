@@ -29,27 +29,34 @@ Comm handle_of(Birth& birth) { return std::atomic_ref(birth.comm).load(); }
 
 bool concerns(Birth& birth, Comm comm) { return birth.parent == comm || handle_of(birth) == comm; }
 
-bool becomes_ready(Comm comm, const Birth& birth) {
+// False if `comm` fails first, or the wait is given up.
+template <class Condition>
+bool becomes_ready(Comm comm, const Birth& birth, Condition also) {
   Code state = Code::kInProgress;
-  while (!birth.give_up && QR_REAL(ncclCommGetAsyncError, comm, &state) == Code::kSuccess &&
-         state == Code::kInProgress) {
+  while (!birth.give_up && QR_REAL(ncclCommGetAsyncError, comm, &state) == Code::kSuccess) {
+    if (state == Code::kSuccess && also()) return true;
+    if (state != Code::kSuccess && state != Code::kInProgress) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  return state == Code::kSuccess;
+  return false;
 }
 
 void attend(const std::shared_ptr<Birth>& birth) {
-  const bool has_parent_ended = birth->parent == nullptr || becomes_ready(birth->parent, *birth);
+  // A parent may call itself ready before its child's handle is written.
+  const bool has_handle = birth->parent == nullptr || becomes_ready(birth->parent, *birth, [&] {
+                            return handle_of(*birth) != nullptr;
+                          });
   const auto twin = std::make_shared<Twin>(birth->name);
   Comm comm = handle_of(*birth);
-  const bool is_ready = has_parent_ended && comm != nullptr && becomes_ready(comm, *birth);
+  const bool is_ready =
+      has_handle && comm != nullptr && becomes_ready(comm, *birth, [] { return true; });
   if (is_ready) twin->join(comm, birth->give_up);
 
   Directory& all = directory();
   const std::scoped_lock lock(all.mutex);
   if (is_ready) all.twins[comm] = twin;
   // NCCL may yet write to it.
-  if (!has_parent_ended) new std::shared_ptr(birth);
+  if (!has_handle) new std::shared_ptr(birth);
   birth->tell();
   std::erase(all.settling, birth);
   all.settled.notify_all();

@@ -71,6 +71,8 @@ Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
   birth->parent = parent;
   const Code code = make(wanted_at != nullptr ? &birth->comm : nullptr);
   birth->tell();
+  const bool has_begun = code == Code::kSuccess || code == Code::kInProgress;
+  if (!has_begun) return code;
   if (batch.depth != 0) {
     batch.births.push_back(birth);
   } else {

@@ -56,7 +56,7 @@ class Doctor {
  private:
   static void print(const char* verdict, const char* subject, const std::string& finding,
                     const std::string& fix) {
-    fmt::print("{:<8}{:<13}{}\n", verdict, subject, printable(finding));
+    fmt::print("{:<8}{:<13}{}\n", verdict, subject, finding);
     if (!fix.empty()) fmt::print("{:<8}{:<13}{}\n", "", "  to fix it:", fix);
     (void)std::fflush(stdout);
   }

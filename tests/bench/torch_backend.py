@@ -20,11 +20,14 @@ import qreduce.torch  # noqa: F401
 Step = Callable[[], object]
 
 
-def times_us(steps: Sequence[Step], calls: int, device: torch.device) -> list[float]:
+def times_us(
+    steps: Sequence[Step], calls: int, device: torch.device, prepare: Step = lambda: None
+) -> list[float]:
     """For each, the slowest rank's time, as the median of five runs."""
     times = torch.zeros(5, len(steps), dtype=torch.float64)
     for run in times:
         for number, step in enumerate(steps):
+            prepare()
             step()
             dist.barrier()
             start = time.perf_counter()
@@ -53,10 +56,9 @@ def time_all_reduce(
         for step in steps:
             step()
         torch.testing.assert_close(*results, rtol=0.02, atol=0.02 * dist.get_world_size())
-        # Each call multiplies the values by the number of ranks.
-        for result in results:
-            result *= 1e-30
-        ours, theirs = times_us(steps, 10 if not on_gpu else 100, device)
+        # Each call multiplies the values by the number of ranks, so a run starts with small ones.
+        refill = partial(torch._foreach_copy_, results, [own * 1e-30] * len(results))
+        ours, theirs = times_us(steps, 50 if on_gpu else 10, device, refill)
         ratios.append(theirs / ours)
         lines.append(
             [f"{size >> 10} KiB, µs", f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}×"]

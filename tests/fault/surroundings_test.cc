@@ -99,7 +99,7 @@ TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
     const std::string by_uuid = std::string("GPU-") + uuid.get();
     // NOLINTNEXTLINE(concurrency-mt-unsafe)
     if (me.rank() == 0 && cuda) setenv("CUDA_VISIBLE_DEVICES", by_uuid.c_str(), 1);
-    if (me.rank() == 1) me.options().device = by_uuid.c_str();
+    if (me.rank() == 1) me.options().device = uuid.get();
     const qreduce::Communicator comm = me.join();
     EXPECT_STREQ(comm.info().device, uuid.get());
     EXPECT_EQ(me.reduce(comm), "QR_OK");

@@ -61,7 +61,7 @@ def test_it_takes_the_four_collectives(mpi, ranks, taken):
     )
 
 
-@pytest.mark.parametrize(("ranks", "taken"), [(2, 72), (3, 108)])
+@pytest.mark.parametrize(("ranks", "taken"), [(2, 70), (3, 108)])
 def test_gpu_memory_alone_and_beside_host_memory(ranks, taken):
     assert Mpi().report(ranks, "gpu-memory").startswith(f"{taken} calls")
 

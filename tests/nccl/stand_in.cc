@@ -83,10 +83,12 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int world, const int*) {
 // It knows one way to split: the last rank stays out.
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int, ncclComm_t* part, ncclConfig_t*) {
   *part = nullptr;
-  return in_due_course(comm, [=] {
-    if (color != NCCL_SPLIT_NOCOLOR)
-      *part = new ncclComm{comm->rank, comm->world - 1, comm->blocks};
-  });
+  const auto make = [=, rank = comm->rank, world = comm->world, blocks = comm->blocks] {
+    if (!blocks) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    if (color != NCCL_SPLIT_NOCOLOR) *part = new ncclComm{rank, world - 1, blocks};
+  };
+  // NCCL, too, may write the handle only after the parent is ready.
+  return in_due_course(comm, [=] { comm->blocks ? make() : std::thread(make).detach(); });
 }
 
 ncclResult_t ncclAllReduce(const void*, void* out, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t,

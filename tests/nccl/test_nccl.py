@@ -23,30 +23,32 @@ def counts(ranks, program, *checks, **variables):
     return sorted(((int(taken), int(passed)) for taken, passed in found), reverse=True)
 
 
+COUNTS = {
+    "collectives": [(9, 0)] * 3,
+    "groups": [(4, 1)] * 3,
+    "split": [(6, 0), (6, 0), (3, 0)],
+    "non-blocking": [(6, 0), (6, 0), (3, 0)],
+    "abort": [(1, 0)] * 2,
+    "threads": [(2, 0)],
+    "other-node": [(0, 1)],
+}
+
+
 @needs_stand_in
-@pytest.mark.parametrize(
-    ("check", "expected"),
-    [
-        ("collectives", [(9, 0)] * 3),
-        ("groups", [(4, 1)] * 3),
-        ("split", [(6, 0), (6, 0), (3, 0)]),
-        ("non-blocking", [(6, 0), (6, 0), (3, 0)]),
-        ("abort", [(1, 0)] * 2),
-        ("threads", [(2, 0)]),
-        ("other-node", [(0, 1)]),
-    ],
-)
+@pytest.mark.parametrize(("check", "expected"), COUNTS.items())
 def test_beside_a_stand_in(check, expected):
     ranks = 3 if len(expected) > 1 else 1
     assert counts(ranks, ON_HOST, check, QREDUCE_BACKEND="cpu") == expected
 
 
-def test_beside_nccl_on_a_gpu():
-    checks = ("collectives", "groups", "split", "non-blocking", "capture", "abort")
+@pytest.mark.parametrize(
+    "check", ["collectives", "groups", "split", "non-blocking", "capture", "abort"]
+)
+def test_beside_nccl_on_a_gpu(check):
     shared = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
-    found = counts(3, BIN / "qreduce-nccl-program", *checks, QREDUCE_MAX_BLOCKS="16", **shared)
+    found = counts(3, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **shared)
     # The daemon executor leaves a captured call to NCCL.
-    assert found in ([(27, 1), (26, 1), (21, 1)], [(26, 2), (25, 2), (20, 2)])
+    assert found in ([[(1, 0)] * 3, [(0, 1)] * 3] if check == "capture" else [COUNTS[check]])
 
 
 @needs_stand_in
