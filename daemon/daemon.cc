@@ -55,10 +55,10 @@ class Daemon {
     Config config = QR_TRY(read_config(options_.config));
     if (config.metrics_address != metrics_address_) QR_TRY(move_metrics(config.metrics_address));
     spdlog::set_level(spdlog::level::from_str(config.log_level));
+    services_.planner.adopt_measurements(config.measured);
+    services_.quotas.adopt(config.quotas);
     spdlog::info("event=configured tuned_settings={} metrics={}", config.measured.size(),
                  metrics_ ? metrics_address_ : "off");
-    services_.planner.adopt_measurements(std::move(config.measured));
-    services_.quotas.adopt(std::move(config.quotas));
     return Ok{};
   }
 

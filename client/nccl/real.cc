@@ -22,6 +22,11 @@ void* open_real() {
     name = access("/dev/kfd", F_OK) == 0 ? "librccl.so.1" : "libnccl.so.2";
   }
   void* const library = dlopen(name, RTLD_LAZY);
+  if (library != nullptr && dlsym(library, "qr_version") != nullptr) {
+    warn_once(std::string(name) +
+              " is the drop-in itself; QREDUCE_NCCL_LIBRARY names the real one");
+    return nullptr;
+  }
   if (library == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it per thread
     warn_once(std::string("set QREDUCE_NCCL_LIBRARY to the real library's path: ") + dlerror());

@@ -39,7 +39,7 @@ INSTANTIATE_TEST_SUITE_P(, Service, testing::Values(Way{}), testing::PrintToStri
 
 TEST_P(Service, Join) {
   const Samples times;
-  Job(8, options(), [&](Rank& me) {
+  Job(8, options(), [&](Rank& me) {  // NOLINT(bugprone-unused-raii): it waits for its ranks
     const qreduce::Communicator in_step = me.join("in step");
     for (int round = 0; round < 100; ++round) {
       in_step.barrier();

@@ -119,8 +119,11 @@ def test_every_kernel_has_its_wide_accesses_scope_bits_and_waits(built):
 
 def test_no_kernel_uses_scratch_memory_or_spills_a_vector_register(built):
     notes = "".join(llvm("llvm-readelf", "--notes", file) for file in built[1])
-    for key in ("private_segment_fixed_size", "vgpr_spill_count"):
-        assert set(re.findall(rf"\.{key}:\s+(\d+)", notes)) == {"0"}
+    assert set(re.findall(r"\.vgpr_spill_count:\s+(\d+)", notes)) == {"0"}
+    # LLVM may keep the frame of one scalar spill that it has removed. Nothing must touch it.
+    assert set(re.findall(r"\.private_segment_fixed_size:\s+(\d+)", notes)) <= {"0", "20"}
+    for file in built[1]:
+        assert not re.search(r"\sscratch_|\sbuffer_\w+ \S+, off,", llvm("llvm-objdump", "-d", file))
 
 
 def test_every_kernel_keeps_subnormals(built):

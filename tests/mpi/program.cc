@@ -42,7 +42,10 @@ std::vector<T> input_of(int rank, size_t count) {
   std::vector<T> values(count);
   // Open MPI 4's vector code saturates sums of bytes.
   const int least = std::is_same_v<T, uint8_t> ? 0 : -2;
-  for (T& value : values) value = static_cast<T>(least + static_cast<int>(random() % (3 - least)));
+  for (T& value : values) {
+    const int number = least + static_cast<int>(random() % (3 - least));
+    value = static_cast<T>(number);
+  }
   return values;
 }
 

@@ -3,12 +3,19 @@ add_executable(qreduce-system-tests
   lossy_test.cc main.cc mismatch_test.cc shapes_test.cc stage.cc timing_test.cc)
 target_link_libraries(qreduce-system-tests PRIVATE qr_jury qr_gtest)
 
+# Two and three ranks run all. The others leave out what does not depend on their number, and five
+# and seven add only new ways to divide a message.
+set(filter_1 -*OddCounts*)
+set(filter_2 *)
+set(filter_3 *)
+set(filter_4 -*OddCounts*:*RandomNorms*daemon*)
+set(filter_5 Exact.Random*:Collectives.Random*inline*:*EverySize*:*Bound*)
+set(filter_7 ${filter_5})
+set(filter_8 ${filter_4})
 foreach(backend IN LISTS backends)
   foreach(world 1 2 3 4 5 7 8)
-    # Five and seven ranks add only new ways to divide a message.
-    set(filter $<IF:$<IN_LIST:${world},5$<SEMICOLON>7>,*Random*:*EverySize*:*Bound*,*>)
     qr_add_test(system.${backend}.${world} ${backend}
       ${PROJECT_SOURCE_DIR}/deploy/launch $<TARGET_FILE_DIR:qreduced> ${world}
-      qreduce-system-tests --gtest_filter=${filter})
+      qreduce-system-tests --gtest_filter=${filter_${world}})
   endforeach()
 endforeach()
