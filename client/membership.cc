@@ -76,6 +76,7 @@ Result<> Communicator::enter(const Join& join) {
   return Ok{};
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of the memory for a message
 Communicator::~Communicator() {
   if (engine_) finish();
 }

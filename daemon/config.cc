@@ -110,7 +110,8 @@ Result<Config> read_file(const std::filesystem::path& path,
                          std::optional<std::filesystem::path>& tuning_file) {
   const toml::table file = QR_TRY(read_toml(path));
   if (file.contains("format") && file["format"].value_exact<int64_t>() != kFormat) {
-    return at(file.at("format"), "qreduce {} reads format {}", QR_RELEASE, kFormat);
+    return at(file.at("format"), "qreduce {} reads format {} alone, as a number without quotes",
+              QR_RELEASE, kFormat);
   }
   QR_TRY(check_keys(file, {"format", "log_level", "tuning_file", "metrics", "quota", "users"}));
   Config config;

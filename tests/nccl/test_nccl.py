@@ -64,7 +64,11 @@ def test_it_can_be_opened_in_place_of_nccl():
         import ctypes
         nccl, out = ctypes.CDLL("{DROP_IN}"), ctypes.c_int()
         print(nccl.ncclBroadcast(None, ctypes.byref(out), 1, 0, 0, None, None), hex(out.value))"""
-    for real, expected in [(BUILD / "tests/nccl/libnccl.so.2", "0 0x55"), (DROP_IN, "2 0x0"), ("missing", "2 0x0")]:
+    for real, expected in [
+        (BUILD / "tests/nccl/libnccl.so.2", "0 0x55"),
+        (DROP_IN, "2 0x0"),
+        ("missing", "2 0x0"),
+    ]:
         variables = os.environ | {"QREDUCE_NCCL_LIBRARY": str(real)}
         result = must_run(sys.executable, "-c", script, env=variables)
         assert result.stdout.strip() == expected
