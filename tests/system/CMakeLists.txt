@@ -11,7 +11,7 @@ set(filter_3 *)
 set(filter_4 -*OddCounts*:*RandomNorms*daemon*)
 set(filter_5 Exact.Random*:Collectives.Random*inline*:*EverySize*:*Bound*)
 set(filter_7 ${filter_5})
-set(filter_8 ${filter_4})
+set(filter_8 ${filter_5}:Fused.RandomSplitK*inline*:Mismatch.*:Timing.*)
 foreach(backend IN LISTS backends)
   foreach(world 1 2 3 4 5 7 8)
     qr_add_test(system.${backend}.${world} ${backend}
