@@ -10,15 +10,14 @@ namespace {
 // `name` is an ordinal, or a UUID with or without nvidia-smi's "GPU-".
 Result<int> find_ordinal(Backend& backend, const std::string& name) {
   if (name.empty()) return backend.current_gpu().value_or(0);
-  int ordinal = 0;
+  int number = 0;
   const char* const end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data(), end, ordinal);
-  if (parsed.ptr == end && parsed.ec == std::errc()) return ordinal;
+  const auto parsed = std::from_chars(name.data(), end, number);
+  if (parsed.ptr == end && parsed.ec == std::errc()) return number;
 
   const char* const uuid = name.c_str() + (strncasecmp(name.c_str(), "GPU-", 4) == 0 ? 4 : 0);
   std::string seen;
-  // A UUID may begin with digits.
-  ordinal = 0;
+  int ordinal = 0;
   for (const GpuDescription& gpu : QR_TRY(backend.gpus())) {
     const std::string candidate = to_string(gpu.info.uuid);
     if (strcasecmp(candidate.c_str(), uuid) == 0) return ordinal;

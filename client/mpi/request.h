@@ -41,7 +41,6 @@ struct Request {
   size_t share_bytes() const { return count * value_bytes; }
   size_t in_bytes() const { return share_bytes() * (collective == QR_REDUCE_SCATTER ? world : 1); }
   size_t out_bytes() const { return share_bytes() * (collective == QR_ALL_GATHER ? world : 1); }
-  bool reduces() const { return collective == QR_ALL_REDUCE || collective == QR_REDUCE_SCATTER; }
   const std::byte* in() const;
   std::byte* out() const { return static_cast<std::byte*>(receive); }
 

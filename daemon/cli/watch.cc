@@ -137,10 +137,9 @@ Result<> show_top(const QueryOptions& options, const TopOptions& top) {
 Result<> inspect(const QueryOptions& options, const Target& target) {
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   const bool shows_all = target.group.empty() && !target.id;
-  const uint64_t wanted = shows_all ? 0 : QR_TRY(find_group(client, target));
+  std::vector<uint64_t> ids;
+  if (!shows_all) ids.push_back(QR_TRY(find_group(client, target)));
   const api::ListGroupsResponse earlier = QR_TRY(client.call(&Stub::ListGroups));
-  std::vector<uint64_t> ids{wanted};
-  if (shows_all) ids.clear();
   for (const api::Group& group : earlier.groups()) {
     if (shows_all && group.job() == target.job.value_or(group.job())) ids.push_back(group.id());
   }
