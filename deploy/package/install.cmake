@@ -28,7 +28,8 @@ install(CODE [[
     file(INSTALL "${deploy}/qreduced.toml" DESTINATION /etc/qreduce)
   endif()
 ]] COMPONENT service)
-install(FILES deploy/systemd/qreduce.socket DESTINATION lib/systemd/system COMPONENT service)
+install(FILES deploy/systemd/qreduce.socket deploy/systemd/qreduce-devices.service
+  DESTINATION lib/systemd/system COMPONENT service)
 install(FILES deploy/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME qreduce.conf COMPONENT service)
 install(FILES README.md deploy/qreduced.toml DESTINATION share/doc/qreduce COMPONENT service)
 install(DIRECTORY docs DESTINATION share/doc/qreduce COMPONENT service)

@@ -60,10 +60,9 @@ def test_an_outside_project_builds_with_cmake_or_pkg_config(prefix, tmp_path):
 
 
 def test_systemd_finds_the_units_sound_and_hardened(prefix):
-    service, socket = (
-        prefix / f"lib/systemd/system/qreduce.{kind}" for kind in ("service", "socket")
-    )
-    verified = must_run("systemd-analyze", "verify", "--man=no", service, socket)
+    units = prefix / "lib/systemd/system"
+    service = units / "qreduce.service"
+    verified = must_run("systemd-analyze", "verify", "--man=no", *units.iterdir())
     assert verified.stdout + verified.stderr == ""
     report = must_run("systemd-analyze", "security", "--offline=true", service).stdout
     assert float(re.search(r"exposure level for qreduce.service: ([\d.]+)", report)[1]) <= 3
