@@ -55,6 +55,7 @@ class Communicator {
   bool announce(Task& task, uint64_t input_bytes);
   Result<> execute(const Task& task, void* stream);
   Result<> hand_off(const Task& task, void* stream);
+  void spoil(const Task& task, void* stream);
   Result<> decline();
   Result<> permute(const qr_call& request, void* stream);
 

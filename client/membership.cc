@@ -68,7 +68,8 @@ Result<> Communicator::enter(const Join& join) {
     const Answer granted = QR_TRY(session_.ask(AskKind::kBounce));
     bounce_ = QR_TRY(take_buffer(member(), granted, plan_.bounce_bytes));
   }
-  auto engine = device_->make_engine({plan_, board_.get(), std::move(staging.parts)});
+  auto engine = device_->make_engine(
+      {plan_, board_.get(), std::move(staging.parts), settings_.orders_graphs});
   QR_TRY(session_.agree(engine ? Result<>(Ok{}) : engine.error()));
   watcher_ = QR_TRY(Watcher::start(*board_, std::move(pidfds), by_daemon ? session_.socket() : -1));
   QR_TRY(session_.ask(AskKind::kStart));
@@ -168,6 +169,7 @@ qr_comm_info Communicator::info() {
   info.bytes = load_acquire(board_->own().bytes);
   info.culprit = -1;
   info.ordinal = ordinal_;
+  info.has_failed_call = load_acquire(board_->own().has_failed_call) != 0 ? 1 : 0;
   if (const auto failure = board_->failure()) {
     info.failure = static_cast<qr_status>(failure->status);
     if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);

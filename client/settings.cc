@@ -29,6 +29,13 @@ Result<uint32_t> number(uint32_t option, const char* variable_name) {
                variable_name, in_quotes(text), UINT32_MAX);
 }
 
+Result<bool> flag(uint32_t option, const char* option_name, const char* variable_name) {
+  const uint32_t value = QR_TRY(number(option, variable_name));
+  if (value <= 1) return value == 1;
+  return error(Status::kInvalidArgument, "{} ({}) is {}; it must be 0 or 1", option_name,
+               variable_name, value);
+}
+
 std::string text(const char* option, const char* variable_name) {
   return std::string(option != nullptr && option[0] != '\0' ? option : variable(variable_name));
 }
@@ -78,12 +85,11 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   if (options.on_wait != nullptr && options.on_wait_us != 0) {
     settings.on_wait.every = std::chrono::microseconds(options.on_wait_us);
   }
-  const uint32_t saturate = QR_TRY(number(options.saturate, "QREDUCE_SATURATE"));
-  if (saturate > 1) {
-    return error(Status::kInvalidArgument, "saturate (QREDUCE_SATURATE) is {}; it must be 0 or 1",
-                 saturate);
-  }
-  settings.saturate = saturate == 1;
+  settings.saturate = QR_TRY(flag(options.saturate, "saturate", "QREDUCE_SATURATE"));
+  settings.orders_graphs =
+      QR_TRY(flag(options.order_graphs, "order_graphs", "QREDUCE_ORDER_GRAPHS"));
+  if (options.reserved != 0)
+    return error(Status::kInvalidArgument, "options.reserved must be zero");
 
   settings.device = text(options.device, "QREDUCE_DEVICE");
   settings.job = text(options.job, "QREDUCE_JOB");

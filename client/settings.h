@@ -20,6 +20,7 @@ struct Settings {
   std::chrono::milliseconds timeout{};
   WaitHook on_wait;
   bool saturate = false;
+  bool orders_graphs = false;
   std::string device;
   std::string job;
   std::filesystem::path runtime_dir;

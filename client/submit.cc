@@ -58,7 +58,7 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
   Task& task = arguments.task();
   if (board_->failed() || !announce(task, arguments.regions()[0].size_bytes)) {
-    engine_->poison(task, stream);
+    spoil(task, stream);
     return status();
   }
   const Signature signature = sign(task.call);
@@ -73,8 +73,13 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
                                  fmt::format("rank {}: {}", rank_, queued.error().message));
   failure.call = calls_;
   const Error first = board_->raise(failure);
-  engine_->poison(task, stream);
+  spoil(task, stream);
   return first;
+}
+
+void Communicator::spoil(const Task& task, void* stream) {
+  store_release(board_->own().has_failed_call, 1);
+  engine_->poison(task, stream);
 }
 
 // Counts the call, and settles unequal shares with the peers. False if the group has failed.

@@ -80,14 +80,23 @@ void AttachServer::start_thread(Fd connection, ucred peer) {
   if (!charge) return send_refusal(connection, charge.error());
   auto member = std::make_shared<Member>(Member{std::move(connection), {}, peer.pid, {}, *charge});
   const std::scoped_lock lock(mutex_);
-  std::thread([this, member = std::move(member), uid = peer.uid]() mutable {
-    serve(member, uid);
-    linger(member->socket);
-    member.reset();
-    const std::scoped_lock ending(mutex_);
-    if (--threads_ == 0) idle_.notify_all();
-  }).detach();
-  ++threads_;
+  try {
+    std::thread([this, member, uid = peer.uid]() mutable {
+      // The last to hold it closes its descriptors, which may block. That must be this thread.
+      {
+        const std::scoped_lock started(mutex_);
+      }
+      serve(member, uid);
+      linger(member->socket);
+      member.reset();
+      const std::scoped_lock ending(mutex_);
+      if (--threads_ == 0) idle_.notify_all();
+    }).detach();
+    ++threads_;
+  } catch (const std::system_error& failure) {
+    send_refusal(member->socket, exhausted(failure));
+  }
+  member.reset();
 }
 
 void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {

@@ -80,6 +80,10 @@ Result<QuotaTable> read_quotas(const toml::table& file) {
   if (!file.contains("users")) return quotas;
   const toml::table& users = *QR_TRY(section(file.at("users"), "users"));
   for (const auto& [key, node] : users) {
+    if (const toml::table* const inner = node.as_table();
+        inner != nullptr && !inner->empty() && inner->is_homogeneous(toml::node_type::table)) {
+      return at(key, "a name with a dot needs quotes, as in [users.\"a.b\"]");
+    }
     const Quota quota = QR_TRY(read_quota(node, "users." + std::string(key.str()), quotas.usual));
     const uid_t uid = QR_TRY(read_user(key));
     if (!quotas.of_users.emplace(uid, quota).second) return at(key, "uid {} has two sections", uid);
@@ -93,15 +97,12 @@ Result<std::string> read_metrics_address(const toml::node& node) {
   if (!table.contains("listen")) return std::string();
   const std::string address = QR_TRY(text_of(table.at("listen"), "listen"));
   const size_t colon = std::min(address.rfind(':'), address.size());
-  const std::string host = address.substr(0, colon);
-  const bool is_v6 = host.starts_with('[') && host.ends_with(']');
-  in6_addr unused{};
+  in_addr unused{};
   uint16_t port = 0;
-  if (inet_pton(is_v6 ? AF_INET6 : AF_INET,
-                host.substr(is_v6, host.size() - (is_v6 ? 2 : 0)).c_str(), &unused) != 1 ||
+  if (inet_pton(AF_INET, address.substr(0, colon).c_str(), &unused) != 1 ||
       colon == address.size() || !read_number(address.substr(colon + 1), port) || port == 0) {
     return at(table.at("listen"),
-              "listen must be an IP address and a port, such as \"127.0.0.1:9464\"");
+              "listen must be an IPv4 address and a port, such as \"127.0.0.1:9464\"");
   }
   return address;
 }

@@ -1,5 +1,7 @@
 #include "daemon/control_service.h"
 
+#include <spdlog/spdlog.h>
+
 #include "proto/control.grpc.pb.h"
 #include "proto/control_tuning.h"
 #include "proto/error.h"
@@ -151,6 +153,7 @@ class ControlService final : public api::Control::Service {
       return to_grpc(error(Status::kDenied, "only root or the daemon's user may drain it"));
     }
     registry_.set_draining(!request->resume());
+    spdlog::info("event={} uid={}", request->resume() ? "resumed" : "draining", caller_.uid);
     return GetStatus(context, nullptr, status);
   }
 

@@ -48,12 +48,17 @@ class Daemon {
  public:
   explicit Daemon(const Options& options)
       : options_(options),
-        services_{Planner({}, options.first_counter), {}, {}, options.load_backend, {}} {}
+        services_{Planner(options.first_counter), {}, {}, options.load_backend, {}} {}
 
-  // Takes all of the config, or none.
-  Result<> configure() {
+  // Takes all of the config, or none. But any user can take the port before the daemon starts, and
+  // that must not keep it from starting.
+  Result<> configure(bool is_starting = false) {
     Config config = QR_TRY(read_config(options_.config));
-    if (config.metrics_address != metrics_address_) QR_TRY(move_metrics(config.metrics_address));
+    if (config.metrics_address != metrics_address_) {
+      const Result<> moved = move_metrics(config.metrics_address);
+      if (!moved && !is_starting) return moved;
+      if (!moved) spdlog::error("event=no_metrics cause={}", in_quotes(moved.error().message));
+    }
     spdlog::set_level(spdlog::level::from_str(config.log_level));
     services_.planner.adopt_measurements(config.measured);
     services_.quotas.adopt(config.quotas);
@@ -138,7 +143,7 @@ Result<> serve(const Options& options) {
   const Fd lock = QR_TRY(claim(options.runtime_dir));
   const Log log(options.logs_to_journal);
   Daemon daemon(options);
-  QR_TRY(daemon.configure());
+  QR_TRY(daemon.configure(true));
   QR_TRY(daemon.listen(std::move(inherited)));
   spdlog::info("event=serving version={} folder={}", QR_RELEASE,
                in_quotes(options.runtime_dir.native()));

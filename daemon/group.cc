@@ -1,5 +1,7 @@
 #include "daemon/group.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "proto/error.h"
@@ -14,6 +16,11 @@ void send_refusal(const Fd& socket, const Error& reason) {
   reply.status = reason.status;
   write_text(reply.text, reason.message);
   send_message(socket, reply);
+}
+
+Error exhausted(const std::exception& failure) {
+  spdlog::error("event=exhausted cause={}", in_quotes(failure.what()));
+  return error(Status::kOutOfMemory, "the daemon is out of threads or memory: {}", failure.what());
 }
 
 Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
@@ -168,7 +175,7 @@ void Group::finish_round() {
   reply_to_waiting(outcome);
 }
 
-Result<Granted> Group::serve_round() {
+Result<Granted> Group::serve_round() try {
   const Ask& first = ranks_[0].ask;
   if (first.kind != AskKind::kAgree) return resources_->serve(first.kind, first.argument);
   for (int rank = 0; rank < world_; ++rank) {
@@ -177,6 +184,8 @@ Result<Granted> Group::serve_round() {
       return error(ask.status, "rank {}: {}", rank, read_text(ask.text));
   }
   return Granted{};
+} catch (const std::exception& failure) {
+  return exhausted(failure);
 }
 
 void Group::reply_to_waiting(const Result<Granted>& outcome) {

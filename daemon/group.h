@@ -29,6 +29,9 @@ struct Member {
 };
 
 void send_refusal(const Fd& socket, const Error& reason);
+// Logs that the system has refused the daemon a thread or memory, and puts that in words for a
+// rank.
+Error exhausted(const std::exception& failure);
 
 class Group {
  public:

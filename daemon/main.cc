@@ -35,7 +35,7 @@ int main(int argc, char** argv) try {
   app.add_flag("--no-tuning-file", untuned, "Use the built-in defaults");
   CLI11_PARSE(app, argc, argv);
   sources.file = checked.empty() ? file : checked;
-  sources.is_file_required = named || checks;
+  sources.is_file_required = named || !checked.empty();
   if (untuned || !tuning_file.empty()) sources.tuning_file = untuned ? "" : tuning_file;
 
   qr::Result<> outcome = qr::Ok{};

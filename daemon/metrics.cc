@@ -115,7 +115,8 @@ Result<std::shared_ptr<void>> serve_metrics(const std::string& address, Registry
   return std::shared_ptr<void>(server);
 } catch (const std::exception&) {
   return error(Status::kDenied,
-               "cannot serve metrics on {}: is the port taken, or the address another machine's?",
+               "cannot serve metrics on {}: is the port taken or below 1024, or the address "
+               "another machine's?",
                address);
 }
 

@@ -17,8 +17,7 @@ struct Policy {
 
 class Planner {
  public:
-  explicit Planner(TuningTable measured = {}, uint64_t first_counter = 0)
-      : measured_(std::move(measured)), first_counter_(first_counter) {}
+  explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
 
   // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
   Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,

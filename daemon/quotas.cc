@@ -1,5 +1,9 @@
 #include "daemon/quotas.h"
 
+#include <spdlog/spdlog.h>
+
+#include <bit>
+
 #include "proto/error.h"
 #include "proto/limits.h"
 
@@ -33,7 +37,10 @@ Result<Charge> Quotas::charge(uid_t uid, Resource resource, uint64_t amount) {
       limit_of(own != table_.of_users.end() ? own->second : table_.usual, resource);
   uint64_t& held = held_[{uid, resource}];
   if (held + amount > value * unit) {
-    ++refusals_[{uid, key}];
+    // Ever more seldom, so that no user fills the log.
+    if (const uint64_t count = ++refusals_[{uid, key}]; std::has_single_bit(count)) {
+      spdlog::warn("event=past_quota uid={} quota={} limit={} refusals={}", uid, key, value, count);
+    }
     return error(
         resource == Resource::kMemory ? Status::kOutOfMemory : Status::kDenied,
         "the daemon's quota for uid {} is {} = {}; that user holds {} and asked for {} more", uid,

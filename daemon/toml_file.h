@@ -1,6 +1,7 @@
 #pragma once
 
 #include <toml++/toml.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -13,6 +14,7 @@ inline Result<toml::table> read_toml(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
     return error(Status::kInvalidArgument, "it is a folder");
   }
+  if (access(path.c_str(), R_OK) != 0) return os_error(Status::kInvalidArgument, "cannot read it");
   try {
     return toml::parse_file(path.native());
   } catch (const toml::parse_error& failure) {

@@ -99,6 +99,7 @@ struct GroupView {
   Plan plan;
   Board* board;
   std::vector<Mapping> staging;  // by rank
+  bool orders_graphs = false;
 };
 
 // A GPU, or the CPU, as one rank uses it.

@@ -30,8 +30,8 @@ Result<Backend*> load_plugin(BackendKind kind) {
   const auto path = plugin_folder() / fmt::format("libqreduce_{}.so", name(kind));
   if (access(path.c_str(), F_OK) != 0) {
     return error(Status::kUnsupported,
-                 "this installation has no {} back end ({} is missing); build qreduce where that "
-                 "toolkit is installed",
+                 "this installation has no {0} back end ({1} is missing); install qreduce-{0}, or "
+                 "build qreduce where that toolkit is installed",
                  name(kind), path.native());
   }
   void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

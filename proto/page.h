@@ -79,6 +79,7 @@ struct RankPage {
   alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
   // Writer: the rank's kernels. Whole milliseconds for which they have waited for peers.
   alignas(kCacheLineBytes) uint64_t stalled_ms;
+  uint64_t has_failed_call;  // the library, too, may set it
   // Writer: the rank's stream. Requests whose input is in place.
   alignas(kCacheLineBytes) uint64_t ready;
   // The daemon adds one for each finished request; whoever fails the group sets kReleased.

@@ -103,6 +103,10 @@ typedef struct qr_comm_options {
    * to serve a network or to look for a signal. If it returns non-zero, the group is aborted. */
   int (*on_wait)(void* context);
   void* on_wait_context;
+  /* QREDUCE_ORDER_GRAPHS: 1 runs graph replays and other calls in the order of their launch, even
+   * on different streams. It adds two event nodes to a graph. */
+  uint32_t order_graphs;
+  uint32_t reserved; /* must be zero */
 } qr_comm_options;
 
 /* What follows an all-reduce in a transformer, on rows of qr_call.columns values:
@@ -176,7 +180,9 @@ typedef struct qr_comm_info {
   char device[40];   /* the GPU's UUID; empty on the CPU */
   uint64_t takeover_max_bytes; /* up to this size, the plan expects to beat the vendor's library */
   int32_t ordinal;             /* the GPU's, in this process; -1 on the CPU */
-  uint32_t reserved;
+  /* 1 once a call or replay of this rank has met `failure`. Until then, all that have ended are
+   * right. */
+  uint32_t has_failed_call;
 } qr_comm_info;
 
 /* As a stream: the calling thread's own, which CUDA and HIP both name so. */

@@ -38,7 +38,9 @@ void* open_real() {
 
 void* find_real(const char* name) {
   static void* const library = open_real();
-  return library != nullptr ? dlsym(library, name) : nullptr;
+  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) warn_once(std::string("the real NCCL has no ") + name);
+  return function;
 }
 
 }  // namespace qr::nccl

@@ -1,6 +1,7 @@
 #include "client/nccl/twin.h"
 
 #include <chrono>
+#include <cstdlib>
 #include <functional>
 
 #include "client/nccl/real.h"
@@ -64,6 +65,12 @@ qr_comm_options options_with(std::function<bool()>& ends_wait) {
   qr_comm_options options{};
   // The name is unique, and the ranks may come from several launchers.
   options.job = "nccl";
+  // As in NCCL, a wait has no deadline, and graphs are ordered unless its variable says otherwise.
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  if (std::getenv("QREDUCE_TIMEOUT_MS") == nullptr) options.timeout_ms = UINT32_MAX;
+  const char* const mixes = std::getenv("NCCL_GRAPH_MIXING_SUPPORT");
+  // NOLINTEND(concurrency-mt-unsafe)
+  options.order_graphs = mixes != nullptr && mixes == std::string_view("0") ? 0 : 1;
   options.on_wait = [](void* hook) {
     return (*static_cast<std::function<bool()>*>(hook))() ? 1 : 0;
   };
@@ -155,8 +162,12 @@ std::optional<Code> Twin::run(const Request& request) const {
   return code_of(status);
 }
 
+// Many programs end with ncclCommAbort, or just exit. That is no error for a peer whose calls are
+// made.
 Code Twin::status() const {
-  return group_ && !is_aborted_ ? code_of(group_->status()) : Code::kSuccess;
+  const bool is_hit =
+      group_ && !is_aborted_ && group_->status() != QR_OK && group_->info().has_failed_call != 0;
+  return is_hit ? code_of(group_->status()) : Code::kSuccess;
 }
 
 void Twin::abort() {

@@ -13,8 +13,11 @@ Result<ControlClient> ControlClient::connect(const std::filesystem::path& runtim
   // Connecting here gives a better error than gRPC's, and takes any character in the path.
   Fd socket = QR_TRY(connect_to(runtime_dir / kControlSocketName, SOCK_STREAM, kDeadline));
   ControlClient client;
-  client.stub_ =
-      api::Control::NewStub(grpc::CreateInsecureChannelFromFd("localhost", socket.release()));
+  grpc::ChannelArguments arguments;
+  // All users' groups together have no limit.
+  arguments.SetMaxReceiveMessageSize(-1);
+  client.stub_ = api::Control::NewStub(
+      grpc::CreateCustomInsecureChannelFromFd("localhost", socket.release(), arguments));
   return client;
 }
 

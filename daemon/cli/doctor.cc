@@ -78,7 +78,8 @@ class Doctor {
           "ask for the group that owns the sockets, or for another SocketMode in qreduce.socket");
     } else {
       failed("daemon", cause.message,
-             "for the node's daemon, `systemctl enable --now qreduce.socket`");
+             "for the node's daemon, `systemctl enable --now qreduce.socket`; if it has failed, "
+             "see `journalctl -u qreduce`");
     }
     noted("daemon", "the rest is checked with a private daemon", "");
   }

@@ -43,6 +43,13 @@ Result<uint64_t> find_group(const ControlClient& client, const Target& target) {
     if (group.name() != target.group) continue;
     (group.state() < api::Group::CLOSING ? live : ended).push_back(group.id());
   }
+  // Any user may name a group after another's id.
+  if (const auto& named = live.empty() ? ended : live;
+      !numbered.empty() && !named.empty() && named != numbered) {
+    return error(Status::kInvalidArgument,
+                 "{} is a group's id, and the name of group {}; choose one with --id", target.group,
+                 fmt::join(named, ", "));
+  }
   for (const auto& ids : {live, ended, numbered}) {
     if (ids.size() == 1) return ids.front();
     if (ids.empty()) continue;
@@ -107,6 +114,9 @@ Result<> show_topology(const QueryOptions& options) {
 }
 
 Result<> abort_group(const QueryOptions& options, const Target& target, const std::string& reason) {
+  if (!google::protobuf::internal::IsStructurallyValidUTF8(reason)) {
+    return error(Status::kInvalidArgument, "the reason {} is not UTF-8", in_quotes(reason));
+  }
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   api::AbortGroupRequest request;
   request.set_id(QR_TRY(find_group(client, target)));

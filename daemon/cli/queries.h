@@ -17,7 +17,7 @@ struct QueryOptions {
 class ControlClient;
 
 struct Target {
-  std::string group;  // a name; or, if no group has that name, an id
+  std::string group;  // a name or an id
   std::optional<std::string> job;
   std::optional<uint64_t> id;
 };

@@ -3,6 +3,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
 #include <csignal>
 #include <cstdlib>
 
@@ -14,10 +17,16 @@
 namespace qr::cli {
 namespace {
 
-// LD_PRELOAD with these libraries after the user's own.
+// LD_PRELOAD with these libraries after the user's own, but before a NCCL that would hide them.
 Result<std::string> preload_list(const std::vector<std::filesystem::path>& libraries) {
   const char* const inherited = std::getenv("LD_PRELOAD");  // NOLINT(concurrency-mt-unsafe)
-  std::string list = inherited != nullptr ? inherited : "";
+  std::vector<std::string> list;
+  if (inherited != nullptr) boost::split(list, std::string_view(inherited), boost::is_any_of(" :"));
+  std::erase(list, "");
+  auto place = std::ranges::find_if(list, [](const std::filesystem::path& entry) {
+    const std::string file = entry.filename();
+    return file.starts_with("libnccl.") || file.starts_with("librccl.");
+  });
   for (const std::filesystem::path& library : libraries) {
     const std::string path = std::filesystem::absolute(library);
     if (access(path.c_str(), R_OK) != 0) {
@@ -27,9 +36,9 @@ Result<std::string> preload_list(const std::vector<std::filesystem::path>& libra
       return error(Status::kUnsupported, "cannot preload {}: LD_PRELOAD allows no space or colon",
                    in_quotes(path));
     }
-    list += (list.empty() ? "" : ":") + path;
+    place = list.insert(place, path) + 1;
   }
-  return list;
+  return fmt::format("{}", fmt::join(list, ":"));
 }
 
 }  // namespace

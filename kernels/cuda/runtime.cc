@@ -86,6 +86,28 @@ Result<> launch(const Launch& launch) {
   return check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launch a kernel");
 }
 
+Result<> wait_in_graph(Stream stream, cudaEvent_t event) {
+  return check(cudaStreamWaitEvent(stream, event, cudaEventWaitExternal), "order a graph");
+}
+
+// The versions are named, since CUDA 12 and 13 give the plain names different arguments.
+Result<> record_in_graph(Stream stream, cudaEvent_t event, cudaGraphNode_t& node) {
+  constexpr const char* kAction = "order a graph";
+  CUstreamCaptureStatus status{};
+  CUgraph graph = nullptr;
+  const CUgraphNode* last = nullptr;
+  size_t count = 0;
+  QR_TRY(check_driver(
+      cuStreamGetCaptureInfo_v3(stream, &status, nullptr, &graph, &last, nullptr, &count),
+      kAction));
+  if (node == nullptr) {
+    return check_driver(cuGraphAddEventRecordNode(&node, graph, last, count, event), kAction);
+  }
+  const std::vector targets(count, node);
+  return check_driver(cuGraphAddDependencies_v2(graph, last, targets.data(), nullptr, count),
+                      kAction);
+}
+
 // The stream waits without a kernel, so without MPS it gives up its time slice. The wait is bounded
 // by the library, which sets kReleased in `done` at the deadline.
 Result<> signal_and_wait(Stream stream, HandOffWait wait) {

@@ -78,6 +78,7 @@ struct MoveArgs {
   uint64_t from_position = 0;
   Dtype dtype{};
   bool saturate = false;
+  uint64_t* has_failed_call = nullptr;  // set if `done` has not reached `ticket`
 };
 
 inline constexpr uint32_t kMoveBlockBytes = 16 * kKiB;

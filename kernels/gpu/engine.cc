@@ -109,12 +109,12 @@ class GpuEngine final : public Engine {
       const LocalSteps local(*gpu_, on);
       if (piece.in != nullptr) QR_TRY(local.load(task, piece));
       QR_TRY(vendor::signal_and_wait(on, {args_.page, rank_, piece.ticket, bound_ticks}));
-      const uint64_t* const done = &args_.page->rank(rank_).done;
-      if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, done);
+      RankPage& own = args_.page->rank(rank_);
+      if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, &own.done, own);
       // Each block that read it across PCIe would add a microsecond.
       auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
-      QR_TRY(local.copy_word({copy, done}));
-      return local.store(task, piece, copy);
+      QR_TRY(local.copy_word({copy, &own.done}));
+      return local.store(task, piece, copy, own);
     });
   }
 
@@ -139,9 +139,12 @@ class GpuEngine final : public Engine {
   Result<bool> is_idle(void* stream) override {
     const auto scope = gpu_->make_current();
     const auto code = QR_GPU(StreamQuery)(static_cast<Stream>(stream));
-    const Result<> done = gpu::check(code, "finish its work");
-    if (done || code == QR_GPU(ErrorNotReady)) return static_cast<bool>(done);
-    return done.error();
+    if (code != QR_GPU(ErrorNotReady)) {
+      QR_TRY(gpu::check(code, "finish its work"));
+      return true;
+    }
+    (void)QR_GPU(GetLastError)();
+    return false;
   }
 
   // Graph replays are on streams that we never see, so this takes the whole device.
@@ -226,7 +229,7 @@ class GpuEngine final : public Engine {
 
 Result<std::unique_ptr<Engine>> make_engine(std::shared_ptr<Gpu> gpu, GroupView group) {
   const auto scope = gpu->make_current();
-  StreamOrder order = QR_TRY(StreamOrder::create(*gpu));
+  StreamOrder order = QR_TRY(StreamOrder::create(*gpu, group.orders_graphs));
   auto engine = std::make_unique<GpuEngine>(std::move(gpu), std::move(group), std::move(order));
   QR_TRY(engine->start());
   return {std::move(engine)};

@@ -10,6 +10,7 @@ namespace {
 QR_DEVICE bool daemon_finished(const MoveArgs& args) {
   // Pairs with the executor's release of `done`.
   const bool finished = threadIdx.x != 0 || (load_acquire(args.done) & ~kReleased) >= args.ticket;
+  if (!finished) store_relaxed(args.has_failed_call, 1);
   return __syncthreads_and(finished) != 0;
 }
 

@@ -71,13 +71,15 @@ Result<> LocalSteps::load(const Task& task, const HandOff& piece) const {
   return Ok{};
 }
 
-Result<> LocalSteps::store(const Task& task, const HandOff& piece, const uint64_t* done) const {
+Result<> LocalSteps::store(const Task& task, const HandOff& piece, const uint64_t* done,
+                           RankPage& own) const {
   for (uint32_t share = 0; share < task.ends.out.shares; ++share) {
     MoveArgs args = move_to_output(task, share, piece.position, piece.size_bytes);
     // With no bounce buffer this copies nothing, but still poisons the output after a failure.
     args.from = piece.out != nullptr ? piece.out + share * piece.size_bytes : args.to;
     args.done = done;
     args.ticket = piece.ticket;
+    args.has_failed_call = &own.has_failed_call;
     QR_TRY(move(args));
   }
   return Ok{};

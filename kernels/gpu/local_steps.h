@@ -15,7 +15,7 @@ class LocalSteps {
 
   Result<> load(const Task& task, const HandOff& piece) const;
   // Or poisons the output, if `done` has not reached the piece's ticket.
-  Result<> store(const Task& task, const HandOff& piece, const uint64_t* done) const;
+  Result<> store(const Task& task, const HandOff& piece, const uint64_t* done, RankPage& own) const;
   Result<> copy_word(CopyWordArgs args) const;
   Result<> poison(const Task& task) const;
 

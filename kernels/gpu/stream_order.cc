@@ -9,8 +9,9 @@ Result<uint64_t> capture_id(Stream stream) {
   return status == QR_GPU(StreamCaptureStatusNone) ? 0 : id + 1;
 }
 
-Result<StreamOrder> StreamOrder::create(const Gpu& gpu) {
+Result<StreamOrder> StreamOrder::create(const Gpu& gpu, bool orders_graphs) {
   StreamOrder order;
+  order.orders_graphs_ = orders_graphs;
   order.eager_.event = QR_TRY(gpu.make_event());
   order.captured_.event = QR_TRY(gpu.make_event());
   return order;
@@ -22,9 +23,14 @@ Result<> StreamOrder::before_call(Stream stream) {
   // within one capture.
   stream_ = capture_ == 0 ? vendor::stream_id(stream) : reinterpret_cast<uintptr_t>(stream);
   const Chain& chain = capture_ == 0 ? eager_ : captured_;
-  if (!chain.recorded || chain.capture != capture_ || (stream_ != 0 && chain.stream == stream_)) {
-    return Ok{};
+  if (orders_graphs_ && chain.capture != capture_) {
+    record_node_ = nullptr;
+    return vendor::wait_in_graph(stream, eager_.event.get());
   }
+  const bool may_follow_replay = orders_graphs_ && capture_ == 0 && captured_.recorded;
+  const bool follows_other_stream =
+      chain.recorded && chain.capture == capture_ && (stream_ == 0 || chain.stream != stream_);
+  if (!may_follow_replay && !follows_other_stream) return Ok{};
   return check(QR_GPU(StreamWaitEvent)(stream, chain.event.get(), 0), "order two streams");
 }
 
@@ -33,6 +39,9 @@ Result<> StreamOrder::after_call(Stream stream) {
   chain.capture = capture_;
   chain.stream = stream_;
   chain.recorded = true;
+  if (orders_graphs_ && capture_ != 0) {
+    QR_TRY(vendor::record_in_graph(stream, eager_.event.get(), record_node_));
+  }
   return check(QR_GPU(EventRecord)(chain.event.get(), stream), "record an event");
 }
 

@@ -10,7 +10,7 @@ Result<uint64_t> capture_id(Stream stream);
 
 class StreamOrder {
  public:
-  static Result<StreamOrder> create(const Gpu& gpu);
+  static Result<StreamOrder> create(const Gpu& gpu, bool orders_graphs);
 
   // Queues nothing while the stream stays the same.
   Result<> before_call(Stream stream);
@@ -18,7 +18,7 @@ class StreamOrder {
   Result<> after_call(Stream stream);
 
  private:
-  // Captured and eager calls form separate chains: an event cannot cross between them.
+  // Captured and eager calls form separate chains, since a captured event stays within its graph.
   struct Chain {
     OwnedEvent event;
     uint64_t capture = 0;
@@ -30,6 +30,10 @@ class StreamOrder {
   Chain captured_;
   uint64_t capture_ = 0;  // these two are of the call that is being queued
   uint64_t stream_ = 0;
+
+  // With this, each graph has nodes that wait for the eager chain's event and then record it.
+  bool orders_graphs_ = false;
+  QR_GPU(GraphNode_t) record_node_ = nullptr;  // of the last capture
 };
 
 }  // namespace qr::gpu

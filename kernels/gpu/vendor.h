@@ -49,6 +49,12 @@ struct Launch {
 };
 Result<> launch(const Launch& launch);
 
+// For a stream that is being captured, with an event that outlives the graph's replays.
+Result<> wait_in_graph(Stream stream, QR_GPU(Event_t) event);
+// Makes `node`, which is added if null, record the event after all that the stream has captured.
+// The stream's later work does not wait for it.
+Result<> record_in_graph(Stream stream, QR_GPU(Event_t) event, QR_GPU(GraphNode_t) & node);
+
 struct HandOffWait {
   GroupPage* page;
   int32_t rank;

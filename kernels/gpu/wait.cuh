@@ -17,9 +17,15 @@ QR_DEVICE RankPage& own_page(const Channel& channel) {
   return reinterpret_cast<RankPage*>(channel.args.page + 1)[channel.rank];
 }
 
-// The first thread of the rank to fail writes the record. The atomic is on private memory.
+// True for the first thread of the rank to do so. The atomic is on private memory.
+QR_DEVICE bool give_up(const Channel& channel) {
+  if (atomicExch(&failed_word(channel), 1U) != 0) return false;
+  store_relaxed(&own_page(channel).has_failed_call, 1);
+  return true;
+}
+
 QR_DEVICE void report(const Channel& channel, Status status, uint32_t culprits) {
-  if (atomicExch(&failed_word(channel), 1U) != 0) return;
+  if (!give_up(channel)) return;
   Failure& record = own_page(channel).kernel_failure;
   record.status = status;
   record.reporter = static_cast<int32_t>(channel.rank);
@@ -55,7 +61,7 @@ QR_DEVICE bool is_hopeless(const Channel& channel, uint32_t awaited, bool past_d
   const Alarms& alarms = channel.args.page->alarms;
   const uint32_t left = ranks_in(alarms.left);
   if ((ranks_in(alarms.library) | ranks_in(alarms.kernel) | ranks_in(alarms.daemon)) != 0) {
-    atomicExch(&failed_word(channel), 1U);
+    give_up(channel);
     return true;
   }
   // Pairs with Board::mark_left: a rank that made this call before it left has greeted us.

@@ -79,4 +79,45 @@ Result<> launch(const Launch& launch) {
                "launch a kernel");
 }
 
+namespace {
+
+constexpr const char* kOrderAction = "order a graph";
+
+struct Capture {
+  hipGraph_t graph = nullptr;
+  const hipGraphNode_t* last = nullptr;
+  size_t count = 0;
+};
+
+Result<Capture> capture_of(Stream stream) {
+  hipStreamCaptureStatus status{};
+  unsigned long long id = 0;
+  Capture capture;
+  QR_TRY(check(hipStreamGetCaptureInfo_v2(stream, &status, &id, &capture.graph, &capture.last,
+                                          &capture.count),
+               kOrderAction));
+  return capture;
+}
+
+}  // namespace
+
+// Before ROCm 6.4, hipStreamWaitEvent has no flag for this.
+Result<> wait_in_graph(Stream stream, hipEvent_t event) {
+  const auto [graph, last, count] = QR_TRY(capture_of(stream));
+  hipGraphNode_t node = nullptr;
+  QR_TRY(check(hipGraphAddEventWaitNode(&node, graph, last, count, event), kOrderAction));
+  return check(
+      hipStreamUpdateCaptureDependencies(stream, &node, 1, hipStreamSetCaptureDependencies),
+      kOrderAction);
+}
+
+Result<> record_in_graph(Stream stream, hipEvent_t event, hipGraphNode_t& node) {
+  const auto [graph, last, count] = QR_TRY(capture_of(stream));
+  if (node == nullptr) {
+    return check(hipGraphAddEventRecordNode(&node, graph, last, count, event), kOrderAction);
+  }
+  const std::vector targets(count, node);
+  return check(hipGraphAddDependencies(graph, last, targets.data(), count), kOrderAction);
+}
+
 }  // namespace qr::gpu::vendor

@@ -5,6 +5,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
+from qreduce import Communicator
+
 WIDTH, INNER, HEADS, KEY_HEADS, HEAD_WIDTH, CONTEXT = 4096, 14336, 32, 8, 128, 1024
 
 
@@ -36,6 +38,7 @@ class Decoder:
     def __init__(self, layers: int, world: int, device: torch.device) -> None:
         self.layers = [Layer(world, device) for _ in range(layers)]
         self.token = torch.linspace(-1, 1, WIDTH, device=device, dtype=torch.bfloat16)[None]
+        self.ones = torch.ones_like(self.token[0])
 
     def decode(self, group: dist.ProcessGroup) -> Tensor:
         """The last state of one more token."""
@@ -45,4 +48,12 @@ class Decoder:
                 part = block(rms_norm(state, [WIDTH]))
                 dist.all_reduce(part, group=group)
                 state = state + part
+        return state
+
+    def decode_fused(self, comm: Communicator) -> Tensor:
+        """The same, with each residual add and norm inside the all-reduce before it."""
+        state, normed = self.token, rms_norm(self.token, [WIDTH])
+        for layer in self.layers:
+            for block in (layer.attend, layer.feed_forward):
+                normed, state = comm.all_reduce_norm(block(normed), state, self.ones)
         return state

@@ -78,18 +78,19 @@ def time_decoding(
     groups: Sequence[dist.ProcessGroup], device: torch.device, layers: int
 ) -> list[Sequence[object]]:
     model = Decoder(layers, dist.get_world_size(), device)
-    steps: list[Step] = [partial(model.decode, group) for group in groups]
-    ours, theirs = (model.decode(group).float() for group in groups)
-    assert (ours - theirs).norm() < 0.05 * theirs.norm()
-    ways = {"eager": steps}
+    steps: list[Callable[[], torch.Tensor]] = [partial(model.decode, group) for group in groups]
+    fused = partial(model.decode_fused, groups[0].communicator(device))
+    *ours, theirs = fused().float(), *(step().float() for step in steps)
+    assert all((state - theirs).norm() < 0.05 * theirs.norm() for state in ours)
+    ways: dict[str, Sequence[Step]] = {"eager": steps}
     if device.type == "cuda":
         ways["graphed"] = [captured(step) for step in steps]
+        ways["graphed, with our fused norm"] = [captured(fused), ways["graphed"][1]]
     lines: list[Sequence[object]] = []
     for name, way in ways.items():
-        ours, theirs = (1e6 / time_us for time_us in times_us(way, 10, device))
-        lines.append(
-            [f"Tokens a second, {name}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}×"]
-        )
+        rates = [1e6 / time_us for time_us in times_us(way, 10, device)]
+        gain = f"{rates[0] / rates[1]:.2f}×"
+        lines.append([f"Tokens a second, {name}", *(f"{rate:.1f}" for rate in rates), gain])
     return lines
 
 

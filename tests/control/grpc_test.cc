@@ -61,6 +61,18 @@ TEST_F(Control, APolicyBindsTheRanksThatJoinLater) {
               FailsWith(QR_DENIED, "policy"));
 }
 
+TEST_F(Control, AListMayPassTheUsualLimitOfAMessage) {
+  start_daemon("quota.groups = 8000");
+  const auto own = must(cli::ControlClient::connect(folder()));
+  api::CreateGroupRequest request = group_of(1);
+  request.set_job(std::string(512, 'j'));
+  for (int number = 0; number < 7000; ++number) {
+    request.set_name(std::string(120, 'n') + std::to_string(number));
+    ASSERT_TRUE(own.call(&Stub::CreateGroup, request));
+  }
+  EXPECT_GT(must(own.call(&Stub::ListGroups)).ByteSizeLong(), 4U << 20);
+}
+
 TEST_F(Control, ABadRequestNamesItsCause) {
   EXPECT_THAT(complaint(client.call(&Stub::CreateGroup, group_of(0))), HasSubstr("world is 0"));
   api::CreateGroupRequest request = group_of(2);

@@ -18,12 +18,45 @@ TEST_P(RankLoss, SurvivorsNameTheKilledRankAndANewGroupWorks) {
     EXPECT_THAT(me.reduce_until_failure(comm), FailsWith(QR_PEER_LOST, "rank 1"));
     EXPECT_LT(me.since_event(), 1s);
     EXPECT_EQ(comm.info().culprit, 1);
+    EXPECT_EQ(comm.info().has_failed_call, 1U);
     me.await_go();
   });
   job.await_ready();
   job.kill(1);
   // The survivors still hold the old group.
   Job(2, options(), [](Rank& me) { EXPECT_EQ(me.reduce(me.join()), "QR_OK"); });
+}
+
+TEST_P(RankLoss, ADeathBetweenCallsSpoilsOnlyTheNextAndSurvivorsMayJoinAgain) {
+  if (!may_kill()) GTEST_SKIP() << "not under MPS";
+  Job job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    EXPECT_EQ(me.reduce(comm), "QR_OK");
+    me.get_ready();
+    EXPECT_TRUE(eventually([&] { return comm.status() != QR_OK; }));
+    EXPECT_EQ(comm.info().has_failed_call, 0U);
+    EXPECT_THAT(me.reduce(comm), FailsWith(QR_PEER_LOST, "rank 1"));
+    EXPECT_EQ(comm.info().has_failed_call, 1U);
+    const qreduce::Communicator alone("test", 0, 1, me.options());
+    alone.barrier();
+    EXPECT_EQ(outcome(qr_comm_synchronize(alone.get(), nullptr)), "QR_OK");
+  });
+  job.await_ready();
+  job.kill(1);
+}
+
+TEST_P(RankLoss, ADeathEndsAWaitForABuffer) {
+  if (!may_kill()) GTEST_SKIP() << "not under MPS";
+  Job job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    me.get_ready();
+    if (me.rank() == 1) me.await_go();
+    EXPECT_THAT(outcome([&] { comm.allocate(kMiB); }), FailsWith(QR_PEER_LOST, "rank 1"));
+    EXPECT_LT(me.since_event(), 1s);
+  });
+  job.await_ready();
+  std::this_thread::sleep_for(100ms);
+  job.kill(1);
 }
 
 TEST_P(RankLoss, ARankThatLeavesFailsOnlyTheCallsThatItDidNotMake) {

@@ -1,4 +1,5 @@
 #include "tests/fault/holdings.h"
+#include "tests/support/setting.h"
 
 namespace qr::test {
 namespace {
@@ -24,8 +25,8 @@ TEST_P(Resources, AnIdleGroupUsesUnderOnePercentOfACore) {
 TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
   const pid_t daemon = daemon_pid();
   Job(2, options(), [&](Rank& me) {
-    const auto cycle = [&](int times) {
-      for (int i = 0; i < times && !HasFailure(); ++i) {
+    const auto cycle = [&](uint64_t times) {
+      for (uint64_t i = 0; i < times && !HasFailure(); ++i) {
         const qreduce::Communicator comm = me.join("cycle-" + std::to_string(i % 2));
         const qreduce::Buffer buffer = comm.allocate(16 * kMiB);
         EXPECT_EQ(me.reduce(comm, 8), "QR_OK");
@@ -37,7 +38,7 @@ TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
     const size_t device_bytes = me.platform().used_bytes();
     std::this_thread::sleep_for(200ms);
     // A GPU's cycle takes a hundred times as long.
-    cycle(on_gpu() ? 60 : 1000);
+    cycle(setting("QREDUCE_JOIN_CYCLES", on_gpu() ? 60 : 1000));
     EXPECT_TRUE(eventually([&] { return Holdings(daemon).is_within(of_daemon); }));
     EXPECT_TRUE(Holdings(getpid()).is_within(own));
     EXPECT_TRUE(eventually([&] { return me.platform().used_bytes() <= device_bytes + 64 * kMiB; }));
@@ -46,8 +47,8 @@ TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
 
 TEST_P(Resources, KilledRanksLeakNothing) {
   if (!may_kill()) GTEST_SKIP() << "not under MPS";
-  const auto rounds = [&](int times) {
-    for (int i = 0; i < times && !HasFailure(); ++i) {
+  const auto rounds = [&](uint64_t times) {
+    for (uint64_t i = 0; i < times && !HasFailure(); ++i) {
       Job job(2, options(), [](Rank& me) {
         const qreduce::Communicator comm = me.join();
         const qreduce::Buffer buffer = comm.allocate(kMiB);
@@ -55,12 +56,19 @@ TEST_P(Resources, KilledRanksLeakNothing) {
         EXPECT_THAT(me.reduce_until_failure(comm), FailsWith(QR_PEER_LOST, "died"));
       });
       job.await_ready();
-      job.kill(i % 2);
+      job.kill(static_cast<int>(i % 2));
     }
   };
   rounds(1);
+  const Job onlooker(1, options(), [](Rank& me) {
+    const size_t device_bytes = me.platform().used_bytes();
+    me.get_ready();
+    me.await_go();
+    EXPECT_TRUE(eventually([&] { return me.platform().used_bytes() <= device_bytes + 16 * kMiB; }));
+  });
+  onlooker.await_ready();
   const Holdings before = settled_holdings(daemon_pid());
-  rounds(on_gpu() ? 3 : 100);
+  rounds(setting("QREDUCE_KILL_ROUNDS", on_gpu() ? 3 : 100));
   EXPECT_TRUE(eventually([&] { return Holdings(daemon_pid()).is_within(before); }));
 }
 

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "tests/fault/job.h"
@@ -62,6 +63,28 @@ TEST_P(Surroundings, AForkedChildCannotCallAndDoesNotDisturbItsParent) {
   });
 }
 
+TEST_P(Surroundings, AForkedWorkerHoldsNoneOfTheLibrarysDescriptors) {
+  Job(2, options(), [](Rank& me) {
+    const auto held = [] {
+      return std::ranges::count_if(
+          std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+            int type = 0;
+            socklen_t size = sizeof type;
+            getsockopt(std::stoi(entry.path().filename()), SOL_SOCKET, SO_TYPE, &type, &size);
+            std::error_code closed;
+            return type == SOCK_SEQPACKET ||
+                   read_symlink(entry, closed).native().find("pidfd") != std::string::npos;
+          });
+    };
+    // A GPU's driver has such sockets too.
+    me.platform().synchronize();
+    const qreduce::Communicator comm = me.join();
+    const auto in_parent = held();
+    // The lease, and a pidfd of each rank.
+    EXPECT_EQ(in_child([&] { EXPECT_EQ(held(), in_parent - 3); }), 0);
+  });
+}
+
 TEST_P(Surroundings, CountersMayPassTheirPowersOfTwo) {
   for (const int bit : {31, 32}) {
     start_daemon({"--first-counter", std::to_string((uint64_t{1} << bit) - 3)});
@@ -88,20 +111,33 @@ TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
 
 TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
   if (!on_gpu()) GTEST_SKIP() << "the CPU has no name";
-  const std::shared_ptr<char> uuid(static_cast<char*>(mmap(nullptr, 40, PROT_READ | PROT_WRITE,
-                                                           MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
-                                   [](char* memory) { munmap(memory, 40); });
+  struct Found {
+    qr_comm_info first;
+    bool has_second;
+  };
+  const std::shared_ptr<Found> found(
+      static_cast<Found*>(
+          mmap(nullptr, sizeof(Found), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
+      [](Found* memory) { munmap(memory, sizeof(Found)); });
   Job(1, options(), [&](Rank& me) {
-    std::memcpy(uuid.get(), me.join().info().device, 40);
+    found->first = me.join().info();
+    me.options().device = "1";
+    found->has_second = outcome([&] { me.join("second"); }) == "QR_OK";
   }).finish(0);
-  Job(2, options(), [&](Rank& me) {
+  const char* const uuid = found->first.device;
+  Job(4, options(), [&](Rank& me) {
     const bool cuda = backend_under_test() == QR_BACKEND_CUDA;
-    const std::string by_uuid = std::string("GPU-") + uuid.get();
+    // By UUID, narrowed, permuted, and unset. In each, the rank's own number leads to the first
+    // GPU.
+    const std::array<std::string, 4> lists{cuda ? std::string("GPU-") + uuid : "0",
+                                           found->has_second ? "1,0" : "0", "0", ""};
+    const std::string& list = lists[me.rank()];
     // NOLINTNEXTLINE(concurrency-mt-unsafe)
-    if (me.rank() == 0 && cuda) setenv("CUDA_VISIBLE_DEVICES", by_uuid.c_str(), 1);
-    if (me.rank() == 1) me.options().device = uuid.get();
+    if (!list.empty())
+      setenv(cuda ? "CUDA_VISIBLE_DEVICES" : "HIP_VISIBLE_DEVICES", list.c_str(), 1);
+    if (list.empty()) me.options().device = uuid;
     const qreduce::Communicator comm = me.join();
-    EXPECT_STREQ(comm.info().device, uuid.get());
+    EXPECT_STREQ(comm.info().device, uuid);
     EXPECT_EQ(me.reduce(comm), "QR_OK");
     me.options().device = "99";
     EXPECT_THAT(outcome([&] { me.join(); }), FailsWith(QR_INVALID_ARGUMENT, "no GPU 99"));

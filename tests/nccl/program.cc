@@ -169,6 +169,72 @@ void abort_by_a_peer() {
   must(ncclCommAbort(comm));
 }
 
+void abort_as_an_ending() {
+  ncclComm_t comm = make_comm();
+  three_collectives(comm);
+  if (rank == 0) must(ncclCommAbort(comm));
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 0) return;
+  must(ncclInProgress, comm);
+  must(ncclCommDestroy(comm));
+}
+
+// The last rank drops out of a call that the others have begun, and they go on without it.
+void shrink(bool revokes) {
+  ncclComm_t comm = make_comm();
+  Values values = filled(1000, 1);
+  int last = world - 1;
+  if (kOnGpu && rank != last) {
+    must(ncclAllReduce(values.data(), values.data(), 1000, ncclFloat, ncclSum, comm, stream));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (revokes) must(ncclCommRevoke(comm, 0), comm);
+  if (rank != last) {
+    ncclComm_t rest = nullptr;
+    must(ncclCommShrink(comm, &last, 1, &rest, nullptr, revokes ? 0 : NCCL_SHRINK_ABORT));
+    three_collectives(rest);
+    must(ncclCommDestroy(rest));
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  must(ncclCommAbort(comm));
+}
+
+template <class T>
+void operations_on(ncclComm_t comm, ncclDataType_t type) {
+  const auto value_of = [](int peer) { return static_cast<T>(peer % 2 == 0 ? 3 : 6); };
+  for (const ncclRedOp_t op : {ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg}) {
+    T expected = value_of(0);
+    for (int peer = 1; peer < world; ++peer) {
+      const T value = value_of(peer);
+      expected = op == ncclProd  ? static_cast<T>(expected * value)
+                 : op == ncclMax ? std::max(expected, value)
+                 : op == ncclMin ? std::min(expected, value)
+                                 : static_cast<T>(expected + value);
+    }
+    if (op == ncclAvg) expected = static_cast<T>(expected / static_cast<T>(world));
+    // In place, a rank's share stays where it is.
+    constexpr size_t kCount = 333;
+    Values<T> values(std::vector<T>(kCount * world, value_of(rank)), kOnGpu);
+    T* const share = values.data() + kCount * rank;
+    must(ncclReduceScatter(values.data(), share, kCount, type, op, comm, stream));
+    must(ncclAllGather(share, values.data(), kCount, type, comm, stream));
+    synchronize();
+    expect(values.read() == std::vector<T>(kCount * world, expected),
+           "type " + std::to_string(type) + ", operation " + std::to_string(op));
+  }
+}
+
+void operations() {
+  ncclComm_t comm = make_comm();
+  operations_on<int8_t>(comm, ncclInt8);
+  operations_on<uint8_t>(comm, ncclUint8);
+  operations_on<int32_t>(comm, ncclInt32);
+  operations_on<int64_t>(comm, ncclInt64);
+  operations_on<float>(comm, ncclFloat);
+  operations_on<double>(comm, ncclDouble);
+  must(ncclCommDestroy(comm));
+}
+
 void threads() {
   std::vector<ncclComm_t> comms(2);
   must(ncclCommInitAll(comms.data(), 2, nullptr));
@@ -195,11 +261,18 @@ void other_node() {
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const std::map<std::string, void (*)()> checks{
-      {"collectives", collectives},   {"groups", groups},
-      {"split", [] { split(true); }}, {"non-blocking", [] { split(false); }},
-      {"capture", capture},           {"abort", abort_by_a_peer},
-      {"threads", threads},           {"other-node", other_node}};
+  const std::map<std::string, void (*)()> checks{{"collectives", collectives},
+                                                 {"groups", groups},
+                                                 {"split", [] { split(true); }},
+                                                 {"non-blocking", [] { split(false); }},
+                                                 {"capture", capture},
+                                                 {"abort", abort_by_a_peer},
+                                                 {"shrink", [] { shrink(false); }},
+                                                 {"revoke", [] { shrink(true); }},
+                                                 {"operations", operations},
+                                                 {"ending", abort_as_an_ending},
+                                                 {"threads", threads},
+                                                 {"other-node", other_node}};
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &world);

@@ -91,6 +91,12 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int, ncclComm_t* part, nc
   return in_due_course(comm, [=] { comm->blocks ? make() : std::thread(make).detach(); });
 }
 
+ncclResult_t ncclCommShrink(ncclComm_t comm, int*, int, ncclComm_t* rest, ncclConfig_t* config,
+                            int) {
+  return ncclCommSplit(comm, 0, 0, rest, config);
+}
+ncclResult_t ncclCommRevoke(ncclComm_t, int) { return ncclSuccess; }
+
 ncclResult_t ncclAllReduce(const void*, void* out, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t,
                            cudaStream_t) {
   return mark(out);

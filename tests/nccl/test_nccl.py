@@ -1,18 +1,20 @@
 import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from harness import BIN, BUILD, LIB, must_run, run
 
 ON_HOST = BIN / "nccl-program-on-host"
 DROP_IN = LIB / "libqreduce_nccl.so"
+STAND_IN = BUILD / "tests/nccl/libnccl.so.2"
 needs_stand_in = pytest.mark.skipif(not ON_HOST.exists(), reason="a bundle has no stand-in")
 
 
 def counts(ranks, program, *checks, **variables):
     """The calls that each process took and passed on, with the most first."""
-    variables = os.environ | variables | {"QREDUCE_NCCL_REPORT": "1"}
+    variables = os.environ | variables | {"QREDUCE_NCCL_REPORT": "1", "QREDUCE_TIMEOUT_MS": "60000"}
     job = ("mpirun", "-np", ranks, program, *checks)
     result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
     if result.returncode == 77:
@@ -29,6 +31,10 @@ COUNTS = {
     "split": [(6, 0), (6, 0), (3, 0)],
     "non-blocking": [(6, 0), (6, 0), (3, 0)],
     "abort": [(1, 0)] * 2,
+    "ending": [(3, 0)] * 3,
+    "shrink": [(3, 0)] * 2,
+    "revoke": [(3, 0)] * 2,
+    "operations": [(60, 0)] * 3,
     "threads": [(2, 0)],
     "other-node": [(0, 1)],
 }
@@ -41,14 +47,31 @@ def test_beside_a_stand_in(check, expected):
     assert counts(ranks, ON_HOST, check, QREDUCE_BACKEND="cpu") == expected
 
 
-@pytest.mark.parametrize(
-    "check", ["collectives", "groups", "split", "non-blocking", "capture", "abort"]
-)
+@pytest.mark.parametrize("check", [*list(COUNTS)[:-2], "capture"])
 def test_beside_nccl_on_a_gpu(check):
     shared = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
     found = counts(3, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **shared)
-    # The daemon executor leaves a captured call to NCCL.
-    assert found in ([[(1, 0)] * 3, [(0, 1)] * 3] if check == "capture" else [COUNTS[check]])
+    if check == "capture":
+        # The daemon executor leaves it to NCCL.
+        assert found in ([(1, 0)] * 3, [(0, 1)] * 3)
+    else:
+        assert found == ([(4, 0)] * 2 if check in ("shrink", "revoke") else COUNTS[check])
+
+
+@needs_stand_in
+def test_a_preloaded_nccl_does_not_hide_it():
+    found = counts(3, ON_HOST, "collectives", QREDUCE_BACKEND="cpu", LD_PRELOAD=str(STAND_IN))
+    assert found == COUNTS["collectives"]
+
+
+@needs_stand_in
+def test_it_has_every_function_of_the_header():
+    """vLLM looks up many that it never calls, and quietly does without NCCL if one is missing."""
+    folder = re.search("NCCL_INCLUDE_DIR:PATH=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+    declared = set(re.findall(r"ncclResult_t +(nccl\w+)\(", Path(folder, "nccl.h").read_text()))
+    assert "ncclAllReduce" in declared
+    wanted = declared | {"ncclCommSuspend", "ncclCommResume", "ncclCommQueryProperties"}
+    assert wanted <= set(must_run("nm", "-D", "--defined-only", DROP_IN).stdout.split())
 
 
 @needs_stand_in
@@ -65,7 +88,7 @@ def test_it_can_be_opened_in_place_of_nccl():
         nccl, out = ctypes.CDLL("{DROP_IN}"), ctypes.c_int()
         print(nccl.ncclBroadcast(None, ctypes.byref(out), 1, 0, 0, None, None), hex(out.value))"""
     for real, expected in [
-        (BUILD / "tests/nccl/libnccl.so.2", "0 0x55"),
+        (STAND_IN, "0 0x55"),
         (DROP_IN, "2 0x0"),
         ("missing", "2 0x0"),
     ]:

@@ -58,10 +58,15 @@ def call(ranks, line):
     return [rank.answer() for rank in ranks]
 
 
+@contextmanager
+def taken_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"127.0.0.1:{server.getsockname()[1]}"
+
+
 def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    with taken_address() as address:
+        return address
 
 
 def scrape(address):

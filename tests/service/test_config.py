@@ -2,7 +2,7 @@ import os
 import signal
 
 import pytest
-from clients import free_address, group, scrape
+from clients import free_address, group, scrape, taken_address
 from harness import BIN, ROOT, run, wait_until
 
 UID = os.getuid()
@@ -32,6 +32,8 @@ def test_the_sample_is_valid_however_it_is_saved(tmp_path, saved):
         ("quota = 5", 1, "section"),
         ("log_level = 'loud'", 1, "debug, info"),
         ("[metrics]\nlisten = '9464'", 2, "127.0.0.1:9464"),
+        ("[metrics]\nlisten = '[::1]:9464'", 2, "IPv4"),
+        ("[users.first.last]\ngroups = 1", 1, "needs quotes"),
         ("\n[users.no-such-user]", 2, "no user"),
         ("[users.0]\n[users.root]", 2, "two sections"),
         ("format = 2\nnew_key = 1", 1, "reads format 1"),
@@ -60,6 +62,17 @@ def test_a_reload_takes_all_of_a_file_or_none(tmp_path, start_daemon):
         scrape(address)
     reload(f"quota.groups = 1\nmetrics.listen = '{address}'", "event=configured")
     reload("quota.groups = 5\nnonsense = 1", "event=kept_old_config")
-    reload("quota.groups = 5\nmetrics.listen = '192.0.2.1:9464'", "event=kept_old_config")
+    with taken_address() as taken:
+        reload(f"quota.groups = 5\nmetrics.listen = '{taken}'", "event=kept_old_config")
     with group("first", 1, UID), group("second", 1, UID, "groups = 1"):
         assert scrape(address)[f'qreduce_refusals_total{{uid="{UID}",quota="groups"}}'] == 1
+    wait_until(lambda: f"event=past_quota uid={UID} quota=groups" in log.read_text())
+
+
+def test_a_taken_port_does_not_keep_the_daemon_from_starting(tmp_path, start_daemon):
+    with taken_address() as address:
+        (tmp_path / "q.toml").write_text(f"metrics.listen = '{address}'")
+        daemon = start_daemon("--config", tmp_path / "q.toml")
+        wait_until(lambda: "event=no_metrics" in (tmp_path / "log").read_text())
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: f"metrics={address}" in (tmp_path / "log").read_text())

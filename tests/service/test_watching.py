@@ -1,9 +1,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,13 @@ def test_inspect_names_the_rank_that_never_joined(daemon):
     with Rank("g", 0, 2, UID):
         wait_until(lambda: "waits for rank 1 to join" in must_run(QREDUCE, "inspect").stdout)
         must_run(QREDUCE, "abort", "g")
+
+
+def test_a_name_that_is_another_groups_id_is_not_guessed_at(daemon):
+    with group("first", 1, UID) as first, group("1", 1, UID) as second:
+        assert "--id" in run(QREDUCE, "abort", "1").stderr
+        assert "UTF-8" in run(QREDUCE, "abort", "first", "--reason", "caf\udce9").stderr
+        assert call(first + second, "8") == ["ok"] * 2
 
 
 def test_metrics_count_calls_waits_and_failures(tmp_path, start_daemon):
@@ -120,3 +129,22 @@ def test_one_users_quota_leaves_another_alone(shared_folder, start_daemon):
         group("h", 1, 54322),
     ):
         assert call(first + second, "8") == ["ok"] * 5
+
+
+@pytest.mark.skipif(UID != 0, reason="this needs root")
+@pytest.mark.parametrize("spare_threads", [2, 3])
+def test_a_daemon_that_gets_no_thread_refuses_and_goes_on(
+    shared_folder, monkeypatch, spare_threads
+):
+    """A group takes two threads here, so each of them is once the one too many."""
+    os.chown(shared_folder, 54323, -1)
+    monkeypatch.setenv("QREDUCE_EXECUTOR", "daemon")
+    command = [shutil.copy(BIN / "qreduced", shared_folder), "--config", "", "--no-tuning-file"]
+    with subprocess.Popen(command, user=54323) as daemon, ExitStack() as stack:
+        stack.callback(daemon.terminate)
+        wait_until((shared_folder / "attach.sock").exists)
+        limit = len(os.listdir(f"/proc/{daemon.pid}/task")) + spare_threads
+        must_run("prlimit", f"--pid={daemon.pid}", f"--nproc={limit}", user=54323)
+        with group("first", 1, UID) as first, group("second", 1, UID, "out of threads"):
+            assert call(first, "8") == ["ok"]
+        assert daemon.poll() is None

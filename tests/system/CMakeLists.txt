@@ -4,16 +4,17 @@ add_executable(qreduce-system-tests
 target_link_libraries(qreduce-system-tests PRIVATE qr_jury qr_gtest)
 
 # Two and three ranks run all. The others leave out what does not depend on their number, and five
-# and seven add only new ways to divide a message.
+# to seven add only new ways to divide a message.
 set(filter_1 -*OddCounts*)
 set(filter_2 *)
 set(filter_3 *)
 set(filter_4 -*OddCounts*:*RandomNorms*daemon*)
 set(filter_5 Exact.Random*:Collectives.Random*inline*:*EverySize*:*Bound*)
+set(filter_6 Exact.Random*:*EverySize*)
 set(filter_7 ${filter_5})
 set(filter_8 ${filter_5}:Fused.RandomSplitK*inline*:Mismatch.*:Timing.*)
 foreach(backend IN LISTS backends)
-  foreach(world 1 2 3 4 5 7 8)
+  foreach(world 1 2 3 4 5 6 7 8)
     qr_add_test(system.${backend}.${world} ${backend}
       ${PROJECT_SOURCE_DIR}/deploy/launch $<TARGET_FILE_DIR:qreduced> ${world}
       qreduce-system-tests --gtest_filter=${filter_${world}})

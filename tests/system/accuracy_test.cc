@@ -36,8 +36,14 @@ TEST_P(Accuracy, IsNeverWorseThanQuickReduceAndFarBetterWithOutliers) {
 TEST_P(Accuracy, TheRelativeErrorDoesNotDependOnTheScale) {
   Rig rig(join(), kBytes);
   std::array<double, kLossyCodecs.size()> usual{};
-  for (const double scale : {1.0, 1e-30, 1e-7, 1e30}) {
-    const Array values = input(QR_F32, kCount, 0, Kind::kOutlierChannels, scale);
+  for (const auto& [dtype, scale] : {std::pair{QR_F32, 1.0},
+                                     {QR_F32, 1e-30},
+                                     {QR_F32, 1e-7},
+                                     {QR_F32, 1e30},
+                                     {QR_BF16, 1.0},
+                                     {QR_BF16, 1e-30},
+                                     {QR_BF16, 1e30}}) {
+    const Array values = input(dtype, kCount, 0, Kind::kOutlierChannels, scale);
     const Jury jury(values, QR_SUM);
     for (size_t i = 0; i < usual.size(); ++i) {
       const double error = rig.check(values, {.codec = kLossyCodecs[i]}, jury).relative_error();

@@ -69,6 +69,22 @@ TEST_P(Mismatch, OfCodecsIsAnErrorOnEveryRank) {
               FailsWith(QR_MISMATCH, "codec exact", "codec q8"));
 }
 
+TEST_P(Mismatch, InSaturatingIsAnErrorOnEveryRank) {
+  EXPECT_THAT(outcome_if(4096, [](qr_call& call, auto&, void*) { call.saturate = 1; }),
+              FailsWith(QR_MISMATCH, "saturate off", "saturate on"));
+}
+
+TEST_P(Mismatch, OfAnAllocationAndACallIsAnErrorOnEveryRank) {
+  if (platform().is_gpu() && GetParam().executor == QR_EXECUTOR_INLINE) {
+    GTEST_SKIP() << "beside graphs, only the deadline tells";
+  }
+  const qreduce::Communicator comm = join();
+  (void)outcome([&] { is_odd_one() ? void(comm.allocate(100)) : comm.barrier(); });
+  EXPECT_THAT(outcome(qr_comm_synchronize(comm.get(), nullptr)),
+              FailsWith(QR_MISMATCH, "qr_buffer_alloc"));
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
 TEST_P(Mismatch, InUsingGroupBuffersIsAnErrorOnEveryRank) {
   EXPECT_THAT(
       outcome_if(kCount, [](qr_call& call, auto&, void* buffer) { call.in = call.out = buffer; }),

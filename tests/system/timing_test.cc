@@ -186,5 +186,34 @@ TEST_P(Timing, AGraphReplaysWithNewInputsAndALateRank) {
   expect_all_right(comm);
 }
 
+TEST_P(Timing, OrderedGraphsAndCallsMayBeOnAnyStream) {
+  if (!platform().is_gpu() || GetParam().executor == QR_EXECUTOR_DAEMON)
+    GTEST_SKIP() << "no graphs";
+  constexpr size_t kSize = 1 << 20;
+  qr_comm_options ordering{};
+  ordering.order_graphs = 1;
+  const qreduce::Communicator comm = join(ordering);
+  const std::array streams{platform().make_stream(), platform().make_stream(),
+                           platform().make_stream()};
+  const Variants variants(kSize);
+  const Memory memory = platform().allocate(3 * kSize);
+  const auto queue = [&](int lane) {
+    for (const int call : {2 * lane, 2 * lane + 1}) {
+      step(comm, variants, call, memory.get() + lane * kSize, kSize, streams[lane].get());
+    }
+  };
+  queue(2);
+  platform().synchronize();
+  const std::array<Work, 3> lanes{platform().capture(streams[0].get(), [&] { queue(0); }),
+                                  platform().capture(streams[1].get(), [&] { queue(1); }),
+                                  [&] { queue(2); }};
+  // Each rank holds up another stream, so that without the order they would pair different calls.
+  for (int round = 0; round < repeats(50); ++round) {
+    platform().delay(microseconds(500), streams[(round + mpi_rank()) % 3].get());
+    for (const int lane : {0, 1, 2, 0, 2, 1}) lanes[lane]();
+  }
+  expect_all_right(comm);
+}
+
 }  // namespace
 }  // namespace qr::test

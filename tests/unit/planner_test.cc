@@ -82,7 +82,9 @@ TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
 
 TEST_F(Planning, AMeasuredTuningServesOnlyItsOwnSetting) {
   const Tuning measured{1, 2, 3, 4, 5, 24, 4096, 12};
-  Planner tuned({{{BackendKind::kCuda, "", Executor::kInline, Link::kPeer, 4, 1}, measured}});
+  Planner tuned;
+  tuned.adopt_measurements(
+      {{{BackendKind::kCuda, "", Executor::kInline, Link::kPeer, 4, 1}, measured}});
   ASSERT_TRUE(settle(ranks_on(4, 4, false)));
   EXPECT_EQ(tuned.settle(ranks_on(4, 4, false), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
   EXPECT_NE(tuned.settle(ranks_on(4, 2, true), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);

@@ -96,10 +96,11 @@ PyObject* join(PyObject*, PyObject* arguments) {
   qr_comm_options options{};
   options.struct_size = sizeof options;
   options.on_wait = run_signal_handlers;
-  if (!PyArg_ParseTuple(arguments, "siiiiiiiIIIzzz", &group, &rank, &world, &options.backend,
+  if (!PyArg_ParseTuple(arguments, "siiiiiiiIIIIzzz", &group, &rank, &world, &options.backend,
                         &options.executor, &options.link, &options.algorithm, &options.codec,
                         &options.max_blocks, &options.timeout_ms, &options.saturate,
-                        &options.device, &options.job, &options.runtime_dir)) {
+                        &options.order_graphs, &options.device, &options.job,
+                        &options.runtime_dir)) {
     return nullptr;
   }
   std::shared_ptr<Member> member;

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,7 @@ from ._names import Member
 
 HOST = -1  # as an ordinal
 DLPACK_DEVICES = {"cpu": 1, "cuda": 2, "hip": 10}
+_AS_IT_IS: AbstractContextManager[object] = nullcontext()
 _PINNED_DEVICES = (3, 11)
 _DLPACK_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 
@@ -22,20 +24,45 @@ def is_tensor(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def _is_cupys(array: object) -> bool:
+    return type(array).__module__.startswith("cupy")
+
+
 def current_stream(ordinal: int, array: object = None) -> int:
+    """That of the array's library. With no array, that of the library which has set one."""
     if ordinal == HOST:
         return 0
-    if type(array).__module__.startswith("cupy"):
-        return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        return 0
-    return int(torch._C._cuda_getCurrentRawStream(ordinal))
+    torch, cupy, stream = sys.modules.get("torch"), sys.modules.get("cupy"), 0
+    if torch is not None and torch.cuda.is_initialized() and not _is_cupys(array):
+        stream = torch._C._cuda_getCurrentRawStream(ordinal)
+    if cupy is not None and stream == 0 and (array is None or _is_cupys(array)):
+        stream = cupy.cuda.get_current_stream().ptr
+    return int(stream)
+
+
+def on_stream(ordinal: int, array: object, stream: int | None) -> AbstractContextManager[object]:
+    """Puts the copies that the array's library makes for a call on the call's stream."""
+    if ordinal == HOST or stream is None or stream == current_stream(ordinal, array):
+        return _AS_IT_IS
+    context = _AS_IT_IS
+    if _is_cupys(array):
+        context = sys.modules["cupy"].cuda.ExternalStream(stream)
+    elif is_tensor(array):
+        cuda = sys.modules["torch"].cuda
+        context = cuda.stream(
+            cuda.ExternalStream(stream, ordinal) if stream else cuda.default_stream(ordinal)
+        )
+    return context
+
+
+def arrived(tensor: Any) -> Any:
+    """What a functional collective or a tensor-parallel layer returns only stands for a tensor."""
+    return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
 
 
 def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
     if is_tensor(array):
-        return array.new_empty(shape)
+        return arrived(array).new_empty(shape)
     if hasattr(array, "__array_function__"):
         return np.empty_like(array, shape=shape, order="C")
     raise InvalidArgumentError(f"pass `out`: qreduce cannot make a {type(array).__name__}")
@@ -69,7 +96,9 @@ class Operand:
 
     def _of_tensor(self, tensor: Any, role: str) -> None:
         torch = sys.modules["torch"]
-        if tensor.layout != torch.strided or tensor.is_meta or hasattr(tensor, "placements"):
+        self._array = self._packed = tensor = arrived(tensor)
+        has_own_memory = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        if tensor.layout != torch.strided or tensor.is_meta or not has_own_memory:
             raise InvalidArgumentError(f"{role} must be a dense, local tensor")
         if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             self._array = tensor.detach()

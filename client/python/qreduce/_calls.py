@@ -1,13 +1,14 @@
 """One call's way from arrays to the C library."""
 
 import array
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _names, _native
 from ._arrays import HOST, Operand, current_stream
-from ._errors import InvalidArgumentError
+from ._errors import Error, InvalidArgumentError
 from ._names import (
     ALL_GATHER,
     ALL_REDUCE,
@@ -91,8 +92,9 @@ def run(
 ) -> None:
     if stream is None:
         stream = current_stream(place.ordinal, values)
-    what = call.collective
-    target = _operand(place, out, "the output", stream, what != REDUCE or call.root == place.rank)
+    what, is_root = call.collective, call.root == place.rank
+    is_written = what != REDUCE or is_root
+    target = _operand(place, out, "the output", stream, is_written)
     source = target if values is out else _operand(place, values, "the input", stream)
     shape = result_shape(call, source.shape, place.world)
     _expect(target, "the output", target.dtype if call.split_k else source.dtype, math.prod(shape))
@@ -139,8 +141,15 @@ def run(
         count,
         extras or None,
     )
-    if what != REDUCE or call.root == place.rank:
+    if is_written and not (what == BROADCAST and is_root and values is out):
         target.write_back()
+
+
+def count_refusal(member: Member, failure: Exception) -> None:
+    """Lets the library refuse a call too, so that peers who made theirs get a mismatch."""
+    if not getattr(failure, "_is_from_library", False):
+        with contextlib.suppress(Error):
+            _native.submit(member, 0, ALL_REDUCE, 0, 0, 0, 0, 0, 1, None)
 
 
 class Norm(NamedTuple):

@@ -1,11 +1,11 @@
 """The collectives."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import _calls, _names, _native
-from ._arrays import empty_like, is_tensor
+from ._arrays import empty_like, is_tensor, on_stream
 from ._calls import Call, Norm
 from ._errors import InvalidArgumentError
 from ._membership import Membership
@@ -138,29 +138,56 @@ class Communicator(Membership):
 
         If `out` is float8_e4m3fn or uint8, it gets E4M3 values, divided by `fp8_scale`.
         """
-        like: Any = residual
-        normed: Any = empty_like(like, like.shape) if out is None else out
-        sums: Any = empty_like(like, like.shape) if residual_out is None else residual_out
+        norm = Norm(residual, weight, epsilon, residual_out, fp8_scale)
+        call = Call(_names.ALL_REDUCE, codec=codec, saturate=saturate, split_k=split_k)
+        results: tuple[Array, Array] = self._guarded(
+            self._normalize, call, values, stream, out, norm
+        )
+        return results
+
+    def _run(self, call: Call, values: Array, out: Any, stream: int | None) -> Array:
+        result: Array = self._guarded(self._exchange, call, values, stream, out)
+        return result
+
+    def _guarded(
+        self, body: Callable[..., Any], call: Call, values: Any, stream: int | None, *rest: Any
+    ) -> Any:
+        if _is_traced(values):
+            return body(call, values, stream, *rest)
+        member = self._member
+        try:
+            with on_stream(self._place.ordinal, values, stream):
+                return body(call, values, stream, *rest)
+        except Exception as failure:
+            if call.collective != _names.PERMUTE:
+                _calls.count_refusal(member, failure)
+            raise
+
+    def _normalize(
+        self, call: Call, values: Any, stream: int | None, out: Any, norm: Norm
+    ) -> tuple[Any, Any]:
+        like = norm.residual
+        normed = empty_like(like, like.shape) if out is None else out
+        sums = empty_like(like, like.shape) if norm.residual_out is None else norm.residual_out
         if _is_traced(values):
             results = sys.modules["torch"].ops.qreduce.all_reduce_norm(
                 values,
-                residual,
-                weight,
-                epsilon,
-                fp8_scale,
+                norm.residual,
+                norm.weight,
+                norm.epsilon,
+                norm.fp8_scale,
                 self.id,
                 normed.dtype,
-                codec,
-                saturate,
-                split_k,
+                call.codec,
+                call.saturate,
+                call.split_k,
             )
             return normed.copy_(results[0]), sums.copy_(results[1])
-        call = Call(_names.ALL_REDUCE, codec=codec, saturate=saturate, split_k=split_k)
-        norm = Norm(residual, weight, epsilon, sums, fp8_scale)
+        norm = norm._replace(residual_out=sums)
         _calls.run_norm(self._member, self._place, call, norm, values, normed, stream)
         return normed, sums
 
-    def _run(self, call: Call, values: Array, out: Any, stream: int | None) -> Array:
+    def _exchange(self, call: Call, values: Any, stream: int | None, out: Any) -> Any:
         if out is None:
             shape = getattr(values, "shape", None)
             if shape is None:
@@ -173,5 +200,4 @@ class Communicator(Membership):
             result = operator(values, self.id, out.shape, out.dtype, *call)
             if call.collective != _names.REDUCE or call.root == self.rank:
                 out.copy_(result)
-        returned: Array = out
-        return returned
+        return out

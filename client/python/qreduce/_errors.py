@@ -8,6 +8,7 @@ class Error(RuntimeError):
     """`status` has the name that qreduce.h gives it."""
 
     status = ""
+    _is_from_library = False
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -64,4 +65,6 @@ _BY_STATUS = dict(enumerate(Error.__subclasses__(), 1))
 
 def raise_for(status: int, message: bytes) -> NoReturn:
     kind = _BY_STATUS.get(status, Error)
-    raise kind(f"{kind.status}: {message.decode(errors='replace')}")
+    failure = kind(f"{kind.status}: {message.decode(errors='replace')}")
+    failure._is_from_library = True
+    raise failure

@@ -101,6 +101,7 @@ class Membership:
         max_blocks: int = 0,
         timeout: float | None = None,
         saturate: bool = False,
+        order_graphs: bool = False,
         job: str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -129,6 +130,7 @@ class Membership:
             max_blocks,
             math.ceil(min((timeout or 0) * 1000, _LARGEST_OPTION)),
             saturate,
+            order_graphs,
             gpu,
             job,
             None if runtime_dir is None else os.fspath(runtime_dir),

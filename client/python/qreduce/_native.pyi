@@ -29,6 +29,7 @@ def join(
     max_blocks: int,
     timeout_ms: int,
     saturate: int,
+    order_graphs: int,
     device: str | None,
     job: str | None,
     runtime_dir: str | None,

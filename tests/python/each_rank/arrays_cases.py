@@ -96,6 +96,14 @@ def test_a_bad_argument_is_named_and_the_group_goes_on(comm):
     assert comm.all_reduce(values(0)).shape == (0,)
 
 
+def test_a_call_that_one_rank_had_refused_makes_the_next_a_mismatch(comm):
+    if RANK == 0:
+        with pytest.raises(qreduce.InvalidArgumentError):
+            comm.all_reduce(values(4), values(5))
+    with pytest.raises(qreduce.MismatchError, match="refused"):
+        comm.all_reduce(values(4))
+
+
 def test_a_mismatch_is_an_exception_on_every_rank(comm):
     with pytest.raises(qreduce.MismatchError, match="passed 9 values"):
         comm.all_reduce(values(9 if RANK == 1 else 8))

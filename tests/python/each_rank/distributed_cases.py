@@ -115,6 +115,25 @@ def test_coalesced_and_functional_forms(taken):
     same(shares[0] + 0, total(WORLD, 2)[RANK])
 
 
+def test_a_functional_result_may_go_into_the_next_call(taken):
+    group = dist.group.WORLD
+    pending = functional.all_reduce(values(4, 3), "max", group)
+    dist.all_reduce(pending[1:], dist.ReduceOp.MIN)
+    dist.broadcast(pending, 0)
+    gathered = group.communicator(DEVICE).all_gather(functional.all_reduce(pending, "min", group))
+    same(gathered, torch.stack(of_all(4, 3)).amax(0).repeat(WORLD, 1))
+
+
+def test_the_groups_short_forms(taken):
+    group, own, parts = dist.group.WORLD, values(5), [torch.empty(5) for _ in range(WORLD)]
+    group.allgather(parts, own.cpu()).wait()
+    group.allreduce(own, op=dist.ReduceOp.MAX).wait()
+    same(own.cpu(), torch.stack(parts).amax(0))
+    shared = values(1).expand(4) if RANK == 1 else values(4)
+    group.broadcast(shared, root=1).wait()
+    same(shared, values(1, rank=1).expand(4))
+
+
 def test_objects_and_barriers():
     names = [None] * WORLD
     dist.all_gather_object(names, "r" * RANK)

@@ -91,6 +91,19 @@ def test_calls_are_ordered_on_the_current_stream(comm):
 
 
 @needs_gpu
+def test_a_strided_tensor_is_copied_on_the_stream_that_is_named(comm):
+    source, own = values(512, 512), torch.zeros(512, 512, device=DEVICE)
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(20_000_000)
+        own.copy_(source)
+    comm.all_reduce(own.T, stream=stream.cuda_stream)
+    stream.synchronize()
+    same(own, total(512, 512))
+
+
+@needs_gpu
 def test_a_graph_replays_a_call(comm):
     if comm.info.executor != "inline":
         pytest.skip("the daemon executor cannot be captured")
@@ -111,3 +124,8 @@ def test_cupy(comm):
     same(torch.from_dlpack(gathered), torch.cat(of_all(6, 8)))
     comm.all_reduce(cupy.from_dlpack(own).T)
     same(own, total(6, 8))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(20):
+            comm.all_reduce(cupy.zeros(1 << 24, "f"))
+        comm.synchronize()
+        assert stream.done

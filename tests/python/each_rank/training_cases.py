@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from place import DEVICE, RANK, WORLD, of_all, values
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard
@@ -82,6 +83,27 @@ def test_error_feedback_makes_up_for_all_that_is_lost():
             seen += model.module.weight.grad[0]
             errors.append((seen - step * exact).norm())
     assert errors[-1] < 1.5 * errors[0]
+
+
+def test_nothing_of_an_overflowed_step_reaches_the_next():
+    model = DistributedDataParallel(nn.Linear(4096, 1, bias=False).to(DEVICE))
+    model.register_comm_hook(QuantizationState(codec="q4"), quantization_hook)
+    spike = (1e6 * values(4096)).index_fill(0, torch.tensor(0, device=DEVICE), torch.inf)
+    for batch in (values(4096), values(4096), spike, values(4096)):
+        model.zero_grad()
+        model(batch).backward()
+    exact = sum(of_all(4096)) / WORLD
+    assert (model.module.weight.grad[0] - exact).norm() < 0.2 * exact.norm()
+
+
+def test_a_hook_whose_callbacks_wait_for_further_calls(gloo):
+    def by(group):
+        model = DistributedDataParallel(network(), process_group=group, bucket_cap_mb=100)
+        state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+        model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+        return losses(model, 5)
+
+    assert by(dist.group.WORLD) == pytest.approx(by(gloo), rel=1e-4)
 
 
 @pytest.mark.parametrize("premultiplied", [False, True])

@@ -1,5 +1,6 @@
 """How a process group finds its ranks, and which library gets each call."""
 
+import os
 import secrets
 import socket
 from datetime import timedelta
@@ -16,21 +17,28 @@ from ._lanes import GpuLane, HostLane, Work
 
 _MOST_HOST_RANKS = 64
 _MOST_GPU_RANKS = 16
+_CARD_BYTES = 512
 
 
-def _meet(store: dist.Store, gloo: dist.ProcessGroup, rank: int, size: int) -> str | None:
+def _unused_part(store: dist.Store, rank: int) -> dist.Store:
+    """torchrun's store outlives a group, and the next one may get the same prefix."""
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.PrefixStore(f"use{store.add(f'qreduce/{attempt}/{rank}', 1)}", store)
+
+
+def _meet(gloo: dist.ProcessGroup, rank: int, size: int) -> str | None:
     """A name for the group, if all its ranks have one daemon."""
     try:
         card = f"{_native.probe()} {secrets.token_hex(16)}"
     except Error as failure:
         card = f"none rank {rank}, on {socket.gethostname()}: {failure}"
-    store.set(f"qreduce/{rank}", card)
-    keys = [f"qreduce/{peer}" for peer in range(size)]
-    cards = [value.decode().split(" ", 1) for value in store.multi_get(keys)]
+    padded = card.encode(errors="replace").ljust(_CARD_BYTES)[:_CARD_BYTES]
+    own = torch.frombuffer(bytearray(padded), dtype=torch.uint8)
+    rows = own.new_empty(size, _CARD_BYTES)
+    gloo.allgather([list(rows)], [own]).wait()
+    cards = [bytes(row).decode(errors="replace").rstrip().split(" ", 1) for row in rows.tolist()]
     for daemon, problem in cards:
         if daemon == "none":
-            # The store ends with the rank that holds it, and others may still be reading.
-            gloo.allreduce([torch.zeros(1)]).wait()
             raise NoDaemonError(problem)
     is_local = all(daemon == cards[0][0] for daemon, _ in cards)
     return cards[0][1] if is_local and size <= _MOST_HOST_RANKS else None
@@ -56,8 +64,8 @@ class GroupBase(dist.ProcessGroup):
         self._store = store
         self._timeout = timeout
         self._others = dist.ProcessGroup(store, rank, size)
-        self._add_others(store, rank, size, timeout)
-        self._token = _meet(store, self._others, rank, size)
+        self._add_others(_unused_part(store, rank), rank, size, timeout)
+        self._token = _meet(self._others, rank, size)
         self._host = HostLane(self._join("cpu")) if self._token else None
         self._gpu: GpuLane | None = None
         self._is_coalescing = False
@@ -86,6 +94,7 @@ class GroupBase(dist.ProcessGroup):
             timeout=self._timeout.total_seconds(),
             # The name is unique, and each launcher on a node has its own token.
             job="torch",
+            order_graphs=os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0",
         )
 
     def _lane(self, tensor: Tensor) -> HostLane | GpuLane | None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _names, _native
+from .._arrays import arrived
 from . import _tasks
 from ._base import GroupBase
 from ._lanes import Task, Work
@@ -25,6 +26,18 @@ _OP_NUMBERS = {
 _ENDED = Work([])
 
 
+def _with_short_forms(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
+    """The overloads for single tensors, which PyTorch itself never calls, go to the others."""
+
+    @functools.wraps(method)
+    def either(self: GroupBase, *arguments: Any, **named: Any) -> dist.Work:
+        if not named and not any(isinstance(one, Tensor) for one in arguments):
+            return method(self, *arguments)
+        return getattr(self._others, method.__name__)(*arguments, **named)
+
+    return either
+
+
 class ProcessGroup(GroupBase):
     """What `init_process_group("qreduce")` and `new_group` make."""
 
@@ -33,6 +46,8 @@ class ProcessGroup(GroupBase):
         lane = self._lane((inputs or outputs)[0]) if inputs or outputs else None
         if lane is None:
             return None
+        for tensor in (*inputs, *outputs):
+            arrived(tensor)
         later = (opts is None or opts.asyncOp) and not self._is_coalescing
         return lane.run(task, inputs, outputs, later)
 
@@ -48,7 +63,9 @@ class ProcessGroup(GroupBase):
         """The commonest call, in as little Python as it can be."""
         dtype = _tasks.NUMBERS.get(tensor.dtype)
         op = _OP_NUMBERS.get(opts.reduceOp.op.value)
-        if dtype is None or op is None or tensor.is_sparse or not tensor.is_contiguous():
+        if dtype is None or op is None or type(tensor) is not Tensor:
+            return False
+        if tensor.is_sparse or not tensor.is_contiguous():
             return False
         if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
             member, stream = gpu.comm._member, torch._C._cuda_getCurrentRawStream(gpu.ordinal)
@@ -60,10 +77,10 @@ class ProcessGroup(GroupBase):
         _native.submit(member, stream, 0, dtype, op, 0, address, address, tensor.numel(), None)
         return True
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> dist.Work:
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> dist.Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         if not isinstance(opts, dist.AllreduceOptions):
-            op, opts = opts, dist.AllreduceOptions()
+            op, opts = op if opts is None else opts, dist.AllreduceOptions()
             opts.reduceOp = dist.ReduceOp.SUM if op is None else op
         elif not opts.asyncOp and len(tensors) == 1 and self._reduced_at_once(tensors[0], opts):
             return _ENDED
@@ -77,12 +94,14 @@ class ProcessGroup(GroupBase):
             lambda how, comm: how.all_reduce(comm, tensors), tensors, tensors, opts
         ) or self._others.allreduce_coalesced(tensors, opts)
 
+    @_with_short_forms
     def reduce(self, tensors: Tensors, opts: Any) -> dist.Work:
         (tensor,), root = tensors, opts.rootRank
         return self._start_reduction(
             lambda how, comm: how.reduce(comm, tensor, tensor, root), tensors, tensors, opts
         ) or self._others.reduce(tensors, opts)
 
+    @_with_short_forms
     def reduce_scatter(self, outs: Tensors, lists: list[Tensors], opts: Any = None) -> dist.Work:
         opts = opts or dist.ReduceScatterOptions()
         return self._start_reduction(
@@ -103,6 +122,7 @@ class ProcessGroup(GroupBase):
             lambda how, comm: how.scatter(comm, wholes, outs), wholes, outs, opts
         ) or self._others.reduce_scatter_tensor_coalesced(outs, wholes, opts)
 
+    @_with_short_forms
     def allgather(self, lists: list[Tensors], owns: Tensors, opts: Any = None) -> dist.Work:
         return self._start(
             lambda comm: _tasks.all_gather_list(comm, owns[0], lists[0]), owns, lists[0], opts
@@ -122,22 +142,24 @@ class ProcessGroup(GroupBase):
             wholes, owns, opts or c10d.AllgatherOptions()
         )
 
-    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None) -> dist.Work:
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, root: int = 0) -> dist.Work:
         listed = [tensors] if isinstance(tensors, Tensor) else tensors
         if not isinstance(opts, dist.BroadcastOptions):
-            root, opts = opts or 0, dist.BroadcastOptions()
+            root, opts = opts or root, dist.BroadcastOptions()
             opts.rootRank = root
         root = opts.rootRank
         return self._start(
             lambda comm: comm.broadcast(listed[0], root=root), listed, listed, opts
         ) or self._others.broadcast(listed, opts)
 
+    @_with_short_forms
     def scatter(self, outs: Tensors, lists: list[Tensors], opts: Any) -> dist.Work:
         parts, received = lists[0] if lists else [], {opts.rootRank: outs[0]}
         return self._start(
             lambda comm: _tasks.exchange(comm, dict(enumerate(parts)), received), parts, outs, opts
         ) or self._others.scatter(outs, lists, opts)
 
+    @_with_short_forms
     def gather(self, lists: list[Tensors], owns: Tensors, opts: Any) -> dist.Work:
         parts, sent = lists[0] if lists else [], {opts.rootRank: owns[0]}
         return self._start(

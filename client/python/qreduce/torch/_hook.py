@@ -34,6 +34,10 @@ class QuantizationState:
         self._lost: dict[int, tuple[list[int], Tensor]] = {}
         self._alone: Communicator | None = None
 
+    def reset(self) -> None:
+        """Forgets what was lost so far. For a step that was skipped although it was finite."""
+        self._lost.clear()
+
     def _lost_of(self, bucket: dist.GradBucket) -> Tensor:
         # DDP lays its buckets out anew after the first step.
         layout = [id(parameter) for parameter in bucket.parameters()]
@@ -55,7 +59,7 @@ class QuantizationState:
         lost -= self._alone.all_gather(lost, codec=self.codec)
         torch.sub(share, sums.chunk(comm.world)[comm.rank], out=lost.chunk(comm.world)[comm.rank])
         # A step that overflowed is skipped, and must not spoil the next.
-        lost.nan_to_num_(0, 0, 0)
+        lost.masked_fill_(~sums.isfinite().all(), 0)
         gradients.copy_(sums[: len(gradients)].div_(comm.world))
 
 

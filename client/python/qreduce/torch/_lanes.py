@@ -1,5 +1,6 @@
 """Where a group's calls run on each kind of device, and the handles of those that are under way."""
 
+import atexit
 import contextlib
 import queue
 import threading
@@ -22,6 +23,7 @@ Task = Callable[[Communicator], object]
 # A shorter call takes less time than its way to another stream.
 _OVERLAP_BYTES = 1 << 20
 _POLL_SECONDS = 50e-6
+_EXIT_GRACE_SECONDS = 2
 
 
 class Work(dist.Work):
@@ -56,8 +58,9 @@ class Work(dist.Work):
 
 
 class _HostWork(Work):
-    def __init__(self, outputs: list[Tensor]) -> None:
+    def __init__(self, outputs: list[Tensor], comm: Communicator) -> None:
         super().__init__(outputs)
+        self._comm = comm
         self._ended = threading.Event()
         self._failure: BaseException | None = None
         self._end: Future[None] = Future()
@@ -68,7 +71,12 @@ class _HostWork(Work):
         self._end.set_result(None)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._ended.wait(timeout.total_seconds() if timeout else None):
+        try:
+            has_ended = self._ended.wait(timeout.total_seconds() if timeout else None)
+        except KeyboardInterrupt:
+            self._comm.abort()
+            raise
+        if not has_ended:
             raise TimeoutError(f"the call has not ended within {timeout}")
         if self._failure is not None:
             raise self._failure
@@ -135,6 +143,7 @@ class HostLane:
         self.comm = comm
         self._queue: queue.Queue[tuple[Task, _HostWork] | None] = queue.Queue()
         self._thread: threading.Thread | None = None
+        self._is_closing = False
 
     def is_free(self) -> bool:
         return self._queue.unfinished_tasks == 0
@@ -146,20 +155,25 @@ class HostLane:
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="qreduce", daemon=True)
             self._thread.start()
-        work = _HostWork(outputs)
+            atexit.register(self._end_at_exit)
+        work = _HostWork(outputs, self.comm)
         self._queue.put((task, work))
+        # A future's callback runs on the lane's thread, and may go on to wait for this call.
+        while threading.current_thread() is self._thread and not work.is_completed():
+            self._serve_one()
         if not later:
             work.wait()
         return work
 
     def _serve(self) -> None:
-        while self._serve_one():
-            pass
+        while not (self._is_closing and self.is_free()):
+            self._serve_one()
 
-    def _serve_one(self) -> bool:
+    def _serve_one(self) -> None:
         queued = self._queue.get()
         if queued is None:
-            return False
+            self._is_closing = True
+            return self._queue.task_done()
         failure = None
         try:
             # It may write to tensors that were made in this mode.
@@ -169,10 +183,19 @@ class HostLane:
             failure = raised
         self._queue.task_done()
         queued[1].end(failure)
-        return True
+
+    def _end_at_exit(self) -> None:
+        # Leaving waits for the call that is under way, whose peers may never come.
+        deadline = time.monotonic() + _EXIT_GRACE_SECONDS
+        while not self.is_free() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if not self.is_free():
+            self.comm.abort()
+        self.close()
 
     def close(self) -> None:
         if self._thread is not None:
+            atexit.unregister(self._end_at_exit)
             self._queue.put(None)
             self._thread.join()
         self.comm.close()
