@@ -12,6 +12,7 @@ namespace qr::nccl {
 namespace {
 
 struct Directory {
+  std::mutex asking;
   std::mutex mutex;
   std::condition_variable settled;
   std::map<Comm, std::shared_ptr<Twin>> twins;
@@ -29,11 +30,17 @@ Comm handle_of(Birth& birth) { return std::atomic_ref(birth.comm).load(); }
 
 bool concerns(Birth& birth, Comm comm) { return birth.parent == comm || handle_of(birth) == comm; }
 
+Code ask_real(Comm comm, Code& state) {
+  // Two births may have one parent.
+  const std::scoped_lock lock(directory().asking);
+  return QR_REAL(ncclCommGetAsyncError, comm, &state);
+}
+
 // False if `comm` fails first, or the wait is given up.
 template <class Condition>
 bool becomes_ready(Comm comm, const Birth& birth, Condition also) {
   Code state = Code::kInProgress;
-  while (!birth.give_up && QR_REAL(ncclCommGetAsyncError, comm, &state) == Code::kSuccess) {
+  while (!birth.give_up && ask_real(comm, state) == Code::kSuccess) {
     if (state == Code::kSuccess && also()) return true;
     if (state != Code::kSuccess && state != Code::kInProgress) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -84,11 +91,15 @@ void settle(const Births& births, Code code) {
   }
 }
 
+bool is_settling(Comm comm) {
+  const std::scoped_lock lock(directory().mutex);
+  return std::ranges::any_of(directory().settling, [&](const auto& birth) {
+    return birth->is_in_background && concerns(*birth, comm);
+  });
+}
+
 Code state_of(Comm comm) {
   const std::scoped_lock lock(directory().mutex);
-  for (const auto& birth : directory().settling) {
-    if (birth->is_in_background && concerns(*birth, comm)) return Code::kInProgress;
-  }
   const auto found = directory().twins.find(comm);
   return found != directory().twins.end() ? found->second->status() : Code::kSuccess;
 }

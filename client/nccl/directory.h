@@ -27,7 +27,9 @@ using Births = std::vector<std::shared_ptr<Birth>>;
 // Gives each its twin. `code` is what NCCL said; if that is kInProgress, so is the work here.
 void settle(const Births& births, Code code);
 
-// As ncclCommGetAsyncError means it. It never waits.
+// Whether a thread of ours is still making this communicator, or a child of it.
+bool is_settling(Comm comm);
+// As ncclCommGetAsyncError means it. Neither of these waits.
 Code state_of(Comm comm);
 // Null if it has none. It waits until the communicator, and any that is split from it, is settled,
 // which `give_up` hastens.

@@ -201,6 +201,11 @@ Code ncclCommRevoke(Comm comm, int flags) {
 }
 
 Code ncclCommGetAsyncError(Comm comm, Code* state) {
+  // Our thread is asking NCCL then, which crashes if two see a communicator become ready.
+  if (!is_from_real() && comm != nullptr && state != nullptr && is_settling(comm)) {
+    *state = Code::kInProgress;
+    return Code::kSuccess;
+  }
   const Code code = QR_REAL(ncclCommGetAsyncError, comm, state);
   if (code == Code::kSuccess && *state == Code::kSuccess && !is_from_real())
     *state = state_of(comm);

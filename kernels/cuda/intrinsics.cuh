@@ -205,10 +205,6 @@ QR_DEVICE void await_previous_kernel() {
 #endif
 }
 
-QR_DEVICE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 QR_DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

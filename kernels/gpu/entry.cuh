@@ -34,11 +34,6 @@ QR_COLD void poison_output(const KernelArgs& args) {
 template <class Algorithm, uint32_t kWorld>
 QR_KERNEL(kThreads* kMaxPackedBlocks)
 void collective(QR_KERNEL_ARGUMENT KernelArgs args) {
-  // Between a model's layers the counters have left L2, and the first send needs them.
-  if (args.state != nullptr) {
-    prefetch(args.state);
-    prefetch(reinterpret_cast<Counters*>(args.state + 1) + this_block());
-  }
   await_previous_kernel();
   if (this_block() >= args.route.blocks) return;
   Channel channel(args, kWorld != 0 ? kWorld : args.rule.world);

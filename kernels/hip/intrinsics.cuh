@@ -233,7 +233,6 @@ QR_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 // ---- A kernel never starts before the one ahead of it has ended.
 
 QR_DEVICE void await_previous_kernel() {}
-QR_DEVICE void prefetch(const void*) {}
 QR_DEVICE void admit_next_kernel() {}
 
 // ---- Across up to 32 adjacent lanes, in waves of 32 or 64.

@@ -66,10 +66,13 @@ def time_all_reduce(
     return [*lines, ["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}×"]]
 
 
-def captured(step: Step) -> Step:
-    graph = torch.cuda.CUDAGraph()
+def captured(step: Callable[[], torch.Tensor]) -> Step:
+    expected, graph = step(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        step()
+        result = step()
+    for _ in range(3):
+        graph.replay()
+    torch.testing.assert_close(result, expected)
     replay: Step = graph.replay
     return replay
 

@@ -172,11 +172,11 @@ void abort_by_a_peer() {
 void abort_as_an_ending() {
   ncclComm_t comm = make_comm();
   three_collectives(comm);
-  if (rank == 0) must(ncclCommAbort(comm));
   MPI_Barrier(MPI_COMM_WORLD);
-  if (rank == 0) return;
+  // No barrier can follow rank 0's abort: within a node, NCCL's may wait for those of the others.
+  if (rank != 0) std::this_thread::sleep_for(std::chrono::milliseconds(300));
   must(ncclInProgress, comm);
-  must(ncclCommDestroy(comm));
+  must(ncclCommAbort(comm));
 }
 
 // The last rank drops out of a call that the others have begun, and they go on without it.

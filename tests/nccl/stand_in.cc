@@ -4,7 +4,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstring>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -13,6 +13,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): as nccl.h has it
   int world;
   bool blocks;
   std::atomic<ncclResult_t> state = ncclSuccess;
+  std::atomic<bool> has_job = false;
+  std::atomic_flag is_ending_job{};
 };
 
 namespace {
@@ -25,6 +27,7 @@ template <class Finish>
 ncclResult_t in_due_course(ncclComm_t comm, Finish finish) {
   if (comm->blocks) return finish(), ncclSuccess;
   comm->state = ncclInProgress;
+  comm->has_job = true;
   std::thread([=] {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     finish();
@@ -53,8 +56,15 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
   return *rank = comm->rank, ncclSuccess;
 }
 ncclResult_t ncclCommCuDevice(ncclComm_t, int* ordinal) { return *ordinal = 0, ncclSuccess; }
+// As in NCCL, the first to see success frees the finished job, and two at once crash.
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  return *state = comm->state, ncclSuccess;
+  *state = comm->state;
+  if (*state != ncclSuccess || !comm->has_job) return ncclSuccess;
+  if (comm->is_ending_job.test_and_set()) std::abort();
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  comm->has_job = false;
+  comm->is_ending_job.clear();
+  return ncclSuccess;
 }
 const char* ncclGetLastError(ncclComm_t) { return ""; }
 const char* ncclGetErrorString(ncclResult_t) { return "an error"; }

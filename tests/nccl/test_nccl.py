@@ -16,7 +16,7 @@ def counts(ranks, program, *checks, **variables):
     """The calls that each process took and passed on, with the most first."""
     variables = os.environ | variables | {"QREDUCE_NCCL_REPORT": "1", "QREDUCE_TIMEOUT_MS": "60000"}
     job = ("mpirun", "-np", ranks, program, *checks)
-    result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
+    result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables, timeout=90)
     if result.returncode == 77:
         pytest.skip("there is no NVIDIA GPU")
     assert result.returncode == 0, result.stderr
