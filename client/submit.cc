@@ -125,15 +125,18 @@ Result<> Communicator::hand_off(const Task& task, void* stream) {
   do {
     const Call piece = call.without_ends(std::min(piece_count, call.count - first));
     HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
-    Request request{sign(call), calls_, task.in.offset, task.out.offset, piece.count};
-    if (bounces) {
-      request.in_offset = 0;
-      request.out_offset = bounce_out_offset(piece, plan_.world);
-      hand_off.in = bounce_.parts[rank_].get();
-      hand_off.out = hand_off.in + request.out_offset;
-    }
     if (posted_ > kRequestSlots) QR_TRY(board_->await_daemon(posted_ - kRequestSlots, calls_));
-    own.requests[(posted_ - 1) % kRequestSlots] = request;
+    Request& slot = own.requests[(posted_ - 1) % kRequestSlots];
+    slot.signature = sign(call);
+    slot.in_offset = bounces ? 0 : task.in.offset;
+    slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
+    slot.count = piece.count;
+    // The watcher may still be reading that of the slot's last request.
+    store_release(slot.call, calls_);
+    if (bounces) {
+      hand_off.in = bounce_.parts[rank_].get();
+      hand_off.out = hand_off.in + slot.out_offset;
+    }
     // Pairs with the executor's acquire: a request is whole before it is counted.
     store_release(own.posted, posted_);
     ring(board_->page().daemon_bell);

@@ -78,7 +78,7 @@ void Watcher::check_hand_off() {
   } else {
     store_release(own.stalled_ms, own.stalled_ms + kHandOffCheckMs);
   }
-  const uint64_t call = own.requests[(ticket - 1) % kRequestSlots].call;
+  const uint64_t call = load_acquire(own.requests[(ticket - 1) % kRequestSlots].call);
   if (!board_.check_stall(&RankPage::ready, ticket, awaited_since_, call)) board_.wake_all();
 }
 

@@ -12,6 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
 namespace {
 
+// The sides overlap only in a forged request, which may get wrong bytes but no undefined behaviour.
 template <bool kStreamed>
 void copy_with(std::byte* to, const std::byte* from, size_t size_bytes, Reads reads) {
   const auto fetch = [&](size_t at) {
@@ -19,7 +20,7 @@ void copy_with(std::byte* to, const std::byte* from, size_t size_bytes, Reads re
     if (!kStreamed) fetch_to_write(to + at);
   };
   size_t at = bytes_to_line(to);
-  std::memcpy(to, from, at);
+  std::memmove(to, from, at);
   for (size_t ahead = at; ahead < kFetchAheadBytes; ahead += kCacheLineBytes) {
     fetch(ahead);
   }
@@ -28,7 +29,7 @@ void copy_with(std::byte* to, const std::byte* from, size_t size_bytes, Reads re
     if (at + kFetchAheadBytes < size_bytes) fetch(at + kFetchAheadBytes);
     copy_line<kStreamed>(to + at, from + at);
   }
-  std::memcpy(to + at, from + at, size_bytes - at);
+  std::memmove(to + at, from + at, size_bytes - at);
   if (kStreamed) hwy::FlushStream();
 }
 
@@ -51,7 +52,7 @@ void copy(std::byte* to, const std::byte* from, size_t size_bytes, Writes writes
   if (size_bytes > HWY_STATIC_DISPATCH(kFetchAheadBytes)) {
     HWY_DYNAMIC_DISPATCH(copy_lines)(to, from, size_bytes, writes, reads);
   } else if (size_bytes != 0) {
-    std::memcpy(to, from, size_bytes);
+    std::memmove(to, from, size_bytes);
   }
 }
 

@@ -26,7 +26,7 @@ TEST_P(DaemonLoss, OnlyGroupsThatItRunsFail) {
       me.get_ready();
       if (by_daemon()) {
         EXPECT_THAT(me.reduce_until_failure(comm), FailsWith(QR_DAEMON_LOST, "daemon"));
-        EXPECT_LT(me.since_event(), 1s);
+        EXPECT_LT(me.since_event(), kNoticeWithin);
         return;
       }
       me.await_go();
@@ -47,7 +47,7 @@ TEST_P(DaemonLoss, ADeadRankIsStillNamed) {
     me.get_ready();
     if (me.rank() == 1) me.await_go();
     EXPECT_THAT(me.reduce(comm), FailsWith(QR_PEER_LOST, "rank 1"));
-    EXPECT_LT(me.since_event(), 1s);
+    EXPECT_LT(me.since_event(), kNoticeWithin);
   });
   job.await_ready();
   end_daemon(daemon_pid(), SIGKILL);

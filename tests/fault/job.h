@@ -17,6 +17,12 @@ namespace qr::test {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
+#ifdef __SANITIZE_THREAD__
+inline constexpr auto kNoticeWithin = 5s;  // a rank takes a second there to check one result
+#else
+inline constexpr auto kNoticeWithin = 1s;
+#endif
+
 // Memory that a test shares with its ranks.
 struct Signals {
   std::atomic<int> ready;  // ranks that have called Rank::get_ready

@@ -16,7 +16,7 @@ TEST_P(RankLoss, SurvivorsNameTheKilledRankAndANewGroupWorks) {
     EXPECT_EQ(me.reduce(comm), "QR_OK");
     me.get_ready();
     EXPECT_THAT(me.reduce_until_failure(comm), FailsWith(QR_PEER_LOST, "rank 1"));
-    EXPECT_LT(me.since_event(), 1s);
+    EXPECT_LT(me.since_event(), kNoticeWithin);
     EXPECT_EQ(comm.info().culprit, 1);
     EXPECT_EQ(comm.info().has_failed_call, 1U);
     me.await_go();
@@ -52,7 +52,7 @@ TEST_P(RankLoss, ADeathEndsAWaitForABuffer) {
     me.get_ready();
     if (me.rank() == 1) me.await_go();
     EXPECT_THAT(outcome([&] { comm.allocate(kMiB); }), FailsWith(QR_PEER_LOST, "rank 1"));
-    EXPECT_LT(me.since_event(), 1s);
+    EXPECT_LT(me.since_event(), kNoticeWithin);
   });
   job.await_ready();
   std::this_thread::sleep_for(100ms);
