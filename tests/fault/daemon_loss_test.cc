@@ -1,5 +1,7 @@
 #include <sys/wait.h>
 
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "tests/fault/job.h"
@@ -66,6 +68,9 @@ TEST_P(DaemonLoss, AFrozenDaemonIsATimeout) {
   });
   job.await_ready();
   kill(daemon_pid(), SIGSTOP);
+  // Its threads stop a moment later.
+  siginfo_t stopped{};
+  waitid(P_PID, daemon_pid(), &stopped, WSTOPPED);
   job.go();
   job.finish(0);
   kill(daemon_pid(), SIGCONT);
