@@ -1,7 +1,5 @@
 #include <sys/wait.h>
 
-#include <sys/wait.h>
-
 #include <csignal>
 
 #include "tests/fault/job.h"
