@@ -132,9 +132,8 @@ TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
     const std::array<std::string, 4> lists{cuda ? std::string("GPU-") + uuid : "0",
                                            found->has_second ? "1,0" : "0", "0", ""};
     const std::string& list = lists[me.rank()];
-    // NOLINTNEXTLINE(concurrency-mt-unsafe)
-    if (!list.empty())
-      setenv(cuda ? "CUDA_VISIBLE_DEVICES" : "HIP_VISIBLE_DEVICES", list.c_str(), 1);
+    const char* const variable = cuda ? "CUDA_VISIBLE_DEVICES" : "HIP_VISIBLE_DEVICES";
+    if (!list.empty()) setenv(variable, list.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
     if (list.empty()) me.options().device = uuid;
     const qreduce::Communicator comm = me.join();
     EXPECT_STREQ(comm.info().device, uuid);
