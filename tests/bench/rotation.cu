@@ -1,5 +1,7 @@
 // Times three ways to give each 32 values of f16 a Hadamard transform. The codecs use the fastest.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <random>
 
@@ -133,16 +135,22 @@ bool measure(const float* in, float* out, size_t count) {
   }
   cudaEvent_t marks[3];
   for (cudaEvent_t& mark : marks) cudaEventCreate(&mark);
-  // The difference between two lengths leaves out the loads and stores.
-  for (int length = 0; length < 3; ++length) {
-    rotate<Way><<<kBlocks, kThreads>>>(in, out, kRounds * (length == 2 ? 11 : 1));
-    cudaEventRecord(marks[length]);
+  // The difference between two lengths leaves out the loads and stores. Each is the least of
+  // several runs, since a delay in the short one would pass for speed.
+  float short_ms = INFINITY;
+  float long_ms = INFINITY;
+  for (int run = 0; run < 5; ++run) {
+    for (int length = 0; length < 3; ++length) {
+      rotate<Way><<<kBlocks, kThreads>>>(in, out, kRounds * (length == 2 ? 11 : 1));
+      cudaEventRecord(marks[length]);
+    }
+    if (cudaDeviceSynchronize() != cudaSuccess) return false;
+    float ms = 0;
+    cudaEventElapsedTime(&ms, marks[0], marks[1]);
+    short_ms = std::min(short_ms, ms);
+    cudaEventElapsedTime(&ms, marks[1], marks[2]);
+    long_ms = std::min(long_ms, ms);
   }
-  float short_ms = 0;
-  float long_ms = 0;
-  cudaDeviceSynchronize();
-  cudaEventElapsedTime(&short_ms, marks[0], marks[1]);
-  cudaEventElapsedTime(&long_ms, marks[1], marks[2]);
   std::printf("%-32s %6.2f Tvalues/s, %zu wrong\n", Way::kName,
               1e-8 * count * kRounds / (long_ms - short_ms), wrong);
   return wrong == 0;
