@@ -8,9 +8,9 @@ add_library(qr_tuning STATIC tuning.cc tuning_file.cc)
 target_link_libraries(qr_tuning PUBLIC qr_proto PRIVATE tomlplusplus::tomlplusplus)
 
 add_library(qr_daemon STATIC
-  acceptor.cc attach_server.cc block_budget.cc config.cc control_server.cc control_service.cc
-  daemon.cc events.cc executor.cc group.cc group_description.cc group_memory.cc group_resources.cc
-  log.cc metrics.cc planner.cc quotas.cc registry.cc systemd.cc)
+  acceptor.cc attach_server.cc block_budget.cc conduit.cc config.cc control_server.cc
+  control_service.cc daemon.cc events.cc executor.cc group.cc group_description.cc group_memory.cc
+  group_resources.cc impatience.cc log.cc metrics.cc planner.cc quotas.cc registry.cc systemd.cc)
 target_link_libraries(qr_daemon
   PUBLIC qr_kernels qr_control qr_tuning spdlog::spdlog ${GRPC_REFLECTION}
   PRIVATE PkgConfig::prometheus PkgConfig::systemd tomlplusplus::tomlplusplus)

@@ -1,9 +1,11 @@
 #include "daemon/acceptor.h"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/eventfd.h>
 
 #include "daemon/identity.h"
+#include "daemon/impatience.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/socket.h"
@@ -40,11 +42,16 @@ void Acceptor::run() {
       wait_readable(std::array{stop_.get()}, std::chrono::seconds(1));
       continue;
     }
+    // A handler that drops the connection is then not the last to close it.
+    Fd kept(fcntl(connection.get(), F_DUPFD_CLOEXEC, 0));
     try {
       if (const auto peer = credentials_of(connection)) handler_(std::move(connection), *peer);
     } catch (const std::exception& failure) {
       spdlog::error("event=dropped_connection cause={}", in_quotes(failure.what()));
     }
+    const Impatience impatience;
+    connection.reset();
+    kept.reset();
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <random>
 
+#include "daemon/impatience.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/socket.h"
@@ -36,6 +37,14 @@ bool is_pidfd(const Fd& fd) {
   return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
 }
 
+// The packet comes with one pidfd, or with no descriptor.
+Result<Packet> receive_from_rank(const Fd& socket) {
+  const Impatience impatience;
+  Packet packet = QR_TRY(receive_packet(socket));
+  if (packet.fds.size() != 1 || !is_pidfd(packet.fds[0])) packet.fds.clear();
+  return packet;
+}
+
 bool has_unread_replies(const Fd& socket) {
   int queued = 0;
   return ioctl(socket.get(), SIOCOUTQ, &queued) == 0 && queued != 0;
@@ -45,9 +54,9 @@ Result<Join> read_join(const Packet& packet) {
   const auto join = packet.as<Join>();
   const Wishes& wishes = join.wishes;
   // A newer library may append fields.
-  if (packet.bytes.size() < sizeof join || packet.fds.size() != 1 || !is_pidfd(packet.fds[0]) ||
-      !is_valid(wishes.backend) || wishes.backend == BackendKind::kAuto ||
-      !is_valid(wishes.executor) || !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
+  if (packet.bytes.size() < sizeof join || packet.fds.empty() || !is_valid(wishes.backend) ||
+      wishes.backend == BackendKind::kAuto || !is_valid(wishes.executor) ||
+      !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
     return error(Status::kInvalidArgument, "the join message is malformed");
   }
   QR_TRY(validate(Call{.codec = wishes.codec}));
@@ -88,7 +97,10 @@ void AttachServer::start_thread(Fd connection, ucred peer) {
       }
       serve(member, uid);
       linger(member->socket);
-      member.reset();
+      {
+        const Impatience impatience;
+        member.reset();
+      }
       const std::scoped_lock ending(mutex_);
       if (--threads_ == 0) idle_.notify_all();
     }).detach();
@@ -124,7 +136,7 @@ void AttachServer::linger(const Fd& socket) const {
 
 Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
                                                    const std::shared_ptr<Member>& member) {
-  Packet packet = QR_TRY(receive_packet(member->socket));
+  Packet packet = QR_TRY(receive_from_rank(member->socket));
   QR_TRY(check_preamble(packet.as<Preamble>()));
   if (packet.bytes.size() == sizeof(Preamble)) {
     Reply reply{};
@@ -142,7 +154,7 @@ bool AttachServer::relay(const Member& member, Group& group) {
     const int woken =
         wait_readable(std::array{stop_.get(), member.socket.get(), member.pidfd.get()}, kForever);
     if (woken != 1) return woken != 0;
-    const Result<Packet> packet = receive_packet(member.socket);
+    const Result<Packet> packet = receive_from_rank(member.socket);
     if (!packet || packet->bytes.size() != sizeof(Ask)) return true;
     const auto ask = packet->as<Ask>();
     if (ask.kind > AskKind::kGiveUp || !is_valid(ask.status)) return true;

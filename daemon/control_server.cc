@@ -4,8 +4,10 @@
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/server_posix.h>
-#include <sys/stat.h>
 
+#include <list>
+
+#include "daemon/conduit.h"
 #include "daemon/control_service.h"
 
 namespace qr::daemon {
@@ -34,11 +36,6 @@ class RefusingService final : public grpc::CallbackGenericService {
   const std::string reason_;
 };
 
-ino_t inode_of(int fd) {
-  struct stat status{};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
-}
-
 }  // namespace
 
 class ControlServer::UserServer {
@@ -57,24 +54,20 @@ class ControlServer::UserServer {
   ~UserServer() { server_->Shutdown(std::chrono::system_clock::now()); }
 
   void adopt(Fd connection, Charge charge) {
-    connections_.push_back({connection.get(), inode_of(connection.get()), std::move(charge)});
-    grpc::AddInsecureChannelFromFd(server_.get(), connection.release());
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0)
+      throw std::system_error(errno, std::generic_category(), "socketpair");
+    Fd served(ends[0]);
+    connections_.emplace_back(std::move(connection), Fd(ends[1]), std::move(charge));
+    grpc::AddInsecureChannelFromFd(server_.get(), served.release());
   }
 
-  // gRPC does not tell when it closes one.
   size_t count_connections() {
-    std::erase_if(connections_,
-                  [](const Connection& one) { return inode_of(one.fd) != one.inode; });
+    connections_.remove_if(std::mem_fn(&Conduit::has_ended));
     return connections_.size();
   }
 
  private:
-  struct Connection {
-    int fd;
-    ino_t inode;
-    Charge charge;
-  };
-
   void start(grpc::ServerBuilder& builder) {
     grpc::ResourceQuota share;
     share.SetMaxThreads(kMaxThreads).Resize(kMaxBufferBytes);
@@ -86,7 +79,7 @@ class ControlServer::UserServer {
   std::unique_ptr<grpc::Service> service_;
   std::optional<RefusingService> refusing_;
   std::unique_ptr<grpc::Server> server_;
-  std::vector<Connection> connections_;
+  std::list<Conduit> connections_;
 };
 
 ControlServer::ControlServer(Registry& registry, Services& services)
