@@ -84,6 +84,9 @@ def again():
 
 
 def no_daemon():
+    # With one core and no turn at the GIL, what Gloo's threads have left to do meets the exit.
+    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-RANK]})
+    sys.setswitchinterval(1)
     with pytest.raises(qreduce.NoDaemonError, match="rank 1.*qreduce run"):
         dist.init_process_group("qreduce")
 

@@ -17,7 +17,6 @@ from ._lanes import GpuLane, HostLane, Work
 
 _MOST_HOST_RANKS = 64
 _MOST_GPU_RANKS = 16
-_CARD_BYTES = 512
 
 
 def _unused_part(store: dist.Store, rank: int) -> dist.Store:
@@ -26,17 +25,18 @@ def _unused_part(store: dist.Store, rank: int) -> dist.Store:
     return dist.PrefixStore(f"use{store.add(f'qreduce/{attempt}/{rank}', 1)}", store)
 
 
-def _meet(gloo: dist.ProcessGroup, rank: int, size: int) -> str | None:
+def _meet(store: dist.Store, gloo: Any, rank: int, size: int) -> str | None:
     """A name for the group, if all its ranks have one daemon."""
     try:
         card = f"{_native.probe()} {secrets.token_hex(16)}"
     except Error as failure:
         card = f"none rank {rank}, on {socket.gethostname()}: {failure}"
-    padded = card.encode(errors="replace").ljust(_CARD_BYTES)[:_CARD_BYTES]
-    own = torch.frombuffer(bytearray(padded), dtype=torch.uint8)
-    rows = own.new_empty(size, _CARD_BYTES)
-    gloo.allgather([list(rows)], [own]).wait()
-    cards = [bytes(row).decode(errors="replace").rstrip().split(" ", 1) for row in rows.tolist()]
+    # No tensors: Gloo's thread would free them later, which aborts a process that is exiting.
+    store.set(f"card{rank}", card.encode(errors="replace").decode())
+    stored = store.multi_get([f"card{peer}" for peer in range(size)])
+    cards = [one.decode().split(" ", 1) for one in stored]
+    # The store may end with the rank that serves it.
+    gloo.barrier().wait()
     for daemon, problem in cards:
         if daemon == "none":
             raise NoDaemonError(problem)
@@ -64,8 +64,9 @@ class GroupBase(dist.ProcessGroup):
         self._store = store
         self._timeout = timeout
         self._others = dist.ProcessGroup(store, rank, size)
-        self._add_others(_unused_part(store, rank), rank, size, timeout)
-        self._token = _meet(self._others, rank, size)
+        own_part = _unused_part(store, rank)
+        self._add_others(own_part, rank, size, timeout)
+        self._token = _meet(own_part, self._others._get_backend(torch.device("cpu")), rank, size)
         self._host = HostLane(self._join("cpu")) if self._token else None
         self._gpu: GpuLane | None = None
         self._is_coalescing = False
