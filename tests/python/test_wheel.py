@@ -7,9 +7,10 @@ from harness import ROOT, must_run
 from ranks import PYTHON
 
 JOB = """
-import numpy, qreduce
+import numpy, os, qreduce
 with qreduce.Communicator("g") as comm:
-    print(comm.all_reduce(numpy.ones(3)), qreduce.__file__)
+    # One write, so that the ranks' lines stay whole.
+    os.write(1, f"{comm.all_reduce(numpy.ones(3))} {qreduce.__file__}\\n".encode())
 """
 
 
