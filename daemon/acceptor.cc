@@ -45,7 +45,7 @@ void Acceptor::run() {
     // A handler that drops the connection is then not the last to close it.
     Fd kept(fcntl(connection.get(), F_DUPFD_CLOEXEC, 0));
     try {
-      if (const auto peer = credentials_of(connection)) handler_(std::move(connection), *peer);
+      if (const auto peer = credentials_of(connection)) handler_(Fd(connection.release()), *peer);
     } catch (const std::exception& failure) {
       spdlog::error("event=dropped_connection cause={}", in_quotes(failure.what()));
     }
