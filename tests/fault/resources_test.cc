@@ -37,7 +37,7 @@ TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
     const Holdings own(getpid());
     const size_t device_bytes = me.platform().used_bytes();
     std::this_thread::sleep_for(200ms);
-    // A GPU's cycle takes a hundred times as long.
+    // A GPU's cycle takes far longer.
     cycle(setting("QREDUCE_JOIN_CYCLES", on_gpu() ? 60 : 1000));
     EXPECT_TRUE(eventually([&] { return Holdings(daemon).is_within(of_daemon); }));
     EXPECT_TRUE(Holdings(getpid()).is_within(own));
