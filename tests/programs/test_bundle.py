@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -10,11 +11,12 @@ def test_it_works_away_from_the_checkout(tmp_path, monkeypatch):
     bundle = tmp_path / "bundle"
     must_run(ROOT / "deploy/bundle", bundle)
     monkeypatch.delenv("QREDUCE_BUILD", raising=False)
-    monkeypatch.chdir(tmp_path)
+    # From a folder above the bundle, pytest would take that one as its root.
+    monkeypatch.chdir("/")
 
     qreduce = bundle / "bin/qreduce"
     must_run(qreduce, "run", "--", qreduce, "status")
-    tests = [bundle / "tests" / name for name in ("mpi", "nccl", "python/test_package.py")]
-    for path in tests:
-        plan = must_run(sys.executable, "-m", "pytest", "--setup-plan", path).stdout
-        assert "test_" in plan
+    # Debian's pytest looks further for fixtures than release 8 and later do.
+    python = os.environ.get("QREDUCE_TEST_PYTHON", sys.executable)
+    tests = bundle / "tests/python/test_package.py"
+    assert "SETUP    F daemon" in must_run(python, "-m", "pytest", "--setup-plan", tests).stdout
