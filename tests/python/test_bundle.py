@@ -1,13 +1,11 @@
-import os
-import sys
-
 import pytest
 from harness import BUILD, ROOT, must_run
+from ranks import PYTHON
 
 
 def test_it_works_away_from_the_checkout(tmp_path, monkeypatch):
-    if BUILD.resolve() != ROOT / "build" or not (BUILD / "python/qreduce/_native.abi3.so").exists():
-        pytest.skip("a bundle is made from the default build, with the Python package")
+    if BUILD.resolve() != ROOT / "build":
+        pytest.skip("a bundle is made from the default build")
     bundle = tmp_path / "bundle"
     must_run(ROOT / "deploy/bundle", bundle)
     monkeypatch.delenv("QREDUCE_BUILD", raising=False)
@@ -16,7 +14,6 @@ def test_it_works_away_from_the_checkout(tmp_path, monkeypatch):
 
     qreduce = bundle / "bin/qreduce"
     must_run(qreduce, "run", "--", qreduce, "status")
-    # Debian's pytest looks further for fixtures than release 8 and later do.
-    python = os.environ.get("QREDUCE_TEST_PYTHON", sys.executable)
     tests = bundle / "tests/python/test_package.py"
-    assert "SETUP    F daemon" in must_run(python, "-m", "pytest", "--setup-plan", tests).stdout
+    # PYTHON, since Debian's pytest looks further for fixtures than release 8 and later do.
+    assert "SETUP    F daemon" in must_run(PYTHON, "-m", "pytest", "--setup-plan", tests).stdout
