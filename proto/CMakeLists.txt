@@ -4,7 +4,7 @@ target_include_directories(qr_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(qr_headers INTERFACE QR_RELEASE="${PROJECT_VERSION}")
 
 add_library(qr_proto STATIC
-  attach.cc bell.cc board.cc call.cc host_memory.cc names.cc plan.cc socket.cc)
+  attach.cc bell.cc board.cc call.cc error.cc host_memory.cc names.cc plan.cc socket.cc)
 target_link_libraries(qr_proto
   PUBLIC qr_headers fmt::fmt-header-only Threads::Threads
   PRIVATE Boost::headers)

@@ -15,10 +15,21 @@ Error error(Status status, fmt::format_string<Args...> format, Args&&... args) {
   return {status, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-// For a system call that has just failed: appends errno's meaning.
+// An errno's meaning. Where a resource limit is the cause, also that limit, its value in this
+// process, and how to raise it.
+std::string describe_errno(int code);
+
+// The limits that keep this process from starting a thread or a child. Both fail with EAGAIN, which
+// elsewhere means no limit.
+std::string describe_thread_limits();
+
+// As those two for std::bad_alloc and for what std::thread throws; what() for any other.
+std::string describe_exception(const std::exception& failure);
+
+// For a system call that has just failed: appends describe_errno(errno).
 template <class... Args>
 Error os_error(Status status, fmt::format_string<Args...> format, Args&&... args) {
-  const std::string cause = std::generic_category().message(errno);
+  const std::string cause = describe_errno(errno);
   return {status, fmt::format(format, std::forward<Args>(args)...) + ": " + cause};
 }
 

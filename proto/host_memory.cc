@@ -29,7 +29,7 @@ Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes) {
     return Mapping(region, static_cast<std::byte*>(region->get_address()));
   } catch (const ipc::interprocess_exception& failure) {
     return error(Status::kOutOfMemory, "cannot map {} bytes of shared host memory: {}", size_bytes,
-                 failure.what());
+                 describe_errno(failure.get_native_error()));
   }
 }
 
