@@ -53,6 +53,7 @@ if(QREDUCE_PYTHON)
   find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 endif()
 
+include(client/cpp_runtime.cmake)
 include(kernels/cuda/toolkit.cmake)
 include(kernels/hip/toolkit.cmake)
 

@@ -38,6 +38,13 @@ qr_status report(Status status, std::string_view message) {
   return static_cast<qr_status>(status);
 }
 
+// Naming the limit takes memory too.
+std::string describe(const std::exception& failure) noexcept try {
+  return describe_exception(failure);
+} catch (const std::exception&) {
+  return "out of memory";  // short enough to need none
+}
+
 template <class Body>
 qr_status guarded(Body body) noexcept {
   try {
@@ -45,7 +52,7 @@ qr_status guarded(Body body) noexcept {
     return outcome ? QR_OK : report(outcome.error().status, outcome.error().message);
   } catch (const std::exception& failure) {
     // The standard library throws when memory or threads run out.
-    return report(Status::kOutOfMemory, failure.what());
+    return report(Status::kOutOfMemory, describe(failure));
   }
 }
 
@@ -105,8 +112,8 @@ qr_status qr_daemon_probe(const qr_comm_options* options, uint64_t* daemon_id) {
   return guarded([&]() -> Result<> {
     const qr_comm_options known = QR_TRY(read_options(options));
     const Settings settings = QR_TRY(read_settings(known));
-    Session session = QR_TRY(Session::connect(settings));
-    const uint64_t id = QR_TRY(session.probe());
+    const std::unique_ptr<Session> session = QR_TRY(Session::connect(settings));
+    const uint64_t id = QR_TRY(session->probe());
     if (daemon_id != nullptr) *daemon_id = id;
     return Ok{};
   });
@@ -152,6 +159,20 @@ qr_status qr_comm_status(qr_comm* comm) {
 
 qr_status qr_comm_synchronize(qr_comm* comm, void* stream) {
   return with(comm, [&](Communicator& own) { return own.synchronize(stream); });
+}
+
+qr_status qr_comm_join_streams(qr_comm* comm, void* const* streams, size_t count) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (streams == nullptr && count != 0) return is_null("streams");
+    return own.join_streams({streams, count});
+  });
+}
+
+qr_status qr_comm_set_timeout(qr_comm* comm, uint32_t timeout_ms) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    own.set_timeout(timeout_ms);
+    return Ok{};
+  });
 }
 
 qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info) {

@@ -21,7 +21,7 @@ class Communicator {
   static Result<std::unique_ptr<Communicator>> join(std::string_view group, int rank, int world,
                                                     const qr_comm_options& options);
 
-  Communicator(Settings settings, Session session, ChosenDevice chosen, int rank);
+  Communicator(Settings settings, std::unique_ptr<Session> session, ChosenDevice chosen, int rank);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   // Leaves the group.
@@ -35,20 +35,25 @@ class Communicator {
   Error refuse(Error reason);
 
   Result<> synchronize(void* stream);
+  Result<> join_streams(std::span<void* const> streams);
+  // 0 restores that of the join.
+  void set_timeout(uint32_t timeout_ms);
 
   Result<std::byte*> allocate(size_t size_bytes);
   Result<> free(const void* buffer);
 
   void finish();
   void abort();
-  Result<> status() { return board_->status(); }
+  Result<> status();
   qr_comm_info info();
 
  private:
   Result<> enter(const Join& join);
+  Result<> get_ready(const Answer& welcome);
+  Result<SharedMemory> take_new_buffer(size_t size_bytes);
   Result<> check_peers_allocate();
   Result<> check_not_finished() const;
-  Member member() { return {session_, *device_, rank_}; }
+  Member member() { return {*session_, *device_, rank_}; }
 
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
   Result<BufferId> locate(const Region& region, Place& place) const;
@@ -64,7 +69,7 @@ class Communicator {
   const Settings settings_;
   const int rank_;
   const int ordinal_;
-  Session session_;
+  const std::unique_ptr<Session> session_;
   const std::unique_ptr<Device> device_;
   Plan plan_{};
   std::unique_ptr<Board> board_;
@@ -79,6 +84,7 @@ class Communicator {
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
   uint64_t tallies_ = 0;
+  std::atomic<uint32_t> timeout_ms_;  // the board's, for any thread
   uint16_t refused_ = 0;
   bool has_finished_ = false;
 };

@@ -7,7 +7,7 @@
 namespace qr::client {
 namespace {
 
-// `name` is an ordinal, or a UUID with or without nvidia-smi's "GPU-".
+// `name` is an ordinal, or a UUID with or without nvidia-smi's "GPU-" or "MIG-".
 Result<int> find_ordinal(Backend& backend, const std::string& name) {
   if (name.empty()) return backend.current_gpu().value_or(0);
   int number = 0;
@@ -15,7 +15,10 @@ Result<int> find_ordinal(Backend& backend, const std::string& name) {
   const auto parsed = std::from_chars(name.data(), end, number);
   if (parsed.ptr == end && parsed.ec == std::errc()) return number;
 
-  const char* const uuid = name.c_str() + (strncasecmp(name.c_str(), "GPU-", 4) == 0 ? 4 : 0);
+  const auto starts_with = [&](const char* kind) {
+    return strncasecmp(name.c_str(), kind, 4) == 0;
+  };
+  const char* const uuid = name.c_str() + (starts_with("GPU-") || starts_with("MIG-") ? 4 : 0);
   std::string seen;
   int ordinal = 0;
   for (const GpuDescription& gpu : QR_TRY(backend.gpus())) {

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "client/communicator.h"
+#include "client/fallback.h"
 #include "proto/staging.h"
 #include "proto/text_field.h"
 
@@ -14,7 +15,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   Settings settings = QR_TRY(read_settings(options));
   QR_TRY(validate_place(group, rank, world, settings.wishes.backend));
   ChosenDevice chosen = QR_TRY(open_device(settings));
-  Session session = QR_TRY(Session::connect(settings));
+  std::unique_ptr<Session> session = QR_TRY(Session::connect(settings));
 
   Join join{};
   join.rank = rank;
@@ -39,41 +40,57 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   return comm;
 }
 
-Communicator::Communicator(Settings settings, Session session, ChosenDevice chosen, int rank)
+Communicator::Communicator(Settings settings, std::unique_ptr<Session> session, ChosenDevice chosen,
+                           int rank)
     : settings_(std::move(settings)),
       rank_(rank),
       ordinal_(chosen.ordinal),
       session_(std::move(session)),
-      device_(std::move(chosen.device)) {}
+      device_(std::move(chosen.device)),
+      timeout_ms_(settings_.timeout.count()) {}
+
+// The first steps that a rank takes by itself. Peers hear of a failure with the staging's.
+Result<> Communicator::get_ready(const Answer& welcome) {
+  if (!welcome.fds) return welcome.fds.error();
+  const MemoryGrant& page = welcome.reply.memory;
+  const Mapping whole = QR_TRY(map_host_memory(welcome.fds->at(0), page.host_bytes));
+  board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), plan_.world, rank_,
+                                   settings_.timeout, settings_.on_wait);
+  session_->follow(*board_);
+  store_release(board_->own().is_loading, 1);
+  Result<> loaded = device_->load_kernels();
+  store_release(board_->own().is_loading, 0);
+  return loaded;
+}
 
 Result<> Communicator::enter(const Join& join) {
-  Answer welcome = QR_TRY(session_.join(join));
+  Answer welcome = QR_TRY(session_->join(join));
   plan_ = welcome.reply.plan;
-  const MemoryGrant& page = welcome.reply.memory;
-  const Mapping whole = QR_TRY(map_host_memory(welcome.fds.at(0), page.host_bytes));
-  board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), join.world, rank_,
-                                   settings_.timeout, settings_.on_wait);
   std::vector<PrivateFd> pidfds;
   pidfds.reserve(join.world);
-  for (int rank = 0; rank < join.world; ++rank) {
-    pidfds.emplace_back(std::move(welcome.fds.at(1 + rank)));
+  for (int rank = 0; welcome.fds && rank < join.world; ++rank) {
+    pidfds.emplace_back(std::move(welcome.fds->at(1 + rank)));
   }
-  welcome.fds.clear();
+  const Result<> is_ready = get_ready(welcome);
+  if (welcome.fds) welcome.fds->clear();
 
   std::string why_moved;
-  SharedMemory staging = QR_TRY(set_up_staging(member(), plan_, why_moved));
-  if (!why_moved.empty()) log(LogLevel::kError, "using the slower host link: " + why_moved);
-  const bool by_daemon = plan_.executor == Executor::kDaemon;
-  if (by_daemon) {
-    const Answer granted = QR_TRY(session_.ask(AskKind::kBounce));
+  SharedMemory staging = QR_TRY(set_up_staging(member(), is_ready, plan_, why_moved));
+  if (plan_.executor == Executor::kDaemon) {
+    const Answer granted = QR_TRY(session_->ask(AskKind::kBounce));
     bounce_ = QR_TRY(take_buffer(member(), granted, plan_.bounce_bytes));
   }
-  auto engine = device_->make_engine(
-      {plan_, board_.get(), std::move(staging.parts), settings_.orders_graphs});
-  QR_TRY(session_.agree(engine ? Result<>(Ok{}) : engine.error()));
-  watcher_ = QR_TRY(Watcher::start(*board_, std::move(pidfds), by_daemon ? session_.socket() : -1));
-  QR_TRY(session_.ask(AskKind::kStart));
-  engine_ = std::move(*engine);
+  std::unique_ptr<Engine> engine;
+  const auto start_engine = [&]() -> Result<> {
+    engine = QR_TRY(device_->make_engine(
+        {plan_, board_.get(), std::move(staging.parts), settings_.orders_graphs}));
+    watcher_ = QR_TRY(Watcher::start(*board_, *session_, plan_, std::move(pidfds)));
+    return Ok{};
+  };
+  QR_TRY(session_->agree_on(start_engine));
+  QR_TRY(session_->ask(AskKind::kStart));
+  engine_ = std::move(engine);
+  if (rank_ == 0 && settings_.log >= LogLevel::kWarning) warn_of_fallback(plan_, why_moved);
   return Ok{};
 }
 
@@ -101,8 +118,13 @@ void Communicator::log(LogLevel level, std::string_view message) const {
   (void)std::fputs(fmt::format("qreduce: rank {}: {}\n", rank_, message).c_str(), stderr);
 }
 
-// A peer that makes a call while this rank allocates would otherwise wait out its deadline.
+// A peer that has left, or makes a call instead, would otherwise keep this rank to its deadline.
 Result<> Communicator::check_peers_allocate() {
+  if (const RankSet gone = board_->left(); gone != 0) {
+    return board_->raise(make_failure(
+        Status::kPeerLost, gone,
+        fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
+  }
   // Where graphs are possible, ranks may count different numbers of calls and still agree.
   if (plan_.backend != BackendKind::kCpu && plan_.executor == Executor::kInline) return status();
   for (int peer = 0; peer < board_->world(); ++peer) {
@@ -115,22 +137,29 @@ Result<> Communicator::check_peers_allocate() {
   return status();
 }
 
+Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
+  const Check check = [this] { return check_peers_allocate(); };
+  QR_TRY(check());
+  const Answer granted = QR_TRY(session_->ask(AskKind::kAllocate, size_bytes, check));
+  return take_buffer(member(), granted, size_bytes);
+}
+
 Result<std::byte*> Communicator::allocate(size_t size_bytes) {
   QR_TRY(check_not_finished());
-  QR_TRY(status());
-  const Result<Answer> granted =
-      session_.ask(AskKind::kAllocate, size_bytes, [this] { return check_peers_allocate(); });
-  Result<SharedMemory> buffer =
-      granted ? take_buffer(member(), *granted, size_bytes) : granted.error();
-  if (!buffer) {
-    // A daemon that does not answer cannot tell the peers either.
-    const auto& [status, message] = buffer.error();
-    if (status != Status::kTimeout && status != Status::kAborted) return buffer.error();
-    return board_->raise(make_failure(status, 0, message));
+  Result<SharedMemory> buffer = take_new_buffer(size_bytes);
+  if (buffer) {
+    std::byte* const own = buffer->parts[rank_].get();
+    buffers_.emplace(own, std::move(*buffer));
+    return own;
   }
-  std::byte* const own = buffer->parts[rank_].get();
-  buffers_.emplace(own, std::move(*buffer));
-  return own;
+  Error failure = buffer.error();
+  // A daemon that does not answer cannot tell the peers either.
+  if (failure.status == Status::kTimeout || failure.status == Status::kAborted) {
+    failure = board_->raise(make_failure(failure.status, 0, failure.message));
+  }
+  if (board_->failed()) session_->tell(AskKind::kFailed);
+  watcher_->send_backlog();
+  return failure;
 }
 
 Result<> Communicator::free(const void* buffer) {
@@ -142,13 +171,29 @@ Result<> Communicator::free(const void* buffer) {
   QR_TRY(engine_->drain());
   const BufferId id = found->second.id;
   buffers_.erase(found);
-  session_.tell(AskKind::kFree, static_cast<uint64_t>(id));
+  session_->tell(AskKind::kFree, static_cast<uint64_t>(id));
+  watcher_->send_backlog();
   return Ok{};
 }
 
 void Communicator::abort() {
   board_->abort();
-  session_.tell(AskKind::kFailed);
+  session_->tell(AskKind::kFailed);
+  watcher_->send_backlog();
+}
+
+Result<> Communicator::status() {
+  if (const Result<> alive = board_->failed() ? Ok{} : device_->check_alive(); !alive) {
+    return board_->raise(make_failure(alive.error().status, RankSet{1} << rank_,
+                                      fmt::format("rank {}: {}", rank_, alive.error().message)));
+  }
+  return board_->status();
+}
+
+void Communicator::set_timeout(uint32_t timeout_ms) {
+  board_->set_timeout(timeout_ms != 0 ? std::chrono::milliseconds(timeout_ms) : settings_.timeout);
+  timeout_ms_.store(board_->timeout().count(), std::memory_order_relaxed);
+  watcher_->adopt_timeout();
 }
 
 qr_comm_info Communicator::info() {
@@ -161,7 +206,7 @@ qr_comm_info Communicator::info() {
   info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
   info.codec = static_cast<qr_codec>(plan_.codec);
   info.blocks = plan_.tuning.blocks;
-  info.timeout_ms = static_cast<uint32_t>(settings_.timeout.count());
+  info.timeout_ms = timeout_ms_;
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
   info.takeover_max_bytes = plan_.takeover_max_bytes;

@@ -1,16 +1,13 @@
 #include "client/settings.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
-#include <cstdlib>
+
+#include "client/variables.h"
 
 namespace qr::client {
 namespace {
-
-// Empty if it is not set.
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
-  return value != nullptr ? value : "";
-}
 
 template <class Enum>
 Result<Enum> choice(int32_t option, const char* option_name, const char* variable_name) {
@@ -30,10 +27,21 @@ Result<uint32_t> number(uint32_t option, const char* variable_name) {
 }
 
 Result<bool> flag(uint32_t option, const char* option_name, const char* variable_name) {
-  const uint32_t value = QR_TRY(number(option, variable_name));
-  if (value <= 1) return value == 1;
-  return error(Status::kInvalidArgument, "{} ({}) is {}; it must be 0 or 1", option_name,
-               variable_name, value);
+  if (option > 1) {
+    return error(Status::kInvalidArgument, "options.{} is {}; it must be 0 or 1", option_name,
+                 option);
+  }
+  if (option == 1) return true;
+  if (const std::optional<bool> value = switch_variable(variable_name)) return *value;
+  return error(Status::kInvalidArgument, "{} is {}; the valid values are {}", variable_name,
+               in_quotes(variable(variable_name)), fmt::join(kSwitchWords, ", "));
+}
+
+Result<std::chrono::milliseconds> timeout(uint32_t option) {
+  constexpr const char* kName = "QREDUCE_TIMEOUT_MS";
+  uint32_t value = QR_TRY(number(option, kName));
+  if (value == 0) value = variable(kName).empty() ? kDefaultTimeoutMs : kNoDeadlineMs;
+  return std::chrono::milliseconds(value);
 }
 
 std::string text(const char* option, const char* variable_name) {
@@ -56,9 +64,9 @@ std::string launcher_job() {
 }
 
 Result<LogLevel> log_level() {
-  static constexpr std::array kLevels{"off", "error", "info"};
+  static constexpr std::array kLevels{"off", "warning", "error", "info"};
   const std::string_view level = variable("QREDUCE_LOG");
-  if (level.empty()) return LogLevel::kOff;
+  if (level.empty()) return LogLevel::kWarning;
   return static_cast<LogLevel>(QR_TRY(find_name(kLevels, level, "QREDUCE_LOG")));
 }
 
@@ -79,8 +87,7 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   QR_TRY(validate(Call{.codec = wishes.codec}));
   wishes.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
 
-  const uint32_t timeout_ms = QR_TRY(number(options.timeout_ms, "QREDUCE_TIMEOUT_MS"));
-  settings.timeout = std::chrono::milliseconds(timeout_ms != 0 ? timeout_ms : kDefaultTimeoutMs);
+  settings.timeout = QR_TRY(timeout(options.timeout_ms));
   settings.on_wait = {options.on_wait, options.on_wait_context};
   if (options.on_wait != nullptr && options.on_wait_us != 0) {
     settings.on_wait.every = std::chrono::microseconds(options.on_wait_us);

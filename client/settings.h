@@ -13,7 +13,7 @@
 
 namespace qr::client {
 
-enum class LogLevel : uint8_t { kOff, kError, kInfo };
+enum class LogLevel : uint8_t { kOff, kWarning, kError, kInfo };
 
 struct Settings {
   Wishes wishes{};
@@ -24,7 +24,7 @@ struct Settings {
   std::string device;
   std::string job;
   std::filesystem::path runtime_dir;
-  LogLevel log = LogLevel::kOff;
+  LogLevel log = LogLevel::kWarning;
 };
 
 Result<Settings> read_settings(const qr_comm_options& options);

@@ -13,8 +13,10 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
   const auto world = static_cast<int>(answer.reply.plan.world);
   memory.id = grant.buffer;
   memory.parts.resize(world);
+  if (!answer.fds) return answer.fds.error();
+  const std::vector<Fd>& fds = *answer.fds;
   if (grant.on_host != 0) {
-    Mapping host = QR_TRY(map_host_memory(answer.fds.at(0), grant.host_bytes));
+    Mapping host = QR_TRY(map_host_memory(fds.at(0), grant.host_bytes));
     // Pages go to the NUMA node, and the memory account, of the process that touches them first.
     std::memset(host.get() + grant.host_offsets[member.rank], 0, grant.part_bytes);
     const Mapping whole = QR_TRY(member.device.pin(std::move(host), grant.host_bytes));
@@ -26,8 +28,10 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
   const Fd none;
   for (int rank = 0; rank < world; ++rank) {
     if (rank != member.rank && !peers_too) continue;
-    memory.parts[rank] = QR_TRY(member.device.import_memory(
-        answer.fds.empty() ? none : answer.fds.at(rank), grant.handles[rank], grant.part_bytes));
+    memory.parts[rank] = QR_TRY(
+        grant.is_private != 0 ? member.device.allocate(grant.part_bytes)
+                              : member.device.import_memory(fds.empty() ? none : fds.at(rank),
+                                                            grant.handles[rank], grant.part_bytes));
   }
   return member.device.zero(memory.parts[member.rank].get(), grant.part_bytes);
 }
@@ -64,15 +68,17 @@ Result<> read_probes(Member member, const SharedMemory& staging) {
   return Ok{};
 }
 
-Result<SharedMemory> stage_on(Member member, Link link, Plan& plan) {
-  const Answer answer = QR_TRY(member.session.ask(AskKind::kStage, static_cast<uint64_t>(link)));
+Result<SharedMemory> stage_on(Member member, Link link, const Result<>& is_ready, Plan& plan) {
+  Session& session = member.session;
+  const Answer answer = QR_TRY(session.ask(AskKind::kStage, static_cast<uint64_t>(link)));
   plan = answer.reply.plan;
   SharedMemory staging;
   staging.size_bytes = answer.reply.memory.part_bytes;
-  QR_TRY(member.session.agree(map_parts(member, answer, true, staging)));
+  QR_TRY(session.agree_on(
+      [&] { return is_ready ? map_parts(member, answer, true, staging) : is_ready; }));
   if (plan.backend != BackendKind::kCpu) {
-    QR_TRY(member.session.agree(write_probes(member, staging)));
-    QR_TRY(member.session.agree(read_probes(member, staging)));
+    QR_TRY(session.agree_on([&] { return write_probes(member, staging); }));
+    QR_TRY(session.agree_on([&] { return read_probes(member, staging); }));
   }
   return staging;
 }
@@ -82,21 +88,22 @@ Result<SharedMemory> stage_on(Member member, Link link, Plan& plan) {
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes) {
   SharedMemory buffer;
   buffer.size_bytes = size_bytes;
-  const Result<> mapped =
-      member.session.agree(map_parts(member, answer, maps_peer_buffers(answer.reply.plan), buffer));
+  const Result<> mapped = member.session.agree_on(
+      [&] { return map_parts(member, answer, maps_peer_buffers(answer.reply.plan), buffer); });
   if (mapped) return buffer;
   buffer.parts.clear();
-  member.session.tell(AskKind::kFree, static_cast<uint64_t>(buffer.id));
+  member.session.tell(AskKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
   return mapped.error();
 }
 
-Result<SharedMemory> set_up_staging(Member member, Plan& plan, std::string& why_moved) {
-  Result<SharedMemory> staging = stage_on(member, Link::kAuto, plan);
+Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,
+                                    std::string& why_moved) {
+  Result<SharedMemory> staging = stage_on(member, Link::kAuto, is_ready, plan);
   // Every rank has the same outcome, so all take the same branch.
   const bool broken = !staging && staging.error().status == Status::kDeviceError;
   if (!broken || plan.link != Link::kPeer || plan.link_is_fixed != 0) return staging;
   why_moved = staging.error().message;
-  return stage_on(member, Link::kHost, plan);
+  return stage_on(member, Link::kHost, is_ready, plan);
 }
 
 }  // namespace qr::client

@@ -25,6 +25,8 @@ struct Member {
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes);
 
 // Collective. Proves the link with real writes, and updates `plan` if the ranks move to the host's.
-Result<SharedMemory> set_up_staging(Member member, Plan& plan, std::string& why_moved);
+// If `is_ready` is an error on any rank, all get that.
+Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,
+                                    std::string& why_moved);
 
 }  // namespace qr::client

@@ -52,6 +52,7 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
   QR_TRY(check_not_finished());
+  if (!device_->check_alive()) return status();
   if (request.collective == QR_PERMUTE) return permute(request, stream);
   if (request.collective == QR_DECLINE) return decline();
   Arguments arguments(rank_, plan_.world);
@@ -140,6 +141,7 @@ Result<> Communicator::hand_off(const Task& task, void* stream) {
     // Pairs with the executor's acquire: a request is whole before it is counted.
     store_release(own.posted, posted_);
     ring(board_->page().daemon_bell);
+    watcher_->time_request(posted_);
     QR_TRY(engine_->hand_off(task, hand_off, stream));
     first += piece.count;
   } while (first < call.count);
@@ -156,7 +158,12 @@ Result<> Communicator::decline() {
   return engine_->run(task, nullptr);
 }
 
+Result<> Communicator::join_streams(std::span<void* const> streams) {
+  return device_->check_alive() ? engine_->join_streams(streams) : status();
+}
+
 Result<> Communicator::synchronize(void* stream) {
+  if (!device_->check_alive()) return status();
   Result<bool> idle = false;
   board_->await_device([&] { return !(idle = engine_->is_idle(stream)) || *idle; });
   return idle ? status() : idle.error();

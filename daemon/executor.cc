@@ -1,8 +1,12 @@
 #include "daemon/executor.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "proto/error.h"
+#include "proto/names.h"
+#include "proto/polling.h"
 
 namespace qr::daemon {
 namespace {
@@ -10,7 +14,7 @@ namespace {
 using std::chrono::nanoseconds;
 using namespace std::chrono_literals;
 
-constexpr nanoseconds kLongestNap = 500ms;
+constexpr nanoseconds kLongestGpuNap = 500ms;
 
 Result<std::byte*> checked_address(const GroupMemory& buffer, int rank, uint64_t offset,
                                    uint64_t size_bytes) {
@@ -30,12 +34,21 @@ GroupExecutor::GroupExecutor(const Plan& plan, std::shared_ptr<Board> board,
       board_(std::move(board)),
       runner_(std::move(runner)),
       bounce_(std::move(bounce)),
-      thread_([this] { run(); }) {}
+      thread_(std::async(std::launch::async, [this] {
+        try {
+          run();
+        } catch (const std::exception& failure) {
+          board_->raise(make_failure(Status::kOutOfMemory, 0, "the daemon is out of memory"));
+          spdlog::error("event=exhausted cause={}", in_quotes(describe_exception(failure)));
+        }
+      })) {}
 
+// A rank can overwrite the bell, so one ring may not wake the thread.
 GroupExecutor::~GroupExecutor() {
   stopping_ = true;
-  ring(board_->page().daemon_bell);
-  thread_.join();
+  do {
+    wake_sleepers(board_->page().daemon_bell);
+  } while (thread_.wait_for(10ms) != std::future_status::ready);
 }
 
 void GroupExecutor::add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer) {
@@ -79,12 +92,11 @@ bool GroupExecutor::await(uint64_t RankPage::* counter, uint64_t ticket, bool ru
   const auto news = [&] { return board_->behind(counter, ticket) == 0 || over(); };
   for (const auto start = Clock::now(); !spin_until(news);) {
     const nanoseconds waited = Clock::now() - start;
-    if (waited < (rung ? nanoseconds(kYieldFor) : kPollGpuFor)) {
-      std::this_thread::yield();
-      continue;
-    }
+    // Where it must not yield it sleeps at once, since it may hold the core of a rank.
+    const nanoseconds polls_for = rung ? nanoseconds(kPollFor) : kPollGpuFor;
+    if (waited < polls_for && Core::of_this_thread().try_yield()) continue;
     sleep_until(board_->page().daemon_bell, news,
-                rung ? kLongestNap : std::min(waited / kNapFraction, kLongestNap));
+                rung ? 1h : std::min(waited / kNapFraction, kLongestGpuNap));
   }
   return !over();
 }

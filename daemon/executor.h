@@ -4,9 +4,9 @@
 // kernels addresses from its own records. Deadlines are the ranks' business, not its own.
 #pragma once
 
+#include <future>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include "daemon/group_memory.h"
 
@@ -45,7 +45,7 @@ class GroupExecutor {
   std::map<BufferId, std::shared_ptr<GroupMemory>> buffers_;
 
   std::atomic<bool> stopping_ = false;
-  std::thread thread_;
+  std::future<void> thread_;
 };
 
 }  // namespace qr::daemon

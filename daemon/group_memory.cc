@@ -34,6 +34,12 @@ Result<std::shared_ptr<GroupMemory>> GroupMemory::on_gpus(Backend& backend,
   return memory;
 }
 
+std::shared_ptr<GroupMemory> GroupMemory::in_ranks(size_t part_bytes) {
+  auto memory = std::make_shared<GroupMemory>();
+  memory->part_bytes_ = std::max<size_t>(part_bytes, 1);
+  return memory;
+}
+
 Result<> GroupMemory::clear(Backend& backend, std::span<const Uuid> devices) const {
   for (size_t rank = 0; rank < allocations_.size(); ++rank) {
     const Mapping part = QR_TRY(allocations_[rank]->map(devices.subspan(rank, 1)));
@@ -54,7 +60,8 @@ Result<> GroupMemory::map(std::span<const Uuid> devices, bool from_every_gpu) {
 
 MemoryGrant GroupMemory::grant() const {
   MemoryGrant grant{};
-  grant.on_host = allocations_.empty() ? 1 : 0;
+  grant.on_host = host_.fd ? 1 : 0;
+  grant.is_private = !host_.fd && allocations_.empty() ? 1 : 0;
   grant.part_bytes = allocations_.empty() ? part_bytes_ : allocations_[0]->size_bytes();
   grant.host_bytes = host_.size_bytes;
   std::ranges::copy(host_.offsets, grant.host_offsets);

@@ -17,6 +17,9 @@ class GroupMemory {
                                                       std::span<const Uuid> devices,
                                                       size_t part_bytes, Charge charge);
 
+  // Each rank allocates its own part, and maps no other.
+  static std::shared_ptr<GroupMemory> in_ranks(size_t part_bytes);
+
   // For GPU memory. The host's is new, and so zero.
   Result<> clear(Backend& backend, std::span<const Uuid> devices) const;
 

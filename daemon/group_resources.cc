@@ -1,6 +1,9 @@
 #include "daemon/group_resources.h"
 
+#include <spdlog/spdlog.h>
+
 #include "proto/error.h"
+#include "proto/names.h"
 #include "proto/staging.h"
 
 namespace qr::daemon {
@@ -21,12 +24,14 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
       QR_TRY(GroupMemory::on_host(1, group_page_bytes(world), std::move(charge)));
   auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
                                        std::chrono::milliseconds::max());
-  const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board));
-  const Result<Backend*> backend = services.load_backend(plan.backend);
-  if (!backend) return error(backend.error().status, "in the daemon: {}", backend.error().message);
+  const Result<Backend*> backend = services.load_backend(joins[0].wishes.backend);
+  Survey survey = Survey::of(joins, backend ? (*backend)->gpus() : backend.error());
+  const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board, survey));
+  if (!survey.hidden.empty()) spdlog::warn("event=hidden_gpu cause={}", in_quotes(survey.hidden));
 
-  auto resources =
-      std::make_unique<GroupResources>(std::move(joins), policy, owner, services, **backend);
+  auto resources = std::make_unique<GroupResources>(std::move(joins), policy, owner, services,
+                                                    survey.hidden.empty() ? *backend : nullptr);
+  resources->survey_ = std::move(survey);
   resources->page_ = std::move(page);
   resources->board_ = std::move(board);
   resources->plan_ = plan;
@@ -34,7 +39,7 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
 }
 
 GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner,
-                               Services& services, Backend& backend)
+                               Services& services, Backend* backend)
     : joins_(std::move(joins)),
       policy_(policy),
       owner_(owner),
@@ -62,14 +67,15 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
   if (part_bytes > kMaxMessageBytes) {
     return error(Status::kOutOfMemory, "{} bytes do not fit in memory", part_bytes);
   }
+  if (!on_host && backend_ == nullptr) return GroupMemory::in_ranks(part_bytes);
   const uint64_t granule = on_host ? 4 * kKiB : 2 * kMiB;
   const uint64_t charged = round_up<uint64_t>(std::max<size_t>(part_bytes, 1), granule);
   Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kMemory, charged * plan_.world));
   if (on_host)
     return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes, std::move(charge));
   std::shared_ptr<GroupMemory> memory =
-      QR_TRY(GroupMemory::on_gpus(backend_, devices_, part_bytes, std::move(charge)));
-  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(backend_, devices_));
+      QR_TRY(GroupMemory::on_gpus(*backend_, devices_, part_bytes, std::move(charge)));
+  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices_));
   if (plan_.executor == Executor::kDaemon) QR_TRY(memory->map(devices_, plan_.link == Link::kPeer));
   return memory;
 }
@@ -77,7 +83,9 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
 Result<Granted> GroupResources::stage(Link link) {
   staging_.reset();
   bounce_.reset();
-  if (link != Link::kAuto) plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, board_));
+  if (link != Link::kAuto) {
+    plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, board_, survey_));
+  }
   staging_ = QR_TRY(allocate(plan_.link == Link::kHost, staging_layout(plan_).size_bytes));
   return Granted{staging_->grant(), staging_->fds()};
 }
@@ -90,8 +98,11 @@ Result<Granted> GroupResources::make_bounce() {
 Result<Granted> GroupResources::start() {
   if (plan_.executor == Executor::kDaemon) {
     if (!bounce_) return out_of_order();
-    auto runner = QR_TRY(backend_.make_runner(plan_, devices_, staging_->parts()));
-    executor_ = std::make_unique<GroupExecutor>(plan_, board_, std::move(runner), bounce_);
+    store_release(board_->page().daemon_is_loading, 1);
+    auto runner = backend_->make_runner(plan_, devices_, staging_->parts());
+    store_release(board_->page().daemon_is_loading, 0);
+    if (!runner) return runner.error();
+    executor_ = std::make_unique<GroupExecutor>(plan_, board_, std::move(*runner), bounce_);
   }
   started_ = true;
   return Granted{};

@@ -20,8 +20,9 @@ class GroupResources {
                                                         const Policy& policy, uid_t owner,
                                                         Services& services);
 
+  // `backend` is null if the daemon cannot use the ranks' GPUs.
   GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner, Services& services,
-                 Backend& backend);
+                 Backend* backend);
 
   const Plan& plan() const { return plan_; }
   Board& board() const { return *board_; }
@@ -53,7 +54,8 @@ class GroupResources {
   const Policy policy_;
   const uid_t owner_;
   Services& services_;
-  Backend& backend_;
+  Backend* const backend_;
+  Survey survey_;
   std::vector<Uuid> devices_;
 
   std::shared_ptr<GroupMemory> page_;

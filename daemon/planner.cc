@@ -73,11 +73,35 @@ bool ranks_take_turns(std::span<const Join> joins, const BlockBudget::Needs& gpu
   });
 }
 
-uint64_t takeover_max_bytes(const Plan& plan, std::span<const Join> joins) {
+// Sets the link, unless it is one that was asked for by name and cannot work.
+Result<> choose_link(Plan& plan, Link wish, Link after_probe, const Survey& survey) {
+  plan.link_is_fixed = wish != Link::kAuto ? 1 : 0;
+  // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
+  plan.link = plan.backend == BackendKind::kCpu || wish == Link::kHost ? Link::kHost : Link::kPeer;
+  if (plan.link == Link::kHost) return Ok{};
+  if (!survey.hidden.empty()) {
+    if (wish == Link::kPeer) return Error{Status::kUnsupported, survey.hidden};
+    plan.fallback = Fallback::kHiddenGpu;
+  } else if (!survey.orders_peer_writes) {
+    if (wish == Link::kPeer) {
+      return error(Status::kUnsupported,
+                   "on these GPUs a peer's flag can overtake its data; use the host link");
+    }
+    plan.fallback = Fallback::kUnorderedWrites;
+  } else if (wish == Link::kAuto && after_probe == Link::kHost) {
+    plan.fallback = Fallback::kFailedProbe;
+  }
+  if (plan.fallback != Fallback::kNone) plan.link = Link::kHost;
+  return Ok{};
+}
+
+uint64_t takeover_max_bytes(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
   const BlockBudget::Needs gpus = gpus_of(joins);
   if (gpus.empty()) return kNoLimit;
   // A hand-off pays only where the vendor's kernels would burn their turns.
   if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins, gpus) ? kNoLimit : 0;
+  // What has kept us off the peer link need not keep the vendor's library off it.
+  if (plan.fallback != Fallback::kNone && survey.has_peer_access) return 0;
   if (plan.tuning.blocks < 16) return 256 * kKiB;
   // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
   // sums, unless a codec shortens them.
@@ -101,6 +125,29 @@ void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
 
 }  // namespace
 
+Survey Survey::of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen) {
+  if (!seen) return {"in the daemon: " + seen.error().message};
+  const BlockBudget::Needs used = gpus_of(joins);
+  Survey survey;
+  for (const auto& [uuid, need] : used) {
+    const auto is_it = [wanted = uuid](const GpuDescription& gpu) {
+      return gpu.info.uuid == wanted;
+    };
+    // Some ROCm releases give all partitions of a GPU one UUID and one PCI address.
+    if (const auto matches = std::ranges::count_if(*seen, is_it); matches != 1) {
+      return {fmt::format("the daemon sees {} GPUs with the UUID {}; check its *_VISIBLE_DEVICES",
+                          matches, to_string(uuid))};
+    }
+    const GpuDescription& gpu = *std::ranges::find_if(*seen, is_it);
+    for (const auto& [peer, unused] : used) {
+      if (peer == uuid) continue;
+      survey.has_peer_access &= std::ranges::count(gpu.peers, peer) != 0;
+      survey.orders_peer_writes &= gpu.orders_peer_writes;
+    }
+  }
+  return survey;
+}
+
 Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
                            const Policy& policy) const {
   if (policy.tuning) return *policy.tuning;
@@ -118,9 +165,9 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
-                             const std::shared_ptr<Board>& group) {
-  Plan plan = QR_TRY(draft(joins, policy, link, group));
-  plan.takeover_max_bytes = takeover_max_bytes(plan, joins);
+                             const std::shared_ptr<Board>& group, const Survey& survey) {
+  Plan plan = QR_TRY(draft(joins, policy, link, group, survey));
+  plan.takeover_max_bytes = takeover_max_bytes(plan, joins, survey);
   return plan;
 }
 
@@ -130,7 +177,7 @@ void Planner::adopt_measurements(TuningTable measured) {
 }
 
 Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, Link link,
-                            const std::shared_ptr<Board>& group) {
+                            const std::shared_ptr<Board>& group, const Survey& survey) {
   const Wishes asked = QR_TRY(common_wishes(joins));
   const Wishes wishes = QR_TRY(apply(policy, asked));
   const BlockBudget::Needs gpus = gpus_of(joins);
@@ -142,15 +189,13 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   plan.codec = wishes.codec;
   plan.lossy_forbidden = policy.forbid_lossy ? 1 : 0;
   plan.first_counter = first_counter_;
-  plan.link_is_fixed = wishes.link != Link::kAuto ? 1 : 0;
-  // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
-  const bool on_host =
-      gpus.empty() || (plan.link_is_fixed != 0 ? wishes.link : link) == Link::kHost;
-  plan.link = on_host ? Link::kHost : Link::kPeer;
-  plan.executor = wishes.executor;
-  if (plan.executor == Executor::kAuto) {
-    plan.executor = ranks_take_turns(joins, gpus) ? Executor::kDaemon : Executor::kInline;
+  QR_TRY(choose_link(plan, wishes.link, link, survey));
+  const bool must_be_inline = wishes.executor == Executor::kInline || !survey.hidden.empty();
+  if (wishes.executor == Executor::kDaemon && must_be_inline) {
+    return Error{Status::kUnsupported, survey.hidden};
   }
+  const bool by_daemon = wishes.executor == Executor::kDaemon || ranks_take_turns(joins, gpus);
+  plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
   adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
@@ -160,13 +205,14 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
     plan.tuning.blocks = std::min(plan.tuning.blocks, plan.multiprocessors * packed);
   }
   if (plan.tuning.blocks > 0) return plan;
-  if (wishes.executor == Executor::kInline) {
+  if (must_be_inline) {
     return error(Status::kOutOfMemory,
                  "other inline groups hold all of this GPU's thread blocks; leave one, give them a "
                  "lower QREDUCE_MAX_BLOCKS, or use the daemon executor");
   }
   // The daemon's kernels never wait, so they need no share of the budget.
   plan.executor = Executor::kDaemon;
+  plan.fallback = Fallback::kNoBlocks;
   adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
   return plan;
 }

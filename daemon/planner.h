@@ -5,6 +5,7 @@
 
 #include "daemon/block_budget.h"
 #include "daemon/tuning_file.h"
+#include "kernels/backend.h"
 #include "proto/attach.h"
 
 namespace qr::daemon {
@@ -15,20 +16,29 @@ struct Policy {
   std::optional<Tuning> tuning;
 };
 
+// What the daemon's own driver says of a group's GPUs.
+struct Survey {
+  std::string hidden;  // why the daemon cannot use one of them; empty if it can use all
+  bool has_peer_access = true;
+  bool orders_peer_writes = true;
+
+  static Survey of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen);
+};
+
 class Planner {
  public:
   explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
 
   // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
   Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,
-                      const std::shared_ptr<Board>& group);
+                      const std::shared_ptr<Board>& group, const Survey& survey = {});
 
   // For the groups to come.
   void adopt_measurements(TuningTable measured);
 
  private:
   Result<Plan> draft(std::span<const Join> joins, const Policy& policy, Link link,
-                     const std::shared_ptr<Board>& group);
+                     const std::shared_ptr<Board>& group, const Survey& survey);
   Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
 
   mutable std::mutex measured_mutex_;

@@ -2,6 +2,11 @@ add_library(qr_kernels STATIC
   loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc
   cpu/pipeline.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
+set_source_files_properties(loader.cc PROPERTIES
+  COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
+
+add_library(qr_highway_runtime OBJECT cpu/highway_runtime.cc)
+target_link_libraries(qr_highway_runtime PRIVATE qr_headers PkgConfig::hwy)
 
 set(gpu_kernels
   exact_kernels.cu fused_kernels.cu local_kernels.cu lossy_kernels.cu permute_kernels.cu
@@ -16,6 +21,7 @@ function(qr_add_gpu_plugin target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE qr_proto)
   qr_limit_exports(${target})
+  qr_hide_cpp_runtime(${target})
   add_dependencies(qr_plugins ${target})
 endfunction()
 add_custom_target(qr_plugins)

@@ -90,6 +90,8 @@ class Engine : public Interface {
   virtual void poison(const Task& task, void* stream) = 0;
   // Whether the stream has done all that was queued.
   virtual Result<bool> is_idle(void* stream) = 0;
+  // Makes each stream wait for what is queued on the others.
+  virtual Result<> join_streams(std::span<void* const> streams) = 0;
   // Waits for all queued calls.
   virtual Result<> drain() = 0;
 };
@@ -106,6 +108,13 @@ struct GroupView {
 class Device : public Interface {
  public:
   virtual const DeviceInfo& info() const = 0;
+  // Before all that follows. It takes a minute if the driver must compile them.
+  virtual Result<> load_kernels() = 0;
+  // An error once the application has reset the device. Quick enough to ask in every call.
+  virtual Result<> check_alive() const = 0;
+
+  // GPU memory that no other process can map.
+  virtual Result<Mapping> allocate(size_t size_bytes) = 0;
   // Maps GPU memory that the daemon allocated. A back end uses the descriptor or the handle.
   virtual Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle,
                                         size_t size_bytes) = 0;
@@ -160,6 +169,8 @@ class Stopwatch : public Interface {
 struct GpuDescription {
   DeviceInfo info;
   std::vector<Uuid> peers;  // by the driver's word
+  // Whether a peer's flag cannot overtake the data that the peer wrote before it.
+  bool orders_peer_writes = true;
 };
 
 class Backend : public Interface {

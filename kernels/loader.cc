@@ -26,6 +26,32 @@ std::filesystem::path plugin_folder() {
   return in_library ? folder : folder.parent_path() / "lib";
 }
 
+// The path of the vendor's library, if this process has loaded it.
+std::string loaded_vendor_library(BackendKind kind) {
+  struct Search {
+    std::string_view part;
+    const char* found = nullptr;
+  } search{kind == BackendKind::kCuda ? "/libcuda.so" : "/libamdhip64"};
+  const auto matches = [](dl_phdr_info* loaded, size_t, void* state) -> int {
+    auto& [part, found] = *static_cast<Search*>(state);
+    if (std::string_view(loaded->dlpi_name).find(part) != std::string_view::npos)
+      found = loaded->dlpi_name;
+    return found != nullptr ? 1 : 0;
+  };
+  return dl_iterate_phdr(matches, &search) != 0 ? search.found : "";
+}
+
+// The HIP plug-in is linked to no runtime. PyTorch's wheel brings its own, under another name, and
+// a second one would know none of the process's memory or streams.
+bool provide_hip_runtime() {
+  constexpr int kFlags = RTLD_NOW | RTLD_GLOBAL;
+  const std::string own = loaded_vendor_library(BackendKind::kHip);
+  if (!own.empty()) return dlopen(own.c_str(), kFlags | RTLD_NOLOAD) != nullptr;
+  const std::filesystem::path of_build = QR_HIP_RUNTIME;
+  return dlopen(of_build.filename().c_str(), kFlags) != nullptr ||
+         dlopen(of_build.c_str(), kFlags) != nullptr;
+}
+
 Result<Backend*> load_plugin(BackendKind kind) {
   const auto path = plugin_folder() / fmt::format("libqreduce_{}.so", name(kind));
   if (access(path.c_str(), F_OK) != 0) {
@@ -34,7 +60,8 @@ Result<Backend*> load_plugin(BackendKind kind) {
                  "build qreduce where that toolkit is installed",
                  name(kind), path.native());
   }
-  void* plugin = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const bool has_runtime = kind != BackendKind::kHip || provide_hip_runtime();
+  void* plugin = has_runtime ? dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (plugin == nullptr) {
     return error(Status::kUnsupported, "the {} back end needs its vendor's driver: {}", name(kind),
                  dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
@@ -65,13 +92,6 @@ uint64_t libraries_loaded() {
   return count;
 }
 
-bool vendor_library_is_loaded(BackendKind kind) {
-  std::string_view library = kind == BackendKind::kCuda ? "/libcuda.so" : "/libamdhip64";
-  const auto matches = [](dl_phdr_info* loaded, size_t, void* wanted) -> int {
-    const std::string_view path = loaded->dlpi_name;
-    return path.find(*static_cast<std::string_view*>(wanted)) != std::string_view::npos;
-  };
-  return dl_iterate_phdr(matches, &library) != 0;
-}
+bool vendor_library_is_loaded(BackendKind kind) { return !loaded_vendor_library(kind).empty(); }
 
 }  // namespace qr

@@ -105,7 +105,8 @@ using IpcHandle = std::array<uint8_t, 64>;
 struct MemoryGrant {
   BufferId buffer;
   uint8_t on_host;
-  uint8_t reserved[3];
+  uint8_t is_private;  // the daemon cannot allocate on the GPUs, so each rank makes its own part
+  uint8_t reserved[2];
   uint64_t part_bytes;
   uint64_t host_bytes;
   uint64_t host_offsets[kMaxRanks];

@@ -11,7 +11,12 @@ namespace qr {
 void ring(Bell& bell) {
   // Pairs with the fence in Sleeper: either the sleeper sees the news, or we see the sleeper.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (load_acquire(bell.sleepers) == 0) return;
+  if (load_acquire(bell.sleepers) != 0) wake_sleepers(bell);
+}
+
+// A futex call on mapped, aligned memory cannot fail in a way that the caller could mend: a sleep
+// that ends for any reason is followed by a look at the news.
+void wake_sleepers(Bell& bell) {
   std::atomic_ref(bell.rings).fetch_add(1);
   syscall(SYS_futex, &bell.rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }

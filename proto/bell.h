@@ -1,15 +1,13 @@
-// Waiting for a word that another process writes: spin briefly, then sleep on a bell.
+// Sleeping until another process has written a word. See polling.h for the time before that.
 #pragma once
 
 #include <atomic>
 #include <chrono>
-#include <thread>
 
 #include "proto/page.h"
+#include "proto/wait_timer.h"
 
 namespace qr {
-
-using Clock = std::chrono::steady_clock;
 
 template <class T>
 T load_acquire(T& word) {
@@ -23,6 +21,8 @@ void store_release(T& word, std::type_identity_t<T> value) {
 
 // Call after storing the news. It makes a system call only if someone sleeps.
 void ring(Bell& bell);
+// As ring(), but it does not trust the count of sleepers, which any rank can overwrite.
+void wake_sleepers(Bell& bell);
 
 // While it lives, ring() knows that someone may sleep. Test for the news between its construction
 // and sleep(), and no ring is missed.
@@ -50,29 +50,6 @@ struct WaitHook {
 
   bool interrupts() const { return function != nullptr && function(context) != 0; }
 };
-
-// About a microsecond, and about twenty.
-inline constexpr int kFewSpins = 64;
-inline constexpr int kManySpins = 1024;
-
-// Returns whether the news came.
-template <class Arrived>
-bool spin_until(Arrived arrived, int spins = kFewSpins) {
-  for (int i = 0; i < spins; ++i) {
-    if (arrived()) return true;
-    relax_cpu();
-  }
-  return false;
-}
-
-// Between spinning and sleeping a thread yields, for about as long as a sleep would cost: with more
-// ranks than cores, the rank that it waits for may need this core.
-inline constexpr std::chrono::microseconds kYieldFor{100};
-
-// A GPU cannot ring a bell, so it is polled: at full speed at first, and then with naps that add at
-// most a fiftieth to the wait.
-inline constexpr std::chrono::milliseconds kPollGpuFor{5};
-inline constexpr int kNapFraction = 50;
 
 // Returns when the news has come, the bell has rung, or `at_most` has passed.
 template <class Arrived>

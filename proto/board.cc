@@ -1,20 +1,16 @@
 #include "proto/board.h"
 
+#include <sched.h>
+
 #include <bit>
 
 #include "proto/error.h"
 #include "proto/names.h"
+#include "proto/polling.h"
 #include "proto/text_field.h"
 
 namespace qr {
 namespace {
-
-// The longest sleep between two looks at the deadline.
-constexpr std::chrono::milliseconds kNap{50};
-
-// A yield that takes longer has let another thread run.
-constexpr std::chrono::microseconds kIdleYield{3};
-constexpr int kCrowdedWaits = 64;
 
 std::string describe_cause(const Failure& failure) {
   if (failure.text[0] != '\0') return read_text(failure.text);
@@ -136,6 +132,13 @@ void Board::mark_left() {
   ring(own().bell);
 }
 
+bool Board::is_anyone_loading() const {
+  for (int rank = 0; rank < world_; ++rank) {
+    if (load_acquire(page().rank(rank).is_loading) != 0) return true;
+  }
+  return load_acquire(page().daemon_is_loading) != 0;
+}
+
 RankSet Board::behind(uint64_t RankPage::* counter, uint64_t target) const {
   RankSet ranks = 0;
   for (int rank = 0; rank < world_; ++rank) {
@@ -144,13 +147,13 @@ RankSet Board::behind(uint64_t RankPage::* counter, uint64_t target) const {
   return ranks;
 }
 
-Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, Clock::time_point since,
+Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                             uint64_t call) {
   // In this order, so that a rank that arrives and then leaves is not taken for lost.
   const RankSet gone = left();
   const RankSet missing = behind(counter, target);
   const RankSet lost = gone & missing;
-  if (lost == 0 && Clock::now() - since < timeout_) return status();
+  if (lost == 0 && !is_overdue) return status();
   Failure failure =
       lost != 0 ? make_failure(Status::kPeerLost, lost) : make_failure(Status::kTimeout, missing);
   failure.call = call;
@@ -162,34 +165,33 @@ class Board::Stall {
  public:
   explicit Stall(Board& board) : board_(board) {}
 
-  Clock::time_point since() const { return since_; }
+  bool is_overdue() const { return timer_.waited() >= board_.timeout_; }
 
-  // Returns how long it has lasted.
-  Clock::duration tick() {
-    const auto now = Clock::now();
-    const auto passed = std::chrono::floor<std::chrono::microseconds>(now - counted_);
+  // Returns how long it has lasted. `slept` is the nap that it has just taken.
+  Clock::duration tick(Clock::duration slept = {}) {
+    const Clock::duration waited = timer_.advance(slept);
+    const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
     counted_ += passed;
     uint64_t& waited_us = board_.own().waited_us;
     store_release(waited_us, waited_us + passed.count());
-    if (now - hooked_ >= board_.hook_.every) {
-      hooked_ = now;
+    if (waited - hooked_ >= board_.hook_.every) {
+      hooked_ = waited;
       if (!board_.failed() && board_.hook_.interrupts()) board_.abort();
     }
-    return now - since_;
+    return waited;
   }
 
   template <class Arrived, class Check>
   Result<> until(Arrived arrived, Bell& bell, Check check) {
-    Clock::duration waited = tick();
-    for (const auto yield_until = waited + kYieldFor; waited < yield_until && !arrived();) {
-      std::this_thread::yield();
-      const Clock::duration before = std::exchange(waited, tick());
-      if (waited - before > kIdleYield) board_.crowded_waits_ = kCrowdedWaits;
+    Core& core = Core::of_this_thread();
+    for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
+      // The rank that it waits for may need this core. If it cannot yield to that one, it sleeps.
+      if (!core.try_yield() && board_.shares_core()) break;
     }
     while (!arrived()) {
       QR_TRY(check());
       sleep_until(bell, [&] { return arrived() || board_.failed(); }, nap());
-      tick();
+      tick(nap());
     }
     return Ok{};
   }
@@ -198,26 +200,29 @@ class Board::Stall {
 
  private:
   Board& board_;
-  const Clock::time_point since_ = Clock::now();
-  Clock::time_point counted_ = since_;
-  Clock::time_point hooked_ = since_;
+  WaitTimer timer_;
+  Clock::duration counted_{};
+  Clock::duration hooked_{};
 };
 
-int Board::spins() {
-  if (crowded_waits_ == 0) return kManySpins;
-  --crowded_waits_;
-  return kFewSpins;
+// Whether a peer last waited on the core that this rank did.
+bool Board::shares_core() const {
+  for (int rank = 0; rank < world_; ++rank) {
+    if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;
+  }
+  return false;
 }
 
 Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
+  if (const uint32_t core = sched_getcpu() + 1; core != own().core) store_release(own().core, core);
   std::optional<Stall> stall;
-  const int most_spins = spins();
+  const int most_spins = Core::of_this_thread().spins();
   for (int rank = 0; rank < world_; ++rank) {
     RankPage& peer = page().rank(rank);
     const auto arrived = [&] { return load_acquire(peer.*counter) >= target; };
     if (spin_until(arrived, stall ? kFewSpins : most_spins)) continue;
     if (!stall) stall.emplace(*this);
-    const auto check = [&] { return check_stall(counter, target, stall->since(), call); };
+    const auto check = [&] { return check_stall(counter, target, stall->is_overdue(), call); };
     QR_TRY(stall->until(arrived, peer.bell, check));
   }
   return Ok{};
@@ -227,17 +232,20 @@ Result<> Board::await_daemon(uint64_t ticket, uint64_t call) {
   const auto arrived = [&] { return (load_acquire(own().done) & ~kReleased) >= ticket; };
   if (spin_until(arrived)) return Ok{};
   Stall stall(*this);
-  return stall.until(arrived, own().bell,
-                     [&] { return check_stall(&RankPage::ready, ticket, stall.since(), call); });
+  return stall.until(arrived, own().bell, [&] {
+    return check_stall(&RankPage::ready, ticket, stall.is_overdue(), call);
+  });
 }
 
 void Board::await_device(const std::function<bool()>& is_idle) {
+  Clock::duration nap{};
   for (Stall stall(*this); !is_idle();) {
-    const Clock::duration waited = stall.tick();
+    const Clock::duration waited = stall.tick(nap);
     if (waited > kPollGpuFor) {
-      std::this_thread::sleep_for(std::min(waited / kNapFraction, stall.nap()));
-    } else if (waited > kYieldFor) {
-      std::this_thread::yield();
+      nap = std::min(waited / kNapFraction, stall.nap());
+      std::this_thread::sleep_for(nap);
+    } else if (waited > kPollFor) {
+      Core::of_this_thread().try_yield();
     }
   }
 }

@@ -29,7 +29,9 @@ class Board {
   RankPage& own() const { return page().rank(rank_); }
   int world() const { return world_; }
   int rank() const { return rank_; }
+  // Both are for the thread that makes the calls.
   std::chrono::milliseconds timeout() const { return timeout_; }
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
   // Takes no lock.
   bool failed() const;
@@ -46,12 +48,15 @@ class Board {
   RankSet left() const;
   void mark_left();
 
+  // Whether a rank or the daemon is loading its kernels.
+  bool is_anyone_loading() const;
+
   // The ranks whose `counter` is below `target`.
   RankSet behind(uint64_t RankPage::* counter, uint64_t target) const;
 
-  // Fails the group if a rank whose `counter` is below `target` has left, or if the wait that
-  // began at `since` is past the deadline.
-  Result<> check_stall(uint64_t RankPage::* counter, uint64_t target, Clock::time_point since,
+  // Fails the group if a rank whose `counter` is below `target` has left, or if the wait is
+  // overdue.
+  Result<> check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                        uint64_t call);
 
   // Waits until every rank's `counter` has reached `target`.
@@ -67,15 +72,13 @@ class Board {
   class Stall;
 
   const Failure* find_record() const;
-  int spins();
+  bool shares_core() const;
 
   const Mapping page_;
   const int world_;
   const int rank_;
-  const std::chrono::milliseconds timeout_;
+  std::chrono::milliseconds timeout_;
   const WaitHook hook_;
-
-  int crowded_waits_ = 0;  // to come, which spin little since the core was wanted of late
 
   std::mutex mutex_;
   std::optional<Failure> first_;

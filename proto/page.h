@@ -72,10 +72,15 @@ struct RankPage {
   alignas(kCacheLineBytes) uint64_t posted;  // requests written
   alignas(kCacheLineBytes) uint64_t steps;   // CPU, inline: pipeline steps finished
   alignas(kCacheLineBytes) Bell bell;        // rung when `steps` or `done` rises, and for a tally
+  uint32_t core;                             // one more than that on which it last waited
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;
-  uint64_t saved_bytes;                                     // by which codecs have shortened those
-  uint64_t waited_us;                                       // on the host, for peers or the daemon
+  uint64_t saved_bytes;  // by which codecs have shortened those
+  uint64_t waited_us;    // on the host, for peers or the daemon
+  // For how long the process has run since the join, without suspensions, as of at most an
+  // awake_period() ago. A kernel's deadline passes only if this rises too.
+  uint64_t awake_ms;
+  uint64_t is_loading;  // its kernels, which takes a minute if the driver must compile them
   alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
   // Writer: the rank's kernels. Whole milliseconds for which they have waited for peers.
   alignas(kCacheLineBytes) uint64_t stalled_ms;
@@ -96,6 +101,7 @@ struct GroupPage {
   alignas(kCacheLineBytes) Alarms alarms;
   Failure daemon_failure;
   alignas(kCacheLineBytes) Bell daemon_bell;  // rung when a request is posted
+  uint64_t daemon_is_loading;                 // as RankPage::is_loading
 
   RankPage& rank(int rank) { return reinterpret_cast<RankPage*>(this + 1)[rank]; }
 };

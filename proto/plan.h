@@ -27,6 +27,15 @@ static_assert(sizeof(Tuning) == 56);
 
 Result<> validate(const Tuning& tuning);
 
+// Why a plan is slower than the one that its ranks would otherwise get.
+enum class Fallback : uint8_t {
+  kNone,
+  kHiddenGpu,        // the daemon cannot see a rank's GPU: inline, on the host link
+  kUnorderedWrites,  // a peer's flag could overtake its data: the host link
+  kFailedProbe,      // a rank could not map or reach a peer's staging: the host link
+  kNoBlocks,         // other groups hold the GPU's thread blocks: the daemon executor
+};
+
 // Writer: the daemon, which sends every rank a copy.
 struct Plan {
   uint32_t world;
@@ -37,7 +46,7 @@ struct Plan {
   Codec codec;          // what Codec::kAuto stands for
   uint8_t lossy_forbidden;
   uint8_t link_is_fixed;  // asked for by name, so a failed probe is an error
-  uint8_t reserved;
+  Fallback fallback;
   uint32_t multiprocessors;  // inline executor: that one rank's kernel may occupy
   uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
   uint64_t first_counter;    // where device counters start

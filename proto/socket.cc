@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <thread>
 
 #include "proto/error.h"
 #include "proto/limits.h"
@@ -54,15 +55,22 @@ Result<Fd> connect_to(const std::filesystem::path& path, int type,
                       std::chrono::milliseconds timeout) {
   const sockaddr_un address = QR_TRY(address_of(path));
   Fd connection(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  if (!connection) return os_error(Status::kOutOfMemory, "cannot make a socket for the daemon");
   // This bounds connect() when the listener's queue is full.
   const timeval limit{.tv_sec = timeout.count() / 1000, .tv_usec = timeout.count() % 1000 * 1000};
-  if (!connection ||
-      setsockopt(connection.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) != 0 ||
+  if (setsockopt(connection.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) != 0 ||
       TEMP_FAILURE_RETRY(connect(connection.get(), reinterpret_cast<const sockaddr*>(&address),
                                  sizeof address)) != 0 ||
       fcntl(connection.get(), F_SETFL, O_NONBLOCK) != 0) {
     if (errno == EACCES) {
       return os_error(Status::kDenied, "this user may not use {}", in_quotes(path.native()));
+    }
+    if (errno == EAGAIN) {
+      return error(Status::kNoDaemon, "the daemon at {} has accepted no connection for {} ms",
+                   in_quotes(path.native()), timeout.count());
+    }
+    if (errno == ENOMEM || errno == ENFILE) {
+      return os_error(Status::kOutOfMemory, "cannot connect to {}", in_quotes(path.native()));
     }
     Error failure =
         os_error(Status::kNoDaemon, "no daemon answers at {}", in_quotes(path.native()));
@@ -80,7 +88,10 @@ bool send_bytes(const Fd& socket, std::span<const std::byte> bytes, std::span<co
   msghdr message{};
   message.msg_iov = &data;
   message.msg_iovlen = 1;
-  if (fds.size() > kMaxFds) return false;
+  if (fds.size() > kMaxFds) {
+    errno = EINVAL;
+    return false;
+  }
   if (!fds.empty()) {
     message.msg_control = control.bytes.data();
     message.msg_controllen = CMSG_SPACE(fds.size_bytes());
@@ -93,7 +104,17 @@ bool send_bytes(const Fd& socket, std::span<const std::byte> bytes, std::span<co
   return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT)) >= 0;
 }
 
+Error lost_descriptors() {
+  return error(Status::kOutOfMemory, "cannot receive file descriptors: {}", describe_errno(EMFILE));
+}
+
 Result<Packet> receive_packet(const Fd& socket) {
+  Packet packet = QR_TRY(receive_partial_packet(socket));
+  if (packet.has_lost_fds) return lost_descriptors();
+  return packet;
+}
+
+Result<Packet> receive_partial_packet(const Fd& socket) {
   Packet packet;
   packet.bytes.resize(kMaxPacketBytes);
   iovec data{packet.bytes.data(), packet.bytes.size()};
@@ -108,7 +129,7 @@ Result<Packet> receive_packet(const Fd& socket) {
   do {
     size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
-  if (size < 0) return error(Status::kPeerLost, "the connection broke");
+  if (size < 0) return os_error(Status::kPeerLost, "the connection broke");
 
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
        header = CMSG_NXTHDR(&message, header)) {
@@ -122,9 +143,7 @@ Result<Packet> receive_packet(const Fd& socket) {
     return error(Status::kInvalidArgument, "the message is longer than the limit of {} bytes",
                  kMaxPacketBytes);
   }
-  if ((message.msg_flags & MSG_CTRUNC) != 0) {
-    return error(Status::kOutOfMemory, "out of file descriptors; raise the limit with ulimit -n");
-  }
+  packet.has_lost_fds = (message.msg_flags & MSG_CTRUNC) != 0;
   packet.bytes.resize(size);
   return packet;
 }
@@ -138,7 +157,10 @@ int wait_readable(std::span<const int> fds, std::chrono::milliseconds timeout) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(end - Clock::now()).count();
     const int wait_ms =
         timeout.count() < 0 ? -1 : static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
-    if (poll(polled.data(), polled.size(), wait_ms) > 0) {
+    const int ready = poll(polled.data(), polled.size(), wait_ms);
+    // Out of memory, or of descriptors since its limit was lowered. That may pass.
+    if (ready < 0 && errno != EINTR) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    if (ready > 0) {
       const auto first = std::ranges::find_if(polled, [](pollfd one) { return one.revents != 0; });
       return static_cast<int>(first - polled.begin());
     }

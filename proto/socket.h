@@ -17,7 +17,7 @@ Result<Fd> listen_on(const std::filesystem::path& path, int type);
 Result<Fd> connect_to(const std::filesystem::path& path, int type,
                       std::chrono::milliseconds timeout);
 
-// Never blocks: the protocol has few messages in flight, so a full socket is a broken peer.
+// Never blocks. After a failure errno has the cause, which is EAGAIN for a full socket.
 bool send_bytes(const Fd& socket, std::span<const std::byte> bytes, std::span<const int> fds);
 
 template <class Message>
@@ -28,6 +28,7 @@ bool send_message(const Fd& socket, const Message& message, std::span<const int>
 struct Packet {
   std::vector<std::byte> bytes;
   std::vector<Fd> fds;
+  bool has_lost_fds = false;  // this process had no room for some
 
   // The start of the packet, padded with zeros if it is shorter.
   template <class Message>
@@ -41,6 +42,9 @@ struct Packet {
 
 // Call when the socket is readable. The error is kPeerLost if the other end has closed.
 Result<Packet> receive_packet(const Fd& socket);
+// The same, but lost descriptors are no error.
+Result<Packet> receive_partial_packet(const Fd& socket);
+Error lost_descriptors();
 
 inline constexpr std::chrono::milliseconds kForever{-1};
 

@@ -213,6 +213,13 @@ QR_API qr_status qr_comm_status(qr_comm* comm);
 /* Waits for all that is queued on `stream`, and then returns qr_comm_status. */
 QR_API qr_status qr_comm_synchronize(qr_comm* comm, void* stream);
 
+/* Makes each of these streams of the communicator's GPU wait for all that is queued on the others.
+ * All must be in the same graph capture, or in none. On the CPU it does nothing. */
+QR_API qr_status qr_comm_join_streams(qr_comm* comm, void* const* streams, size_t count);
+
+/* Sets the longest wait for a peer, for this rank's calls from now on. 0 restores the join's. */
+QR_API qr_status qr_comm_set_timeout(qr_comm* comm, uint32_t timeout_ms);
+
 QR_API qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info);
 
 /* Collective: every rank asks for the same size, and gets zeroed memory on its own device. A call

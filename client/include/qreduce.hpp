@@ -124,6 +124,7 @@ class Communicator {
   qr_status status() const noexcept { return qr_comm_status(get()); }
   void throw_if_failed() const { check(status()); }
   void synchronize(void* stream = nullptr) const { check(qr_comm_synchronize(get(), stream)); }
+  void set_timeout(uint32_t timeout_ms) const { check(qr_comm_set_timeout(get(), timeout_ms)); }
   void abort() const { check(qr_comm_abort(get())); }
 
  private:

@@ -6,6 +6,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI REQUIRED COMPONENTS CXX)
   find_package(qreduce REQUIRED)
+  include(../cpp_runtime.cmake)
 endif()
 
 add_library(qreduce_mpi SHARED
@@ -15,3 +16,4 @@ target_include_directories(qreduce_mpi PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/../..
 target_link_libraries(qreduce_mpi PRIVATE qreduce::qreduce MPI::MPI_CXX)
 target_link_options(qreduce_mpi
   PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs)
+qr_hide_cpp_runtime(qreduce_mpi)

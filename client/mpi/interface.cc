@@ -73,7 +73,16 @@ template <class Start>
 int start(Start original) {
   check_mpi_kind();
   const int code = original();
-  if (code == MPI_SUCCESS) agree_on_daemons();
+  if (code != MPI_SUCCESS) return code;
+  Team::begin_use();
+  agree_on_daemons();
+  return code;
+}
+
+template <class Finalize>
+int end(Finalize original) {
+  int code = MPI_SUCCESS;
+  if (Team::end_use([&] { code = original(); })) print_report();
   return code;
 }
 
@@ -93,13 +102,20 @@ int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   return start([&] { return PMPI_Init_thread(argc, argv, required, provided); });
 }
 
-int MPI_Finalize() {
-  Team::prepare_to_finalize();
-  const int code = PMPI_Finalize();
-  Team::leave_all();
-  print_report();
+int MPI_Finalize() { return end(PMPI_Finalize); }
+
+#ifdef MPI_SESSION_NULL
+int MPI_Session_init(MPI_Info info, MPI_Errhandler handler, MPI_Session* session) {
+  check_mpi_kind();
+  const int code = PMPI_Session_init(info, handler, session);
+  if (code == MPI_SUCCESS) Team::begin_use();
   return code;
 }
+
+int MPI_Session_finalize(MPI_Session* session) {
+  return end([&] { return PMPI_Session_finalize(session); });
+}
+#endif
 
 int MPI_Allreduce(const void* send, void* receive, int count, MPI_Datatype type, MPI_Op op,
                   MPI_Comm comm) {

@@ -1,17 +1,16 @@
 #include "client/mpi/node.h"
 
 #include <array>
-#include <cstdlib>
 
 #include "client/mpi/process.h"
+#include "client/variables.h"
 
 namespace qr::mpi {
 namespace {
 
-using namespace std::chrono_literals;
-
-// All ranks are known to be joining, so only one that could not reach the daemon takes longer.
-constexpr auto kJoinWithin = 30s;
+// All ranks are known to be joining, so only one that could not reach the daemon takes longer. A
+// join calls on_wait each millisecond for which the process runs.
+constexpr int kJoinWithinMs = 30'000;
 constexpr uint32_t kProgressEveryUs = 50;
 
 // Threads may call communicators in any order, which kernels that wait for each other may not.
@@ -31,17 +30,18 @@ void Group::wait() const {
 
 Node::Node(std::string name, int rank, int world, MPI_Comm progress)
     : name_(std::move(name)), rank_(rank), world_(world), progress_(progress) {
-  cpu_ = join({});
+  cpu_ = join_cpu(name_);
 }
 
 int Node::on_wait(void* node) {
   const auto& self = *static_cast<Node*>(node);
   int found = 0;
   PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, self.progress_, &found, MPI_STATUS_IGNORE);
-  return self.join_by_ && std::chrono::steady_clock::now() > *self.join_by_ ? 1 : 0;
+  return self.gives_up_ && self.gives_up_() ? 1 : 0;
 }
 
-qreduce::Communicator Node::join(Home home) {
+qreduce::Communicator Node::join(const std::string& name, Home home,
+                                 std::function<bool()> gives_up) {
   const std::string device = std::to_string(home.device);
   qr_comm_options options{};
   options.backend = home.backend;
@@ -49,16 +49,23 @@ qreduce::Communicator Node::join(Home home) {
   options.device = device.c_str();
   // The name is unique, and the ranks of a spawned job have another token than their parents.
   options.job = "mpi";
-  // MPI has no deadline, and a program may keep its ranks waiting for hours.
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  if (std::getenv("QREDUCE_TIMEOUT_MS") == nullptr) options.timeout_ms = UINT32_MAX;
+  options.timeout_ms = drop_in_timeout_ms();
   options.on_wait = on_wait;
   options.on_wait_context = this;
   options.on_wait_us = kProgressEveryUs;
-  join_by_ = std::chrono::steady_clock::now() + kJoinWithin;
-  qreduce::Communicator comm(name_ + (home.is_gpu() ? "-gpu" : ""), rank_, world_, options);
-  join_by_.reset();
-  return comm;
+  gives_up_ = std::move(gives_up);
+  try {
+    qreduce::Communicator comm(name, rank_, world_, options);
+    gives_up_ = nullptr;
+    return comm;
+  } catch (...) {
+    gives_up_ = nullptr;
+    throw;
+  }
+}
+
+qreduce::Communicator Node::join_cpu(const std::string& name) {
+  return join(name, {}, [waited_ms = 0]() mutable { return ++waited_ms > kJoinWithinMs; });
 }
 
 void Node::decline() const {
@@ -77,9 +84,14 @@ Node::Vote Node::take_vote(Way objection, Homes homes) {
   std::unique_lock turn(gpu_mutex, std::defer_lock);
   const bool suits_gpu = homes.in.is_gpu() && homes.in == homes.out &&
                          (!gpu_home_ || (gpu_ && *gpu_home_ == homes.in)) && turn.try_lock();
-  std::array votes{static_cast<uint8_t>(objection), static_cast<uint8_t>(suits_gpu ? 0 : 1)};
+  const bool was_reset = gpu_ && gpu_->status() == QR_DEVICE_ERROR;
+  std::array<uint8_t, 3> votes{static_cast<uint8_t>(objection), !suits_gpu, was_reset};
   cpu_->all_reduce(votes.data(), votes.data(), votes.size(), QR_U8, QR_MAX);
   const bool all_suit = votes[1] == 0;
+  if (votes[2] != 0) {
+    gpu_.reset();
+    gpu_home_.reset();
+  }
   if (all_suit && !gpu_home_) join_gpu(homes.in);
   if (!all_suit || !gpu_) turn = {};
   return {static_cast<Way>(votes[0]), std::move(turn)};
@@ -88,16 +100,27 @@ Node::Vote Node::take_vote(Way objection, Homes homes) {
 void Node::join_gpu(Home home) {
   gpu_home_ = home;
   std::string problem;
+  bool is_cause = false;
+  const std::string name = name_ + "-gpu" + std::to_string(++gpu_joins_);
   try {
-    gpu_ = join(home);
+    // Starting a GPU may take minutes, so there is no deadline. A rank that fails says so here.
+    const qreduce::Communicator meeting = join_cpu(name + "-meeting");
+    try {
+      gpu_ = join(name, home, [&] { return meeting.status() != QR_OK; });
+    } catch (const qreduce::Error&) {
+      meeting.abort();
+      throw;
+    }
   } catch (const qreduce::Error& failure) {
-    join_by_.reset();
     problem = failure.what();
+    is_cause = failure.status() != QR_ABORTED;
   }
-  int32_t first_without = gpu_ ? world_ : rank_;
+  // The rank that has the cause speaks before those whose wait it has ended.
+  int32_t first_without = gpu_ ? 2 * world_ : rank_ + (is_cause ? 0 : world_);
   cpu_->all_reduce(&first_without, &first_without, 1, QR_I32, QR_MIN);
-  if (first_without < world_) gpu_.reset();
-  if (first_without == rank_) warn("copying GPU buffers through the host: " + problem);
+  if (first_without == 2 * world_) return;
+  gpu_.reset();
+  if (first_without % world_ == rank_) warn("copying GPU buffers through the host: " + problem);
 }
 
 void Node::abort() const {

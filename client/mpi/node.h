@@ -1,7 +1,7 @@
 // The ranks of one communicator that share a daemon, and their qreduce groups.
 #pragma once
 
-#include <chrono>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -65,7 +65,9 @@ class Node {
   };
 
   static int on_wait(void* node);
-  qreduce::Communicator join(Home home);
+  // `gives_up` can end the wait for the other ranks.
+  qreduce::Communicator join(const std::string& name, Home home, std::function<bool()> gives_up);
+  qreduce::Communicator join_cpu(const std::string& name);
   void decline() const;
   Vote take_vote(Way objection, Homes homes);
   void join_gpu(Home home);
@@ -74,10 +76,11 @@ class Node {
   const int rank_;
   const int world_;
   MPI_Comm progress_;
-  std::optional<std::chrono::steady_clock::time_point> join_by_;
+  std::function<bool()> gives_up_;  // while it joins
   std::optional<qreduce::Communicator> cpu_;
   std::optional<qreduce::Communicator> gpu_;
   std::optional<Home> gpu_home_;  // set once that join has been tried
+  int gpu_joins_ = 0;
 };
 
 }  // namespace qr::mpi

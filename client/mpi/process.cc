@@ -9,12 +9,16 @@
 #include <string_view>
 #include <thread>
 
+#include "client/variables.h"
+
 namespace qr::mpi {
 namespace {
 
 using namespace std::chrono_literals;
 
+// Counted in naps, so that time for which the job is suspended does not count.
 constexpr auto kAllStartWithin = 60s;
+constexpr auto kNap = 500us;
 
 // By Way.
 constexpr std::array kWays{"taken",
@@ -29,10 +33,7 @@ std::array<std::atomic<uint64_t>, kWays.size()> calls;
 std::atomic<bool> has_given_up;
 int world_rank = 0;
 
-const bool is_reporting = [] {
-  const char* const asked = std::getenv("QREDUCE_MPI_REPORT");  // NOLINT(concurrency-mt-unsafe)
-  return asked != nullptr && asked[0] != '\0' && std::string_view(asked) != "0";
-}();
+const bool is_reporting = switch_variable("QREDUCE_MPI_REPORT").value_or(true);
 
 struct Probe {
   uint64_t id = 0;
@@ -73,10 +74,10 @@ void agree_on_daemons() {
   int first_without = probe().id == 0 ? world_rank : INT_MAX;
   MPI_Request request = MPI_REQUEST_NULL;
   PMPI_Iallreduce(MPI_IN_PLACE, &first_without, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
-  const auto deadline = std::chrono::steady_clock::now() + kAllStartWithin;
+  auto naps = kAllStartWithin / kNap;
   for (int done = 0; PMPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
-    std::this_thread::yield();
-    if (std::chrono::steady_clock::now() < deadline) continue;
+    std::this_thread::sleep_for(kNap);
+    if (--naps > 0) continue;
     warn(
         "some ranks have not loaded libqreduce_mpi.so; across nodes, pass -x LD_PRELOAD to mpirun");
     PMPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);

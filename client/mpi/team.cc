@@ -8,6 +8,7 @@
 #include <climits>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "client/mpi/process.h"
 
@@ -17,6 +18,9 @@ namespace {
 struct Teams {
   std::mutex mutex;
   std::set<Team*> all;
+  int uses = 0;
+  // The attribute's. It ends with MPI, which a new session starts again.
+  int key = MPI_KEYVAL_INVALID;
 };
 
 // Never destroyed: a program may finalize from a static destructor.
@@ -26,13 +30,13 @@ Teams& teams() {
 }
 
 std::atomic<uint64_t> teams_ended;
-std::atomic<bool> is_finalizing;
+thread_local bool is_finalizing = false;
 std::atomic<int> descriptors_in_use;
 
 // A group watches each of its ranks through a descriptor. Most must be left to the program.
 int spare_descriptors() {
   rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return 0;
   return static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 4096) / 4) - descriptors_in_use;
 }
 
@@ -73,7 +77,11 @@ Team* Team::of(MPI_Comm comm) {
 }
 
 Team* Team::look_up(MPI_Comm comm) {
-  static const int key = make_key();
+  const int key = [] {
+    const std::scoped_lock lock(teams().mutex);
+    if (teams().key == MPI_KEYVAL_INVALID) teams().key = make_key();
+    return teams().key;
+  }();
   void* known = nullptr;
   int found = 0;
   if (PMPI_Comm_get_attr(comm, key, static_cast<void*>(&known), &found) != MPI_SUCCESS) {
@@ -86,10 +94,23 @@ Team* Team::look_up(MPI_Comm comm) {
   return *teams().all.insert(team.release()).first;
 }
 
-void Team::prepare_to_finalize() { is_finalizing = true; }
+void Team::begin_use() {
+  const std::scoped_lock lock(teams().mutex);
+  ++teams().uses;
+}
 
-void Team::leave_all() {
-  for (const Team* team : std::exchange(teams().all, {})) delete team;
+bool Team::end_use(const std::function<void()>& finalize) {
+  is_finalizing = true;
+  finalize();
+  is_finalizing = false;
+  const std::scoped_lock lock(teams().mutex);
+  if (--teams().uses > 0) return false;
+  // They are not freed: an MPI that is newer than our header may have sessions that we cannot
+  // count.
+  for (Team* const team : teams().all) team->leave();
+  teams().uses = 0;
+  teams().key = MPI_KEYVAL_INVALID;
+  return true;
 }
 
 Team::Team(MPI_Comm comm) : comm_(comm) {
@@ -98,10 +119,14 @@ Team::Team(MPI_Comm comm) : comm_(comm) {
   PMPI_Comm_size(comm, &world_);
 }
 
-Team::~Team() {
+void Team::leave() {
   ++teams_ended;
   node_.reset();
-  descriptors_in_use -= descriptors_;
+  descriptors_in_use -= std::exchange(descriptors_, 0);
+}
+
+Team::~Team() {
+  leave();
   for (MPI_Comm* const comm : {&all_, &lane_}) {
     if (*comm != MPI_COMM_NULL && !is_finalizing) PMPI_Comm_free(comm);
   }

@@ -1,6 +1,7 @@
 // What the drop-in keeps for one MPI communicator. It lives as an attribute of it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -12,9 +13,11 @@ class Team {
  public:
   // Null if MPI refuses the handle. It involves no other rank.
   static Team* of(MPI_Comm comm);
-  // MPI_Finalize need not free communicators. Call this before it, and leave_all() after.
-  static void prepare_to_finalize();
-  static void leave_all();
+  // The world model and each session count as a use of MPI. Ending one need not free its
+  // communicators, so the groups that remain are left when the last has ended.
+  static void begin_use();
+  // `finalize` is MPI's own call. Returns whether that was the last use.
+  static bool end_use(const std::function<void()>& finalize);
 
   explicit Team(MPI_Comm comm);
   Team(const Team&) = delete;
@@ -28,6 +31,7 @@ class Team {
   static Team* look_up(MPI_Comm comm);
   bool mpi_is_faster(const Request& request) const;
   void join();
+  void leave();
   MPI_Comm split(int color) const;
 
   MPI_Comm comm_;

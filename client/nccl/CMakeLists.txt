@@ -1,5 +1,9 @@
-add_library(qreduce_nccl SHARED directory.cc forwarded.cc interface.cc real.cc report.cc twin.cc)
+add_library(qreduce_nccl SHARED
+  batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc twin.cc)
+# Its tail call must stay one in every kind of build.
+set_source_files_properties(lookup.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(qreduce_nccl PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qreduce_nccl PRIVATE qreduce Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(qreduce_nccl
   PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs,-z,nodelete)
+qr_hide_cpp_runtime(qreduce_nccl)

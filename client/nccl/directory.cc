@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "client/nccl/real.h"
+#include "client/quiet_thread.h"
 
 namespace qr::nccl {
 namespace {
@@ -86,7 +87,7 @@ void settle(const Births& births, Code code) {
   for (const auto& birth : births) {
     birth->is_in_background = code == Code::kInProgress;
     directory().settling.push_back(birth);
-    threads.emplace_back(attend, birth);
+    threads.push_back(start_quiet_thread([birth] { attend(birth); }));
     if (birth->is_in_background) threads.back().detach();
   }
 }

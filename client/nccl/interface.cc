@@ -4,62 +4,14 @@
 #include <span>
 #include <utility>
 
-#include "client/nccl/directory.h"
+#include "client/nccl/batch.h"
 #include "client/nccl/real.h"
 #include "client/nccl/report.h"
 
 namespace qr::nccl {
 namespace {
 
-// What a thread has asked for since ncclGroupStart.
-struct Batch {
-  int depth = 0;
-  std::vector<Request> requests;
-  Births births;
-  std::vector<std::shared_ptr<Twin>> aborted;
-};
-thread_local Batch batch;
-
-bool is_from_real() { return depth_in_real != 0; }
-
-Code pass_on(const Request& call) {
-  count_call(false);
-  const auto [collective, send, receive, count, type, operation, comm, stream] = call;
-  if (collective == QR_ALL_GATHER)
-    return QR_REAL(ncclAllGather, send, receive, count, type, comm, stream);
-  if (collective == QR_ALL_REDUCE) {
-    return QR_REAL(ncclAllReduce, send, receive, count, type, operation, comm, stream);
-  }
-  return QR_REAL(ncclReduceScatter, send, receive, count, type, operation, comm, stream);
-}
-
-Code run(const Request& request, const std::shared_ptr<Twin>& twin) {
-  const std::optional<Code> code = twin ? twin->run(request) : std::nullopt;
-  if (!code) return pass_on(request);
-  count_call(true);
-  return *code;
-}
-
-Code serve(const Request& request) {
-  if (is_from_real()) return pass_on(request);
-  const std::shared_ptr<Twin> twin = twin_of(request.comm);
-  if (batch.depth == 0 || !twin || !twin->wants(request)) return run(request, twin);
-  batch.requests.push_back(request);
-  return Code::kSuccess;
-}
-
-Code end_batch() {
-  const Batch ended = std::exchange(batch, {});
-  // Ours go first. NCCL may launch its own from a thread, and all ranks need the same order.
-  Code first = Code::kSuccess;
-  for (const Request& request : ended.requests) {
-    const Code code = run(request, twin_of(request.comm));
-    if (first == Code::kSuccess) first = code;
-  }
-  const Code code = QR_REAL(ncclGroupEnd);
-  settle(ended.births, code);
-  return first != Code::kSuccess ? first : code;
-}
+Batch& batch() { return Batch::of_this_thread(); }
 
 // `make(where)` is NCCL's own call.
 template <class Make>
@@ -73,8 +25,8 @@ Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
   birth->tell();
   const bool has_begun = code == Code::kSuccess || code == Code::kInProgress;
   if (!has_begun) return code;
-  if (batch.depth != 0) {
-    batch.births.push_back(birth);
+  if (batch().is_open()) {
+    batch().add(birth);
   } else {
     settle({birth}, code);
   }
@@ -102,36 +54,27 @@ extern "C" {
 
 Code ncclAllReduce(const void* send, void* receive, size_t count, Type type, Operation operation,
                    Comm comm, Stream stream) {
-  return serve({QR_ALL_REDUCE, send, receive, count, type, operation, comm, stream});
+  return batch().serve({QR_ALL_REDUCE, send, receive, count, type, operation, comm, stream});
 }
 
 Code ncclReduceScatter(const void* send, void* receive, size_t count, Type type,
                        Operation operation, Comm comm, Stream stream) {
-  return serve({QR_REDUCE_SCATTER, send, receive, count, type, operation, comm, stream});
+  return batch().serve({QR_REDUCE_SCATTER, send, receive, count, type, operation, comm, stream});
 }
 
 Code ncclAllGather(const void* send, void* receive, size_t count, Type type, Comm comm,
                    Stream stream) {
-  return serve({QR_ALL_GATHER, send, receive, count, type, Operation::kSum, comm, stream});
+  return batch().serve({QR_ALL_GATHER, send, receive, count, type, Operation::kSum, comm, stream});
 }
 
 Code ncclGroupStart() {
-  if (!is_from_real()) ++batch.depth;
+  if (!is_from_real()) batch().open();
   return QR_REAL(ncclGroupStart);
 }
 
-Code ncclGroupEnd() {
-  const bool ends_batch = !is_from_real() && batch.depth != 0 && --batch.depth == 0;
-  return ends_batch ? end_batch() : QR_REAL(ncclGroupEnd);
-}
+Code ncclGroupEnd() { return batch().close(); }
 
-// Nothing runs, and the estimate is NCCL's own.
-Code ncclGroupSimulateEnd(void* estimate) {
-  if (!is_from_real() && batch.depth != 0 && --batch.depth == 0) {
-    for (const Request& request : std::exchange(batch.requests, {})) pass_on(request);
-  }
-  return QR_REAL(ncclGroupSimulateEnd, estimate);
-}
+Code ncclGroupSimulateEnd(void* estimate) { return batch().simulate(estimate); }
 
 Code ncclCommInitRank(Comm* comm, int world, UniqueId id, int rank) {
   return create(comm, name_for(&id, rank), nullptr,
@@ -159,7 +102,7 @@ Code ncclCommInitAll(Comm* comms, int world, const int* ordinals) {
   Births births;
   for (Comm comm : std::span(comms, world))
     births.emplace_back(new Birth{name, nullptr, nullptr, comm});
-  if (batch.depth == 0) settle(births, code);
+  if (!batch().is_open()) settle(births, code);
   return code;
 }
 
@@ -190,7 +133,7 @@ Code ncclCommDestroy(Comm comm) {
 // Leaving waits for the GPU, so NCCL's kernels must have been ended first.
 Code ncclCommAbort(Comm comm) {
   const std::shared_ptr<Twin> twin = abort_twin(comm) ? remove_twin(comm) : nullptr;
-  if (twin && batch.depth != 0) batch.aborted.push_back(twin);
+  if (twin && batch().is_open()) batch().keep(twin);
   return QR_REAL(ncclCommAbort, comm);
 }
 

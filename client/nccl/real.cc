@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <string>
 
@@ -10,6 +11,12 @@
 
 namespace qr::nccl {
 namespace {
+
+#ifdef __x86_64__
+constexpr const char* kFirstGlibc = "GLIBC_2.2.5";
+#else
+constexpr const char* kFirstGlibc = "GLIBC_2.17";
+#endif
 
 // It is not linked, since that would load another copy than the one that a framework brings.
 void* open_real() {
@@ -22,7 +29,7 @@ void* open_real() {
     name = access("/dev/kfd", F_OK) == 0 ? "librccl.so.1" : "libnccl.so.2";
   }
   void* const library = dlopen(name, RTLD_LAZY);
-  if (library != nullptr && dlsym(library, "qr_version") != nullptr) {
+  if (library != nullptr && system_dlsym()(library, "qr_version") != nullptr) {
     warn_once(std::string(name) +
               " is the drop-in itself; QREDUCE_NCCL_LIBRARY names the real one");
     return nullptr;
@@ -36,9 +43,16 @@ void* open_real() {
 
 }  // namespace
 
+Dlsym system_dlsym() noexcept {
+  // It takes no lock, since an allocator may call dlsym while it starts.
+  static constinit std::atomic<void*> found = nullptr;
+  if (found == nullptr) found = dlvsym(RTLD_NEXT, "dlsym", kFirstGlibc);
+  return reinterpret_cast<Dlsym>(found.load());
+}
+
 void* find_real(const char* name) {
   static void* const library = open_real();
-  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
+  void* const function = library != nullptr ? system_dlsym()(library, name) : nullptr;
   if (function == nullptr) warn_once(std::string("the real NCCL has no ") + name);
   return function;
 }

@@ -5,11 +5,16 @@
 
 namespace qr::nccl {
 
+// The one that the drop-in's own hides.
+using Dlsym = void* (*)(void*, const char*) noexcept;
+Dlsym system_dlsym() noexcept;
+
 // Null if the library, or this function of it, is missing.
 void* find_real(const char* name);
 
 // NCCL calls some of its own exported functions, and those calls arrive here too.
 inline thread_local int depth_in_real = 0;
+inline bool is_from_real() { return depth_in_real != 0; }
 
 template <class Answer = Code, class... Arguments>
 Answer call_real(void* function, Answer if_missing, Arguments... arguments) {

@@ -4,8 +4,9 @@
 
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
 #include <mutex>
+
+#include "client/variables.h"
 
 namespace qr::nccl {
 namespace {
@@ -18,8 +19,7 @@ std::mutex error_mutex;
 std::string& last_error = *new std::string;
 
 [[gnu::destructor]] void print_report() {
-  const char* const asked = std::getenv("QREDUCE_NCCL_REPORT");  // NOLINT(concurrency-mt-unsafe)
-  if (taken + passed == 0 || asked == nullptr || asked[0] == '\0' || asked[0] == '0') return;
+  if (taken + passed == 0 || !switch_variable("QREDUCE_NCCL_REPORT").value_or(true)) return;
   (void)std::fprintf(stderr, "qreduce: process %d took %lu calls and passed on %lu\n", getpid(),
                      taken.load(), passed.load());
 }

@@ -1,11 +1,12 @@
 #include "client/nccl/twin.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <functional>
+#include <utility>
 
 #include "client/nccl/real.h"
 #include "client/nccl/report.h"
+#include "client/variables.h"
 
 namespace qr::nccl {
 namespace {
@@ -65,12 +66,9 @@ qr_comm_options options_with(std::function<bool()>& ends_wait) {
   qr_comm_options options{};
   // The name is unique, and the ranks may come from several launchers.
   options.job = "nccl";
-  // As in NCCL, a wait has no deadline, and graphs are ordered unless its variable says otherwise.
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  if (std::getenv("QREDUCE_TIMEOUT_MS") == nullptr) options.timeout_ms = UINT32_MAX;
-  const char* const mixes = std::getenv("NCCL_GRAPH_MIXING_SUPPORT");
-  // NOLINTEND(concurrency-mt-unsafe)
-  options.order_graphs = mixes != nullptr && mixes == std::string_view("0") ? 0 : 1;
+  options.timeout_ms = drop_in_timeout_ms();
+  // As in NCCL, graphs are ordered unless its variable says otherwise.
+  options.order_graphs = variable("NCCL_GRAPH_MIXING_SUPPORT") == "0" ? 0 : 1;
   options.on_wait = [](void* hook) {
     return (*static_cast<std::function<bool()>*>(hook))() ? 1 : 0;
   };
@@ -162,9 +160,25 @@ std::optional<Code> Twin::run(const Request& request) const {
   return code_of(status);
 }
 
+Code Twin::join_streams(const std::vector<Stream>& streams) {
+  if (!group_ || is_aborted_ || streams.empty()) return Code::kSuccess;
+  return code_of(qr_comm_join_streams(group_->get(), streams.data(), streams.size()));
+}
+
+Code Twin::join_streams_when_ready(const std::vector<Stream>& streams) {
+  const std::scoped_lock lock(unjoined_mutex_);
+  unjoined_ = streams;
+  return Code::kSuccess;
+}
+
 // Many programs end with ncclCommAbort, or just exit. That is no error for a peer whose calls are
 // made.
-Code Twin::status() const {
+Code Twin::status() {
+  {
+    const std::scoped_lock lock(unjoined_mutex_);
+    const Code joined = join_streams(std::exchange(unjoined_, {}));
+    if (joined != Code::kSuccess) return joined;
+  }
   const bool is_hit =
       group_ && !is_aborted_ && group_->status() != QR_OK && group_->info().has_failed_call != 0;
   return is_hit ? code_of(group_->status()) : Code::kSuccess;

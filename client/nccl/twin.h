@@ -3,8 +3,10 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "client/nccl/abi.h"
 #include "qreduce.hpp"
@@ -28,6 +30,8 @@ class Twin {
   // `name` is the same on all ranks of the communicator, and on no other.
   explicit Twin(std::string name) : name_(std::move(name)) {}
 
+  const std::string& name() const { return name_; }
+
   // Collective. All ranks end up with a group, or none does. `give_up` ends the wait.
   void join(Comm comm, const std::atomic<bool>& give_up);
 
@@ -39,7 +43,12 @@ class Twin {
   // Empty if all ranks must leave it to NCCL after all.
   std::optional<Code> run(const Request& request) const;
 
-  Code status() const;
+  // Makes each stream wait for the others: now, or when NCCL's thread has launched a group's calls.
+  Code join_streams(const std::vector<Stream>& streams);
+  Code join_streams_when_ready(const std::vector<Stream>& streams);
+
+  // Call only when NCCL reports success.
+  Code status();
   // From then on, all is left to NCCL.
   void abort();
 
@@ -53,6 +62,8 @@ class Twin {
   std::optional<qreduce::Communicator> group_;
   qr_comm_info plan_{};
   std::atomic<bool> is_aborted_ = false;
+  std::mutex unjoined_mutex_;
+  std::vector<Stream> unjoined_;
 };
 
 // Short, whatever the length of `text`.

@@ -1,12 +1,11 @@
 #include "kernels/cpu/cpu_backend.h"
 
-#include <sys/uio.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "kernels/cpu/pipeline.h"
+#include "kernels/host_access.h"
 #include "proto/error.h"
 
 namespace qr::cpu {
@@ -17,11 +16,7 @@ Error no_gpu_memory() { return error(Status::kUnsupported, "the cpu back end has
 Error declined() { return {Status::kDeclined, "a rank declined"}; }
 
 bool is_readable(const Region& region) {
-  std::byte copy{};
-  const iovec to{&copy, 1};
-  const iovec from{const_cast<std::byte*>(region.data), 1};
-  return region.size_bytes == 0 || process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 ||
-         errno != EFAULT;
+  return region.size_bytes == 0 || cpu_can_read(region.data).value_or(true);
 }
 
 class CpuEngine final : public Engine {
@@ -100,6 +95,7 @@ class CpuEngine final : public Engine {
   // A CPU call returns its own failure, and has finished when it returns.
   void poison(const Task&, void*) override {}
   Result<bool> is_idle(void*) override { return true; }
+  Result<> join_streams(std::span<void* const>) override { return Ok{}; }
   Result<> drain() override { return Ok{}; }
 
  private:
@@ -156,7 +152,12 @@ class CpuEngine final : public Engine {
       in[rank] = task.in.parts[rank].get() + request_of(rank).in_offset;
       out[rank] = task.out.parts[rank].get() + request_of(rank).out_offset;
     }
+    // A peer that has given up may be using its buffers again. So nothing is written after that,
+    // and what was read meanwhile does not count.
+    QR_TRY(board_.status());
     pipeline.run_in_place(in, out);
+    std::atomic_thread_fence(std::memory_order_acquire);
+    QR_TRY(board_.status());
     publish();
     return await();
   }
@@ -172,6 +173,10 @@ class CpuDevice final : public Device {
  public:
   const DeviceInfo& info() const override { return info_; }
 
+  Result<> load_kernels() override { return Ok{}; }
+  Result<> check_alive() const override { return Ok{}; }
+
+  Result<Mapping> allocate(size_t) override { return no_gpu_memory(); }
   Result<Mapping> import_memory(const Fd&, const IpcHandle&, size_t) override {
     return no_gpu_memory();
   }

@@ -3,7 +3,6 @@
 #include "kernels/cuda/driver.h"
 #include "kernels/gpu/vendor.h"
 #include "proto/error.h"
-#include "proto/text_field.h"
 
 namespace qr::gpu::vendor {
 
@@ -33,25 +32,61 @@ std::optional<int> gpu_holding(const void* address) {
   return std::max(ordinal, 0);
 }
 
-Result<DeviceInfo> describe(int ordinal) {
-  cudaDeviceProp properties{};
-  QR_TRY(check(cudaGetDeviceProperties(&properties, ordinal), "describe a GPU"));
+namespace {
+
+Result<int> attribute(CUdevice_attribute which, int ordinal) {
+  int value = 0;
+  QR_TRY(check_driver(cuDeviceGetAttribute(&value, which, ordinal), "describe a GPU"));
+  return value;
+}
+
+}  // namespace
+
+// These ask the driver, since the runtime's first call may load every kernel.
+Result<int> count_gpus() {
+  int count = 0;
+  QR_TRY(check_driver(cuInit(0), "list its devices"));
+  QR_TRY(check_driver(cuDeviceGetCount(&count), "list its devices"));
+  return count;
+}
+
+Result<GpuDescription> describe(int ordinal) {
   DeviceInfo info{};
-  std::ranges::copy(properties.uuid.bytes, info.uuid.begin());
-  info.multiprocessors = properties.multiProcessorCount;
-  write_text(info.model, properties.name);
-  return info;
+  CUuuid uuid{};
+  // This version tells MIG instances apart.
+  QR_TRY(check_driver(cuDeviceGetUuid_v2(&uuid, ordinal), "identify a GPU"));
+  std::ranges::copy(uuid.bytes, info.uuid.begin());
+  QR_TRY(check_driver(cuDeviceGetName(info.model, sizeof info.model, ordinal), "name a GPU"));
+  info.multiprocessors = QR_TRY(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal));
+  return GpuDescription{info, {}};
+}
+
+Result<bool> has_peer_access(int ordinal, int peer) {
+  int reaches = 0;
+  QR_TRY(check_driver(cuDeviceCanAccessPeer(&reaches, ordinal, peer), "ask about peer access"));
+  return reaches != 0;
+}
+
+Result<uint32_t> max_shared_bytes(int ordinal) {
+  return QR_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal));
 }
 
 Result<Context> open(int ordinal, DeviceInfo& info) {
   // Never released: the process's other users of this GPU share the context.
   Context context = nullptr;
   QR_TRY(check_driver(cuDevicePrimaryCtxRetain(&context, ordinal), "start the GPU"));
-  int mps = 0;
-  QR_TRY(check_driver(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal),
-                      "ask about MPS"));
-  info.mps = static_cast<uint8_t>(mps);
+  info.mps = QR_TRY(attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal));
   return context;
+}
+
+// A reset keeps the context's handle, but not its id.
+Result<IsAlive> watch_for_reset(Context context) {
+  unsigned long long first = 0;
+  QR_TRY(check_driver(cuCtxGetId(context, &first), "identify its context"));
+  return IsAlive([context, first] {
+    unsigned long long id = 0;
+    return cuCtxGetId(context, &id) == CUDA_SUCCESS && id == first;
+  });
 }
 
 Result<uint32_t> clock_ticks_per_us(int) { return kUsualTicksPerUs; }
@@ -59,6 +94,17 @@ Result<uint32_t> clock_ticks_per_us(int) { return kUsualTicksPerUs; }
 uint64_t stream_id(Stream stream) {
   unsigned long long id = 0;
   return cuStreamGetId(stream, &id) == CUDA_SUCCESS ? id + 1 : 0;
+}
+
+bool can_use(Context context, Stream stream) {
+  CUcontext owner = nullptr;
+  if (cuStreamGetCtx(stream, &owner) == CUDA_SUCCESS && owner == context) return true;
+  // A green context's stream will do too. Unlike those of other contexts, it takes our events.
+  CUevent event = nullptr;
+  if (cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return true;
+  const CUresult recorded = cuEventRecord(event, stream);
+  cuEventDestroy(event);
+  return recorded != CUDA_ERROR_INVALID_HANDLE && recorded != CUDA_ERROR_INVALID_CONTEXT;
 }
 
 bool can_reach(int ordinal, const void* address) {

@@ -11,11 +11,11 @@
 namespace qr::gpu::vendor {
 
 inline constexpr BackendKind kKind = BackendKind::kCuda;
-inline constexpr const char* kVisibleDevicesVariable = "CUDA_VISIBLE_DEVICES";
 
 inline constexpr uint32_t kUsualTicksPerUs = 1000;
 
-// Blocks that can be launched as one, which then has a multiprocessor's registers to itself.
+// Blocks that can be launched as one, which then has a multiprocessor's registers to itself. A GPU
+// with little shared memory takes fewer.
 inline constexpr uint32_t kMaxPackedBlocks = 2;
 
 // That a thread of a lossy kernel has on their way into shared memory.
@@ -30,23 +30,27 @@ inline bool can_overlap_launches(const cudaFuncAttributes& kernel) {
 }
 
 // Makes a GPU the thread's current one, and then restores the last. cudaSetDevice could not
-// restore "none": it would start GPU 0.
+// restore "none": it would start GPU 0. Meanwhile our calls do not spoil another graph's capture.
 class Scope {
  public:
   explicit Scope(Context context) {
     cuCtxGetCurrent(&previous_);
     changed_ = previous_ != context;
     if (changed_) cuCtxSetCurrent(context);
+    is_relaxed_ = cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
   }
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope() {
+    if (is_relaxed_) cuThreadExchangeStreamCaptureMode(&mode_);
     if (changed_) cuCtxSetCurrent(previous_);
   }
 
  private:
   Context previous_ = nullptr;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool changed_;
+  bool is_relaxed_;
 };
 
 }  // namespace qr::gpu::vendor

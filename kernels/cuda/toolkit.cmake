@@ -13,8 +13,15 @@ if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Ampere, Ada and Hopper run as built; the driver compiles Hopper's PTX for anything newer.
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "NVIDIA GPU architectures")
+  # Machine code serves a whole major version, so sm_80's serves Ada too. For any other GPU the
+  # driver compiles Hopper's PTX, which takes a minute.
+  set(architectures 80-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  else()
+    message(STATUS "qreduce: Blackwell GPUs get only PTX (machine code needs CUDA 12.8)")
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "NVIDIA GPU architectures")
 endif()
 enable_language(CUDA)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)

@@ -20,6 +20,7 @@ struct alignas(32) Counters {
   uint64_t steps;
   uint64_t word_rounds;
   uint64_t last_look;  // when a stalled thread last read the alarms, in clock ticks
+  uint64_t awake_ms_at_stall;
 };
 
 // In the rank's private GPU memory. The Counters follow it.
@@ -52,6 +53,7 @@ struct KernelArgs {
   // For failures.
   GroupPage* page;
   uint64_t timeout_ticks;
+  uint64_t least_awake_ms;  // by which RankPage::awake_ms must rise before a wait is overdue
   uint32_t ticks_per_us;
   uint32_t multiprocessors;  // for the host: a larger grid is packed
   uint64_t nan_pattern;

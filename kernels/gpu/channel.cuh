@@ -34,6 +34,8 @@ struct Channel {
   uint64_t word_rounds = 0;
   // False once this thread knows that the group has failed. It then sends and stores nothing.
   bool ok = true;
+  // Set when a wait of this thread takes long.
+  bool has_stalled = false;
 
   QR_DEVICE Channel(const KernelArgs& arguments, uint32_t ranks)
       : args(arguments), rank(rank_of_this_block(args)), world(ranks) {

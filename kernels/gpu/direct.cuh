@@ -15,7 +15,7 @@ struct Direct {
   static QR_DEVICE void run(Channel& channel) {
     __shared__ Places of_blocks[kMaxPackedBlocks];
     Places& places = of_blocks[threadIdx.y];
-    if (!meet(channel, places)) return;
+    if (!meet(channel, places)) return withdraw_greeting(channel);
     QR_NO_UNROLL
     for (uint32_t round = 0; round < channel.args.route.tiles_of(this_block()); ++round) {
       if constexpr (std::is_void_v<Sum>) {
@@ -28,6 +28,7 @@ struct Direct {
     // The call is complete only when the peers have read this rank's input and written its output.
     publish_step(channel);
     await_step(channel);
+    if (!channel.ok) withdraw_step(channel);
   }
 
  private:
@@ -47,7 +48,11 @@ struct Direct {
       // This kernel has written nothing yet, and the end of the work before it has released the
       // input. So the greeting needs no fence, which would take as long as a small call.
       channel.greet();
-      offset = await_greeting<true>(channel);
+      // After a long wait for one peer, another may have withdrawn its greeting.
+      do {
+        channel.has_stalled = false;
+        offset = await_greeting<true>(channel);
+      } while (!all_of_block(!channel.has_stalled || !channel.ok));
     }
     const GreetingWord mine = GreetingWord::of_this_thread();
     if (mine.exists(channel.world)) {
@@ -60,6 +65,20 @@ struct Direct {
     if (!channel.agree()) return false;
     admit_next_kernel();
     return true;
+  }
+
+  // A rank that gives up may use its buffers again, so a late peer must not start on them. The
+  // signature stays, for the report of a mismatch.
+  static QR_DEVICE void withdraw_greeting(const Channel& channel) {
+    const GreetingWord mine = GreetingWord::of_this_thread();
+    if (!mine.exists(channel.world) || mine.word != kOutOffsetWord) return;
+    store_relaxed(channel.greeting(mine.peer, channel.rank) + mine.word, 0);
+  }
+
+  // Nor may a peer that has started call its result good: it may read this rank's next input. For
+  // the thread that has waited for that peer in vain.
+  static QR_DEVICE void withdraw_step(const Channel& channel) {
+    store_relaxed(&channel.mailbox(threadIdx.x).steps[channel.rank], channel.steps - 1);
   }
 
   static QR_DEVICE void copy_shares(const Channel& channel, const Places& places,

@@ -5,6 +5,7 @@
 
 #include "kernels/gpu/local_steps.h"
 #include "kernels/gpu/stream_order.h"
+#include "kernels/host_access.h"
 #include "proto/error.h"
 
 namespace qr::gpu {
@@ -18,7 +19,6 @@ class RangeCheck {
     const uint64_t hash = reinterpret_cast<uintptr_t>(data) * 0x9e37'79b9'7f4a'7c15;
     Range& known = known_[hash >> (64 - kIndexBits)];
     if (known.data == data && known.size_bytes >= size_bytes) return true;
-    const auto scope = gpu.make_current();
     if (!vendor::can_reach(gpu.ordinal(), data) ||
         !vendor::can_reach(gpu.ordinal(), data + size_bytes - 1)) {
       return false;
@@ -35,6 +35,12 @@ class RangeCheck {
   };
   std::array<Range, 1 << kIndexBits> known_{};
 };
+
+// The driver does not know a graph's own allocation before the graph is launched.
+bool may_belong_to_graph(const Gpu& gpu, const std::byte* data) {
+  return vendor::gpu_holding(data).value_or(gpu.ordinal()) == gpu.ordinal() &&
+         !cpu_can_read(data).value_or(false);
+}
 
 // Memory of the task's own that can hold its sums before they are stored, if there is any.
 std::byte* spare_output(const Task& task) {
@@ -61,23 +67,26 @@ class GpuEngine final : public Engine {
     args_.page = reinterpret_cast<GroupPage*>(page_.get());
     args_.ranks = rank_;
     args_.ticks_per_us = gpu_->ticks_per_us();
-    args_.timeout_ticks = uint64_t{1000} * board.timeout().count() * args_.ticks_per_us;
+    drain_token_ = QR_TRY(gpu_->allocate_private(1));
     if (group_.plan.executor == Executor::kInline) return make_local_state();
     state_ = QR_TRY(gpu_->allocate_private(sizeof(RankPage::done)));
     return Ok{};
   }
 
-  Result<> check(std::span<const Region> regions, void* stream) override {
+  Result<> check(std::span<const Region> regions, void* handle) override {
+    auto* const stream = static_cast<Stream>(handle);
+    const auto scope = gpu_->make_current();
+    QR_TRY(gpu_->check_stream(stream));
     for (const auto& [role, data, size_bytes] : regions) {
       if (ranges_.is_on(*gpu_, data, size_bytes)) continue;
+      if (QR_TRY(capture_id(stream)) != 0 && may_belong_to_graph(*gpu_, data)) continue;
       return error(Status::kInvalidArgument,
                    "the {} ({} bytes at {}) is not memory that this communicator's GPU can "
                    "reach; for host memory, join with the cpu back end",
                    role, size_bytes, fmt::ptr(data));
     }
     if (group_.plan.executor == Executor::kInline) return Ok{};
-    const auto scope = gpu_->make_current();
-    if (QR_TRY(capture_id(static_cast<Stream>(stream))) == 0) return Ok{};
+    if (QR_TRY(capture_id(stream)) == 0) return Ok{};
     return error(Status::kUnsupported,
                  "the daemon executor cannot be captured in a graph; use the inline executor, "
                  "under MPS if ranks share a GPU");
@@ -85,6 +94,7 @@ class GpuEngine final : public Engine {
 
   Result<> run(const Task& task, void* stream) override {
     set_call(args_, task.call, task.route);
+    set_deadline();
     std::ranges::copy(sign(task.call), args_.greeting);
     args_.greeting[kInOffsetWord] = task.in.offset;
     args_.greeting[kOutOffsetWord] = task.out.offset;
@@ -104,7 +114,7 @@ class GpuEngine final : public Engine {
   }
 
   Result<> hand_off(const Task& task, const HandOff& piece, void* stream) override {
-    const uint64_t bound_ticks = args_.timeout_ticks + uint64_t{500'000} * args_.ticks_per_us;
+    const uint64_t bound_ticks = ticks_of(group_.board->timeout() + kLongestSuspension);
     return in_order(stream, [&](Stream on) -> Result<> {
       const LocalSteps local(*gpu_, on);
       if (piece.in != nullptr) QR_TRY(local.load(task, piece));
@@ -147,13 +157,35 @@ class GpuEngine final : public Engine {
     return false;
   }
 
-  // Graph replays are on streams that we never see, so this takes the whole device.
-  Result<> drain() override {
+  Result<> join_streams(std::span<void* const> streams) override {
     const auto scope = gpu_->make_current();
-    return gpu::check(QR_GPU(DeviceSynchronize)(), "finish its work");
+    for (void* const stream : streams) QR_TRY(gpu_->check_stream(static_cast<Stream>(stream)));
+    return order_.join(streams);
+  }
+
+  // Graph replays are on streams that we never see, so this takes the whole device. Freeing memory
+  // waits for that too, and unlike a device synchronization it spoils no other thread's capture.
+  Result<> drain() override {
+    if (!gpu_->check_alive()) return Ok{};
+    const auto scope = gpu_->make_current();
+    QR_TRY(order_.await_last_call());
+    drain_token_.reset();
+    drain_token_ = QR_TRY(gpu_->allocate_private(1));
+    return Ok{};
   }
 
  private:
+  uint64_t ticks_of(std::chrono::microseconds time) const {
+    return time.count() * uint64_t{args_.ticks_per_us};
+  }
+
+  void set_deadline() {
+    const std::chrono::milliseconds timeout = group_.board->timeout();
+    args_.timeout_ticks = ticks_of(timeout);
+    // A stall's first reading of the awake time comes late, and its last may be a period old.
+    args_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
+  }
+
   template <class Queue>
   Result<> in_order(void* handle, Queue queue) {
     auto* const stream = static_cast<Stream>(handle);
@@ -200,7 +232,7 @@ class GpuEngine final : public Engine {
 
   Result<> make_local_state() {
     const uint64_t first = group_.plan.first_counter;
-    const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0});
+    const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0, 0});
     const size_t counter_bytes = std::span(counters).size_bytes();
     const size_t inboxes = round_up(sizeof(LocalState) + counter_bytes, alignof(LocalState));
     const size_t near = inboxes + sizeof(uint64_t) * kNormWordsChunks * kNormRowChunks;
@@ -222,6 +254,7 @@ class GpuEngine final : public Engine {
   KernelArgs args_;
   Mapping page_;
   Mapping state_;  // inline: the LocalState and other private memory; daemon: a copy of `done`
+  Mapping drain_token_;
   RangeCheck ranges_;
 };
 

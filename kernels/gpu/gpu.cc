@@ -7,6 +7,7 @@
 #include "kernels/codec.h"
 #include "proto/error.h"
 #include "proto/names.h"
+#include "proto/text_field.h"
 
 namespace qr::gpu {
 namespace {
@@ -61,15 +62,6 @@ std::set<const void*> exact_kernels() {
   return kernels;
 }
 
-// A deleter that runs `release` with the GPU current.
-template <class Release>
-auto released_on(vendor::Context context, Release release) {
-  return [context, release = std::move(release)](auto* resource) mutable {
-    const vendor::Scope scope(context);
-    (void)check(release(resource), "");
-  };
-}
-
 }  // namespace
 
 Result<> check(QR_GPU(Error_t) code, const char* action) {
@@ -79,18 +71,60 @@ Result<> check(QR_GPU(Error_t) code, const char* action) {
                "{} cannot {}: {}", name(vendor::kKind), action, QR_GPU(GetErrorString)(code));
 }
 
+template <class Release>
+auto Gpu::released(Release release) const {
+  return [context = context_, is_alive = is_alive_, release = std::move(release)](auto* resource) {
+    if (!is_alive()) return;
+    const vendor::Scope scope(context);
+    (void)check(release(resource), "");
+  };
+}
+
 Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   auto gpu = std::make_shared<Gpu>();
   gpu->ordinal_ = ordinal;
-  gpu->info_ = QR_TRY(vendor::describe(ordinal));
-  gpu->context_ = QR_TRY(vendor::open(ordinal, gpu->info_));
+  DeviceInfo& info = gpu->info_ = QR_TRY(vendor::describe(ordinal)).info;
+  gpu->context_ = QR_TRY(vendor::open(ordinal, info));
+  gpu->is_alive_ = QR_TRY(vendor::watch_for_reset(gpu->context_));
   gpu->ticks_per_us_ = QR_TRY(vendor::clock_ticks_per_us(ordinal));
-  const auto scope = gpu->make_current();
+
+  // The codecs' kernels for f32 take the most shared memory.
+  const uint32_t needed = lossy_shared_bytes(Dtype::kF32);
+  const uint32_t allowed = QR_TRY(vendor::max_shared_bytes(ordinal));
+  if (allowed < needed) {
+    return error(Status::kUnsupported,
+                 "{} gives a block {} bytes of shared memory, and qreduce needs {}",
+                 read_text(info.model), allowed, needed);
+  }
+  gpu->packed_blocks_ = std::min(vendor::kMaxPackedBlocks, allowed / needed);
+  info.resident_blocks = info.multiprocessors * gpu->packed_blocks_;
+  return gpu;
+}
+
+Result<> Gpu::start() {
+  const auto scope = make_current();
   Stream stream = nullptr;
   QR_TRY(check(QR_GPU(StreamCreateWithFlags)(&stream, QR_GPU(StreamNonBlocking)), "make a stream"));
-  gpu->stream_.reset(stream, released_on(gpu->context_, QR_GPU(StreamDestroy)));
-  QR_TRY(gpu->load_kernels());
+  stream_.reset(stream, released(QR_GPU(StreamDestroy)));
+  return load_kernels();
+}
+
+Result<std::shared_ptr<Gpu>> Gpu::open_and_start(int ordinal) {
+  std::shared_ptr<Gpu> gpu = QR_TRY(open(ordinal));
+  QR_TRY(gpu->start());
   return gpu;
+}
+
+Result<> Gpu::check_alive() const {
+  if (is_alive_()) return Ok{};
+  return error(Status::kDeviceError, "GPU {} has been reset since the join; join again", ordinal_);
+}
+
+Result<> Gpu::check_stream(Stream stream) const {
+  if (vendor::can_use(context_, stream)) return Ok{};
+  return error(Status::kInvalidArgument,
+               "the stream {} is of another GPU or context; this communicator's is GPU {}",
+               fmt::ptr(stream), ordinal_);
 }
 
 Result<> Gpu::load_kernels() {
@@ -105,13 +139,12 @@ Result<> Gpu::load_kernels() {
       const void* const kernel = lossy_kernel(dtype, static_cast<Codec>(codec));
       QR_GPU(FuncAttributes) attributes{};
       QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel), "load a codec's kernel"));
-      QR_TRY(check(QR_GPU(FuncSetAttribute)(
-                       kernel, QR_GPU(FuncAttributeMaxDynamicSharedMemorySize),
-                       static_cast<int>(vendor::kMaxPackedBlocks * lossy_shared_bytes(dtype))),
-                   "give a codec's kernel its shared memory"));
+      QR_TRY(check(
+          QR_GPU(FuncSetAttribute)(kernel, QR_GPU(FuncAttributeMaxDynamicSharedMemorySize),
+                                   static_cast<int>(packed_blocks_ * lossy_shared_bytes(dtype))),
+          "give a codec's kernel its shared memory"));
     }
   }
-  info_.resident_blocks = info_.multiprocessors * vendor::kMaxPackedBlocks;
   return Ok{};
 }
 
@@ -122,20 +155,20 @@ Result<> Gpu::synchronize() const {
 Result<OwnedEvent> Gpu::make_event(unsigned flags) const {
   QR_GPU(Event_t) event = nullptr;
   QR_TRY(check(QR_GPU(EventCreateWithFlags)(&event, flags), "make an event"));
-  return OwnedEvent(event, released_on(context_, QR_GPU(EventDestroy)));
+  return OwnedEvent(event, released(QR_GPU(EventDestroy)));
 }
 
 Result<Mapping> Gpu::allocate_private(size_t size_bytes) const {
   void* memory = nullptr;
   QR_TRY(check(QR_GPU(Malloc)(&memory, size_bytes), "allocate GPU memory"));
-  return Mapping(static_cast<std::byte*>(memory), released_on(context_, QR_GPU(Free)));
+  return Mapping(static_cast<std::byte*>(memory), released(QR_GPU(Free)));
 }
 
 Result<Mapping> Gpu::pin(Mapping host, size_t size_bytes) const {
   constexpr unsigned kFlags = QR_GPU(HostRegisterMapped) | QR_GPU(HostRegisterPortable);
   std::byte* const address = host.get();
   QR_TRY(check(QR_GPU(HostRegister)(address, size_bytes, kFlags), "pin shared host memory"));
-  const Mapping pinned(address, released_on(context_, [host = std::move(host)](std::byte*) {
+  const Mapping pinned(address, released([host = std::move(host)](std::byte*) {
                          return QR_GPU(HostUnregister)(host.get());
                        }));
   void* on_device = nullptr;
@@ -146,15 +179,16 @@ Result<Mapping> Gpu::pin(Mapping host, size_t size_bytes) const {
 Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const {
   Mapping memory = QR_TRY(vendor::import_memory(ordinal_, fd, handle, size_bytes));
   std::byte* const address = memory.get();
-  return Mapping(address, released_on(context_, [memory = std::move(memory)](std::byte*) mutable {
-                   memory.reset();
-                   return QR_GPU(Success);
-                 }));
+  // It does not belong to the context, so it outlives a reset.
+  return Mapping(address, [context = context_, memory = std::move(memory)](std::byte*) mutable {
+    const vendor::Scope scope(context);
+    memory.reset();
+  });
 }
 
 Result<> Gpu::launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
                      Stream stream) const {
-  const uint32_t packed = args.route.blocks > args.multiprocessors ? vendor::kMaxPackedBlocks : 1;
+  const uint32_t packed = args.route.blocks > args.multiprocessors ? packed_blocks_ : 1;
   return vendor::launch({kernel, dim3(ceil_div(args.route.blocks, packed), ranks),
                          dim3(kThreads, packed), &args, stream, overlaps_launches_,
                          is_lossy(codec) ? packed * lossy_shared_bytes(args.dtype) : 0});

@@ -13,8 +13,14 @@ using OwnedEvent = std::shared_ptr<std::remove_pointer_t<QR_GPU(Event_t)>>;
 
 class Gpu {
  public:
-  // Loads every kernel now: loading one later could wait for a kernel that is spinning.
+  // Only info() and check_alive() may be used before start().
   static Result<std::shared_ptr<Gpu>> open(int ordinal);
+  // Loads every kernel now: loading one later could wait for a kernel that is spinning.
+  Result<> start();
+  static Result<std::shared_ptr<Gpu>> open_and_start(int ordinal);
+
+  // An error once the application has reset the GPU. Nothing made before may then be used.
+  Result<> check_alive() const;
 
   int ordinal() const { return ordinal_; }
   const DeviceInfo& info() const { return info_; }
@@ -27,6 +33,7 @@ class Gpu {
   // A stream of our own, which does not wait for the default stream.
   Stream stream() const { return stream_.get(); }
   Result<> synchronize() const;
+  Result<> check_stream(Stream stream) const;
 
   Result<OwnedEvent> make_event(unsigned flags = QR_GPU(EventDisableTiming)) const;
   Result<Mapping> allocate_private(size_t size_bytes) const;
@@ -39,10 +46,15 @@ class Gpu {
 
  private:
   Result<> load_kernels();
+  // A deleter that runs `release` with the GPU current, unless a reset has done its work.
+  template <class Release>
+  auto released(Release release) const;
 
   int ordinal_ = 0;
   DeviceInfo info_{};
   vendor::Context context_{};
+  vendor::IsAlive is_alive_;
+  uint32_t packed_blocks_ = 0;
   uint32_t ticks_per_us_ = 0;
   bool overlaps_launches_ = false;
   std::shared_ptr<std::remove_pointer_t<Stream>> stream_;

@@ -12,19 +12,30 @@ namespace qr::gpu {
 namespace {
 
 Result<int> count_gpus() {
-  int count = 0;
-  const Result<> counted = check(QR_GPU(GetDeviceCount)(&count), "list its devices");
-  if (counted && count > 0) return count;
+  Result<int> counted = vendor::count_gpus();
+  if (counted && *counted > 0) return counted;
   return error(Status::kUnsupported, "the {} back end finds no device{}", name(vendor::kKind),
                counted ? "" : fmt::format(" ({})", counted.error().message));
 }
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(std::shared_ptr<Gpu> gpu, Mapping scratch)
-      : gpu_(std::move(gpu)), scratch_(std::move(scratch)) {}
+  explicit GpuDevice(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
 
   const DeviceInfo& info() const override { return gpu_->info(); }
+
+  Result<> load_kernels() override {
+    QR_TRY(gpu_->start());
+    scratch_ = QR_TRY(allocate(sizeof(uint64_t)));
+    return Ok{};
+  }
+
+  Result<> check_alive() const override { return gpu_->check_alive(); }
+
+  Result<Mapping> allocate(size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->allocate_private(size_bytes);
+  }
 
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) override {
     const auto scope = gpu_->make_current();
@@ -67,7 +78,7 @@ class GpuDevice final : public Device {
 
  private:
   const std::shared_ptr<Gpu> gpu_;
-  const Mapping scratch_;
+  Mapping scratch_;
 };
 
 class GpuBackend final : public Backend {
@@ -77,14 +88,11 @@ class GpuBackend final : public Backend {
   Result<std::vector<GpuDescription>> gpus() override {
     const int count = QR_TRY(count_gpus());
     std::vector<GpuDescription> gpus(count);
-    for (int gpu = 0; gpu < count; ++gpu) gpus[gpu].info = QR_TRY(vendor::describe(gpu));
+    for (int gpu = 0; gpu < count; ++gpu) gpus[gpu] = QR_TRY(vendor::describe(gpu));
     for (int gpu = 0; gpu < count; ++gpu) {
       for (int peer = 0; peer < count; ++peer) {
-        int reaches = 0;
-        if (peer != gpu) {
-          QR_TRY(check(QR_GPU(DeviceCanAccessPeer)(&reaches, gpu, peer), "ask about peer access"));
-        }
-        if (reaches != 0) gpus[gpu].peers.push_back(gpus[peer].info.uuid);
+        if (peer == gpu || !QR_TRY(vendor::has_peer_access(gpu, peer))) continue;
+        gpus[gpu].peers.push_back(gpus[peer].info.uuid);
       }
     }
     return gpus;
@@ -111,14 +119,12 @@ class GpuBackend final : public Backend {
       return error(Status::kInvalidArgument, "there is no GPU {}; this process sees {}", ordinal,
                    count);
     }
-    std::shared_ptr<Gpu> gpu = QR_TRY(Gpu::open(ordinal));
-    const auto scope = gpu->make_current();
-    Mapping scratch = QR_TRY(gpu->allocate_private(sizeof(uint64_t)));
-    return {std::make_unique<GpuDevice>(std::move(gpu), std::move(scratch))};
+    return {std::make_unique<GpuDevice>(QR_TRY(Gpu::open(ordinal)))};
   }
 
   Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
-    return gpu::make_stopwatch(QR_TRY(Gpu::open(ordinal)));
+    QR_TRY(count_gpus());
+    return gpu::make_stopwatch(QR_TRY(Gpu::open_and_start(ordinal)));
   }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
@@ -146,10 +152,9 @@ class GpuBackend final : public Backend {
 Result<int> find_gpu(const Uuid& uuid) {
   const int count = QR_TRY(count_gpus());
   for (int ordinal = 0; ordinal < count; ++ordinal) {
-    if (QR_TRY(vendor::describe(ordinal)).uuid == uuid) return ordinal;
+    if (QR_TRY(vendor::describe(ordinal)).info.uuid == uuid) return ordinal;
   }
-  return error(Status::kUnsupported, "the daemon does not see GPU {}; check its {}",
-               to_string(uuid), vendor::kVisibleDevicesVariable);
+  return error(Status::kUnsupported, "the daemon does not see GPU {}", to_string(uuid));
 }
 
 }  // namespace qr::gpu

@@ -82,7 +82,7 @@ class GpuRunner final : public Runner {
 Result<Lane> open_lane(const Uuid& device) {
   const int ordinal = QR_TRY(find_gpu(device));
   Lane lane;
-  lane.gpu = QR_TRY(Gpu::open(ordinal));
+  lane.gpu = QR_TRY(Gpu::open_and_start(ordinal));
   const auto scope = lane.gpu->make_current();
   lane.step_done = QR_TRY(lane.gpu->make_event());
   return lane;

@@ -1,5 +1,7 @@
 #include "kernels/gpu/stream_order.h"
 
+#include "proto/error.h"
+
 namespace qr::gpu {
 
 Result<uint64_t> capture_id(Stream stream) {
@@ -14,6 +16,7 @@ Result<StreamOrder> StreamOrder::create(const Gpu& gpu, bool orders_graphs) {
   order.orders_graphs_ = orders_graphs;
   order.eager_.event = QR_TRY(gpu.make_event());
   order.captured_.event = QR_TRY(gpu.make_event());
+  order.joined_ = QR_TRY(gpu.make_event());
   return order;
 }
 
@@ -43,6 +46,27 @@ Result<> StreamOrder::after_call(Stream stream) {
     QR_TRY(vendor::record_in_graph(stream, eager_.event.get(), record_node_));
   }
   return check(QR_GPU(EventRecord)(chain.event.get(), stream), "record an event");
+}
+
+Result<> StreamOrder::join(std::span<void* const> streams) const {
+  if (streams.size() < 2) return Ok{};
+  const auto follow = [&](void* waiting, void* awaited) -> Result<> {
+    QR_TRY(check(QR_GPU(EventRecord)(joined_.get(), static_cast<Stream>(awaited)), "join streams"));
+    return check(QR_GPU(StreamWaitEvent)(static_cast<Stream>(waiting), joined_.get(), 0),
+                 "join streams");
+  };
+  const uint64_t capture = QR_TRY(capture_id(static_cast<Stream>(streams[0])));
+  for (void* const stream : streams.subspan(1)) {
+    if (QR_TRY(capture_id(static_cast<Stream>(stream))) == capture) continue;
+    return error(Status::kInvalidArgument, "the streams are not all in the same graph capture");
+  }
+  for (void* const stream : streams.subspan(1)) QR_TRY(follow(streams[0], stream));
+  for (void* const stream : streams.subspan(1)) QR_TRY(follow(stream, streams[0]));
+  return Ok{};
+}
+
+Result<> StreamOrder::await_last_call() const {
+  return check(QR_GPU(EventSynchronize)(eager_.event.get()), "finish its work");
 }
 
 }  // namespace qr::gpu

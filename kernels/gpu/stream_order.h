@@ -17,6 +17,11 @@ class StreamOrder {
   // Records an event now, because the stream may be destroyed before the next call needs one.
   Result<> after_call(Stream stream);
 
+  // Makes each stream wait for what is queued on the others.
+  Result<> join(std::span<void* const> streams) const;
+  // Waits on the host for the last call outside a graph.
+  Result<> await_last_call() const;
+
  private:
   // Captured and eager calls form separate chains, since a captured event stays within its graph.
   struct Chain {
@@ -28,6 +33,7 @@ class StreamOrder {
 
   Chain eager_;
   Chain captured_;
+  OwnedEvent joined_;
   uint64_t capture_ = 0;  // these two are of the call that is being queued
   uint64_t stream_ = 0;
 

@@ -3,6 +3,7 @@
 // runtime.h, from the vendor's folder, defines QR_GPU(Name), which names such a call or type.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -20,15 +21,26 @@ namespace vendor {
 
 std::optional<int> current_gpu();
 std::optional<int> gpu_holding(const void* address);
-Result<DeviceInfo> describe(int ordinal);
-
+// These five load no kernel.
+Result<int> count_gpus();
+Result<GpuDescription> describe(int ordinal);  // without its peers
+Result<bool> has_peer_access(int ordinal, int peer);
+// The most that a block can have, if it asks.
+Result<uint32_t> max_shared_bytes(int ordinal);
 // Starts the GPU for this process, and adds to `info` what only that can tell.
 Result<Context> open(int ordinal, DeviceInfo& info);
+
+// Returns false once the application has reset the GPU, which destroys all that was made on it.
+using IsAlive = std::function<bool()>;
+Result<IsAlive> watch_for_reset(Context context);
 
 Result<uint32_t> clock_ticks_per_us(int ordinal);
 
 // A number that no other stream of this process has had, or 0 if the vendor has none.
 uint64_t stream_id(Stream stream);
+
+// Whether work for the current GPU can be queued on this stream.
+bool can_use(Context context, Stream stream);
 
 // Whether kernels on this GPU can use the byte at this address.
 bool can_reach(int ordinal, const void* address);
@@ -59,7 +71,7 @@ struct HandOffWait {
   GroupPage* page;
   int32_t rank;
   uint64_t ticket;
-  uint64_t bound_ticks;  // a little past the library's deadline
+  uint64_t bound_ticks;  // for when the library's process stays suspended
 };
 // Queues: store `ticket` in the rank's `ready`, then wait until its `done` reaches it.
 Result<> signal_and_wait(Stream stream, HandOffWait wait);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/channel.cuh"
+#include "proto/wait_timer.h"
 
 namespace qr::gpu {
 
@@ -10,6 +11,8 @@ namespace qr::gpu {
 inline constexpr uint32_t kFirstBlockLooksEveryUs = 1000;
 inline constexpr uint32_t kOtherBlocksLookEveryUs = 50'000;
 inline constexpr uint32_t kSpinsPerClockRead = 128;
+inline constexpr uint64_t kLongestSuspensionUs =
+    std::chrono::microseconds(kLongestSuspension).count();
 
 QR_DEVICE uint32_t& failed_word(const Channel& channel) { return channel.args.state->failed; }
 
@@ -97,6 +100,17 @@ QR_DEVICE bool is_hopeless(const Channel& channel, uint32_t awaited, bool past_d
   return true;
 }
 
+// A GPU runs on while its process is suspended, so a deadline also needs that process's own time.
+QR_DEVICE bool is_overdue(const Channel& channel, uint64_t waited_ticks, bool is_first_look) {
+  const KernelArgs& args = channel.args;
+  uint64_t* const at_stall = &channel.counters().awake_ms_at_stall;
+  if (is_first_look) store_relaxed(at_stall, load_relaxed(&own_page(channel).awake_ms));
+  if (waited_ticks <= args.timeout_ticks) return false;
+  return load_relaxed(&own_page(channel).awake_ms) - load_relaxed(at_stall) >=
+             args.least_awake_ms ||
+         waited_ticks - args.timeout_ticks > kLongestSuspensionUs * args.ticks_per_us;
+}
+
 // For a wait that has stalled since the time `since`, or just now if that is 0. Returns that time,
 // or 0 if the wait must end.
 QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t since) {
@@ -106,18 +120,18 @@ QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t
   const uint64_t interval =
       uint64_t{this_block() == 0 ? kFirstBlockLooksEveryUs : kOtherBlocksLookEveryUs} *
       args.ticks_per_us;
-  const bool past_deadline = static_cast<int64_t>(now - since - args.timeout_ticks) > 0;
-  if (!past_deadline && now - since < interval) return since;
+  if (static_cast<int64_t>(now - since - interval) < 0) return since;
 
   const Channel channel(args, args.rule.world);
-  uint64_t* const last_look = &channel.counters().last_look;
-  if (!past_deadline && now - load_relaxed(last_look) < interval) return since;
-  store_relaxed(last_look, now);
+  const uint64_t last_look = load_relaxed(&channel.counters().last_look);
+  if (now - last_look < interval) return since;
+  store_relaxed(&channel.counters().last_look, now);
   if (this_block() == 0) {
     static_assert(kFirstBlockLooksEveryUs == 1000);
     uint64_t* const stalled_ms = &own_page(channel).stalled_ms;
     store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
   }
+  const bool past_deadline = is_overdue(channel, now - since, last_look < since);
   return is_hopeless(channel, awaited, past_deadline) ? 0 : since;
 }
 
@@ -133,6 +147,7 @@ QR_DEVICE void spin_until(Channel& channel, Poll poll) {
     if (__builtin_expect(spins % kSpinsPerClockRead != 0, 1)) continue;
     since = keep_waiting(channel.args, awaited, since);
     channel.ok = since != 0;
+    channel.has_stalled = true;
   }
 }
 

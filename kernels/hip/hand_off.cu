@@ -10,7 +10,7 @@ __global__ void hand_off(HandOffWait wait) {
   // Pairs with the executor's acquire of `ready`.
   store_release(&own.ready, wait.ticket);
   // The library ends the wait at the deadline, and says who is late. This bound is for when the
-  // library's process is stopped.
+  // library's process is never resumed.
   const uint64_t start = clock_ticks();
   while (load_acquire(&own.done) < wait.ticket) {
     __builtin_amdgcn_s_sleep(8);

@@ -1,7 +1,12 @@
+#include <hip/hip_version.h>
+
 #include <algorithm>
+#include <bit>
 #include <filesystem>
 
 #include "kernels/gpu/vendor.h"
+#include "kernels/hip/identity.h"
+#include "proto/error.h"
 #include "proto/text_field.h"
 
 namespace qr::gpu::vendor {
@@ -34,25 +39,71 @@ std::optional<int> gpu_holding(const void* address) {
   return std::max(attributes.device, 0);
 }
 
-Result<DeviceInfo> describe(int ordinal) {
+Result<int> count_gpus() {
+  // The plug-in takes whichever runtime the process has.
+  int version = 0;
+  QR_TRY(check(hipRuntimeGetVersion(&version), "tell its version"));
+  if (const int major = version / 10'000'000; major < std::min(HIP_VERSION_MAJOR, 6)) {
+    return error(Status::kUnsupported, "this process has HIP {}, and qreduce needs 6", major);
+  }
+  int count = 0;
+  QR_TRY(check(hipGetDeviceCount(&count), "list its devices"));
+  return count;
+}
+
+Result<GpuDescription> describe(int ordinal) {
   hipDeviceProp_t properties{};
   QR_TRY(check(hipGetDeviceProperties(&properties, ordinal), "describe a GPU"));
   hipUUID uuid{};
   QR_TRY(check(hipDeviceGetUuid(&uuid, ordinal), "identify a GPU"));
-  DeviceInfo info{};
-  std::ranges::copy(uuid.bytes, info.uuid.begin());
-  // The UUID is 16 hexadecimal characters. A GPU without one gets its PCI address instead.
-  if (info.uuid.back() == 0) {
-    const std::array address{properties.pciDomainID, properties.pciBusID, properties.pciDeviceID};
-    std::memcpy(info.uuid.data(), address.data(), sizeof address);
-  }
-  info.multiprocessors = properties.multiProcessorCount;
-  write_text(info.model, properties.name);
-  return info;
+  // Like "0000:c1:00.3". The properties lack the function.
+  std::array<char, 32> bus_id{};
+  QR_TRY(check(hipDeviceGetPCIBusId(bus_id.data(), bus_id.size(), ordinal), "identify a GPU"));
+  const int function = std::string_view(bus_id.data()).back() - '0';
+
+  GpuDescription gpu{};
+  gpu.info.uuid = identify(std::bit_cast<Uuid>(uuid), {properties.pciDomainID, properties.pciBusID,
+                                                       properties.pciDeviceID, function});
+  gpu.info.multiprocessors = properties.multiProcessorCount;
+  write_text(gpu.info.model, properties.name);
+  gpu.orders_peer_writes = architecture_orders_peer_writes(properties.gcnArchName);
+  return gpu;
+}
+
+Result<bool> has_peer_access(int ordinal, int peer) {
+  int reaches = 0;
+  QR_TRY(check(hipDeviceCanAccessPeer(&reaches, ordinal, peer), "ask about peer access"));
+  return reaches != 0;
+}
+
+Result<uint32_t> max_shared_bytes(int ordinal) {
+  int size_bytes = 0;
+  QR_TRY(
+      check(hipDeviceGetAttribute(&size_bytes, hipDeviceAttributeMaxSharedMemoryPerBlock, ordinal),
+            "describe a GPU"));
+  return size_bytes;
 }
 
 // `mps` stays 0: the scheduler may run processes side by side, but does not promise to.
 Result<Context> open(int ordinal, DeviceInfo&) { return ordinal; }
+
+// A reset frees all memory, and no later allocation gets the id of an earlier one.
+Result<IsAlive> watch_for_reset(Context context) {
+  const auto id_of = [](void* memory) {
+    uint64_t id = 0;
+    const auto code = hipPointerGetAttribute(&id, HIP_POINTER_ATTRIBUTE_BUFFER_ID, memory);
+    return check(code, "") ? std::optional(id) : std::nullopt;
+  };
+  const Scope scope(context);
+  void* memory = nullptr;
+  QR_TRY(check(hipMalloc(&memory, 1), "allocate GPU memory"));
+  const std::optional<uint64_t> first = id_of(memory);
+  const std::shared_ptr<void> sentinel(memory, [=](void* held) {
+    const Scope owner(context);
+    if (id_of(held) == first) (void)check(hipFree(held), "");
+  });
+  return IsAlive([=] { return id_of(sentinel.get()) == first; });
+}
 
 Result<uint32_t> clock_ticks_per_us(int ordinal) {
   int kilohertz = 0;
@@ -62,6 +113,11 @@ Result<uint32_t> clock_ticks_per_us(int ordinal) {
 }
 
 uint64_t stream_id(Stream) { return 0; }
+
+bool can_use(Context context, Stream stream) {
+  hipDevice_t owner = context;
+  return check(hipStreamGetDevice(stream, &owner), "") && owner == context;
+}
 
 // For plain host memory ROCm 5 gives an error, and later ones no device address.
 bool can_reach(int ordinal, const void* address) {

@@ -10,8 +10,6 @@
 namespace qr::gpu::vendor {
 
 inline constexpr BackendKind kKind = BackendKind::kHip;
-inline constexpr const char* kVisibleDevicesVariable =
-    "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES";
 
 inline constexpr uint32_t kUsualTicksPerUs = 100;
 
@@ -26,22 +24,27 @@ using DeviceProperties = hipDeviceProp_t;
 
 inline bool can_overlap_launches(const hipFuncAttributes&) { return false; }
 
-// Makes a GPU the thread's current one, and then restores the last.
+// Makes a GPU the thread's current one, and then restores the last. Meanwhile our calls do not
+// spoil another graph's capture.
 class Scope {
  public:
   explicit Scope(Context context) {
     changed_ = hipGetDevice(&previous_) == hipSuccess && previous_ != context;
     if (changed_) (void)hipSetDevice(context);
+    is_relaxed_ = hipThreadExchangeStreamCaptureMode(&mode_) == hipSuccess;
   }
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope() {
+    if (is_relaxed_) (void)hipThreadExchangeStreamCaptureMode(&mode_);
     if (changed_) (void)hipSetDevice(previous_);
   }
 
  private:
   Context previous_ = 0;
+  hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
   bool changed_;
+  bool is_relaxed_;
 };
 
 }  // namespace qr::gpu::vendor

@@ -1,5 +1,7 @@
 # Enables HIP, and sets QREDUCE_HAS_HIP, if there is a ROCm installation.
 set(QREDUCE_HAS_HIP OFF)
+# For a process that has loaded none.
+set(QREDUCE_HIP_RUNTIME /opt/rocm/lib/libamdhip64.so)
 if(QREDUCE_HIP)
   find_path(QREDUCE_ROCM include/hip/hip_runtime.h NO_DEFAULT_PATH DOC "ROCm's folder"
     PATHS ENV ROCM_PATH /opt/rocm ${PROJECT_SOURCE_DIR}/build-rocm)
@@ -46,10 +48,18 @@ set(numbers
 set(inlining "SHELL:-mllvm -amdgpu-early-inline-all=true" "SHELL:-mllvm -amdgpu-function-calls=false")
 add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:${warnings};${numbers};${inlining}>")
 
+file(REAL_PATH ${QREDUCE_ROCM}/lib/libamdhip64.so runtime)
+string(REGEX MATCH "libamdhip64\\.so(\\.[0-9]+)?" runtime "${runtime}")
+set(QREDUCE_HIP_RUNTIME ${QREDUCE_ROCM}/lib/${runtime})
+# CMake would link every HIP target to the runtime.
+set(CMAKE_HIP_RUNTIME_LIBRARY None)
+
 # For sources that the C++ compiler builds.
-add_library(qr_hip_runtime INTERFACE IMPORTED)
-target_compile_definitions(qr_hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
+add_library(qr_hip_headers INTERFACE IMPORTED)
+target_compile_definitions(qr_hip_headers INTERFACE __HIP_PLATFORM_AMD__)
 # After the system's headers, so that ROCm's copies of other libraries do not replace them.
-target_compile_options(qr_hip_runtime INTERFACE -idirafter${QREDUCE_ROCM}/include)
-target_link_libraries(qr_hip_runtime INTERFACE ${QREDUCE_ROCM}/lib/libamdhip64.so)
+target_compile_options(qr_hip_headers INTERFACE -idirafter${QREDUCE_ROCM}/include)
+
+add_library(qr_hip_runtime INTERFACE IMPORTED)
+target_link_libraries(qr_hip_runtime INTERFACE qr_hip_headers ${QREDUCE_HIP_RUNTIME})
 target_link_options(qr_hip_runtime INTERFACE LINKER:-rpath,${QREDUCE_ROCM}/lib)
