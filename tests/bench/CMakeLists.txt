@@ -29,3 +29,6 @@ endif()
 
 add_executable(qreduce-service-bench service.cc)
 target_link_libraries(qreduce-service-bench PRIVATE qr_jobs)
+
+add_executable(qreduce-mpi-loop mpi_loop.cc)
+target_link_libraries(qreduce-mpi-loop PRIVATE MPI::MPI_CXX)
