@@ -138,8 +138,9 @@ Result<> Communicator::check_peers_allocate() {
 }
 
 Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
+  QR_TRY(status());
+  // Only while the daemon is silent. After its refusal, or its exit, a peer has rightly gone on.
   const Check check = [this] { return check_peers_allocate(); };
-  QR_TRY(check());
   const Answer granted = QR_TRY(session_->ask(AskKind::kAllocate, size_bytes, check));
   return take_buffer(member(), granted, size_bytes);
 }

@@ -1,42 +1,75 @@
-// A listening Unix socket, and the thread that accepts its connections.
+// A listening Unix socket, and the thread that admits or refuses its connections.
 #pragma once
 
 #include <sys/socket.h>
 
-#include <filesystem>
+#include <chrono>
 #include <functional>
+#include <list>
 #include <memory>
 #include <thread>
 
-#include "proto/fd.h"
-#include "proto/result.h"
+#include "daemon/runtime_folder.h"
+#include "daemon/spare_descriptor.h"
+#include "daemon/stop_signal.h"
 
 namespace qr::daemon {
 
 struct Address {
-  std::filesystem::path path;
+  const RuntimeFolder& folder;
+  const char* name;
   Fd inherited;  // if not empty, it listens there already, and its file is another's
+};
+
+// Tells a client why it is refused, and never blocks. It is called at once, and again whenever the
+// client has sent more, until it returns true.
+using Refusal = std::function<bool(const Fd& connection)>;
+
+struct Protocol {
+  int socket_type;
+  // Takes the connection only if it succeeds.
+  std::function<Result<>(Fd& connection, ucred peer)> admit;
+  Refusal (*refuse)(const Error& reason);
 };
 
 class Acceptor {
  public:
-  using Handler = std::function<void(Fd connection, ucred peer)>;
+  static Result<std::unique_ptr<Acceptor>> listen(Address address, Protocol protocol);
 
-  static Result<std::unique_ptr<Acceptor>> listen(Address address, int type, Handler handler);
-
-  Acceptor(std::filesystem::path path, Fd listener, Fd stop, Handler handler);
+  Acceptor(const Address& address, Protocol protocol);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
-  // Removes the file at `path`, if any.
+  // Removes the socket's file, if it made it.
   ~Acceptor();
 
  private:
-  void run();
+  using Clock = std::chrono::steady_clock;
 
-  const std::filesystem::path path_;
-  const Fd listener_;
-  const Fd stop_;
-  const Handler handler_;
+  struct Refused {
+    Fd connection;
+    uid_t uid;
+    Clock::time_point since;
+    Refusal refusal;
+  };
+
+  void run();
+  // False if the daemon is stopping.
+  bool serve_next();
+  // False if the connection has to wait in the listener's queue.
+  bool accept_next();
+  void admit_or_refuse(Fd& connection);
+  bool make_room_to_refuse();
+  void hang_up(std::list<Refused>::iterator refused);
+
+  const RuntimeFolder& folder_;
+  const char* const name_;
+  const bool owns_file_;
+  const Protocol protocol_;
+  Fd listener_;
+  StopSignal stop_;
+  SpareDescriptor spare_;
+  bool is_paused_ = false;
+  std::list<Refused> refused_;  // the oldest first
   std::thread thread_;
 };
 

@@ -2,11 +2,11 @@
 
 #include <linux/sockios.h>
 #include <spdlog/spdlog.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 
 #include <random>
 
+#include "daemon/headroom.h"
 #include "daemon/impatience.h"
 #include "proto/error.h"
 #include "proto/names.h"
@@ -40,14 +40,23 @@ bool is_pidfd(const Fd& fd) {
 // The packet comes with one pidfd, or with no descriptor.
 Result<Packet> receive_from_rank(const Fd& socket) {
   const Impatience impatience;
-  Packet packet = QR_TRY(receive_packet(socket));
-  if (packet.fds.size() != 1 || !is_pidfd(packet.fds[0])) packet.fds.clear();
+  Result<Packet> packet = receive_packet(socket);
+  if (!packet && packet.error().status == Status::kOutOfMemory)
+    return exhausted(describe_errno(EMFILE));
+  if (packet && (packet->fds.size() != 1 || !is_pidfd(packet->fds[0]))) packet->fds.clear();
   return packet;
 }
 
 bool has_unread_replies(const Fd& socket) {
   int queued = 0;
   return ioctl(socket.get(), SIOCOUTQ, &queued) == 0 && queued != 0;
+}
+
+Refusal refuse_rank(const Error& reason) {
+  return [reason](const Fd& connection) {
+    send_refusal(connection, reason);
+    return true;
+  };
 }
 
 Result<Join> read_join(const Packet& packet) {
@@ -69,50 +78,55 @@ Result<Join> read_join(const Packet& packet) {
 Result<> AttachServer::listen(Address address) {
   std::random_device random;
   id_ = std::uniform_int_distribution<uint64_t>(1)(random);
-  stop_.reset(eventfd(0, EFD_CLOEXEC));
-  if (!stop_) return os_error(Status::kOutOfMemory, "cannot make an eventfd");
-  acceptor_ = QR_TRY(Acceptor::listen(
-      std::move(address), SOCK_SEQPACKET,
-      [this](Fd connection, ucred peer) { start_thread(std::move(connection), peer); }));
+  QR_TRY(stop_.open());
+  acceptor_ = QR_TRY(Acceptor::listen(std::move(address), {SOCK_SEQPACKET,
+                                                           [this](Fd& connection, ucred peer) {
+                                                             return start_thread(connection, peer);
+                                                           },
+                                                           refuse_rank}));
   return Ok{};
 }
 
 AttachServer::~AttachServer() {
   acceptor_.reset();
-  eventfd_write(stop_.get(), 1);
+  stop_.raise();
   std::unique_lock lock(mutex_);
   idle_.wait(lock, [&] { return threads_ == 0; });
 }
 
-void AttachServer::start_thread(Fd connection, ucred peer) {
-  const Result<Charge> charge = quotas_.charge(peer.uid, Resource::kRankConnections);
-  if (!charge) return send_refusal(connection, charge.error());
-  auto member = std::make_shared<Member>(Member{std::move(connection), {}, peer.pid, {}, *charge});
+Result<> AttachServer::start_thread(Fd& connection, ucred peer) {
+  Charge charge = QR_TRY(quotas_.charge(peer.uid, Resource::kRankConnections));
   const std::scoped_lock lock(mutex_);
-  try {
-    std::thread([this, member, uid = peer.uid]() mutable {
-      // The last to hold it closes its descriptors, which may block. That must be this thread.
-      {
-        const std::scoped_lock started(mutex_);
-      }
-      serve(member, uid);
-      linger(member->socket);
-      {
-        const Impatience impatience;
-        member.reset();
-      }
-      const std::scoped_lock ending(mutex_);
-      if (--threads_ == 0) idle_.notify_all();
-    }).detach();
-    ++threads_;
-  } catch (const std::system_error& failure) {
-    send_refusal(member->socket, exhausted(failure));
+  // It is declared after the lock, so that this copy is gone before the thread begins.
+  const auto member = std::make_shared<Member>(Member{{}, {}, peer.pid, {}, std::move(charge)});
+  std::thread(&AttachServer::run, this, member, peer.uid).detach();
+  member->socket = std::move(connection);
+  ++threads_;
+  return Ok{};
+}
+
+// The last to hold the member closes its descriptors, which may block. That must be this thread.
+void AttachServer::run(std::shared_ptr<Member> member, uid_t uid) {
+  {
+    const std::scoped_lock started(mutex_);
   }
-  member.reset();
+  try {
+    serve(member, uid);
+    linger(member->socket);
+  } catch (const std::bad_alloc&) {
+    // There is no memory even to word a refusal. The rank finds its connection closed.
+    hang_up(member->socket);
+  }
+  {
+    const Impatience impatience;
+    member.reset();
+  }
+  const std::scoped_lock ending(mutex_);
+  if (--threads_ == 0) idle_.notify_all();
 }
 
 void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {
-  if (wait_readable(std::array{stop_.get(), member->socket.get()}, kJoinWithin) != 1) return;
+  if (wait_readable(std::array{stop_.fd(), member->socket.get()}, kJoinWithin) != 1) return;
   const Result<std::shared_ptr<Group>> group = admit(uid, member);
   if (!group) {
     spdlog::debug("event=refused uid={} cause={}", uid, in_quotes(group.error().message));
@@ -127,32 +141,35 @@ void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {
 // Descriptors that nobody has read count against all the daemon's sockets, so their connection must
 // go on counting against its user.
 void AttachServer::linger(const Fd& socket) const {
-  shutdown(socket.get(), SHUT_RDWR);
+  hang_up(socket);
   for (std::chrono::milliseconds nap{1}; has_unread_replies(socket);
        nap = std::min(2 * nap, kLongestNap)) {
-    if (wait_readable(std::array{stop_.get()}, nap) == 0) return;
+    if (wait_readable(std::array{stop_.fd()}, nap) == 0) return;
   }
 }
 
 Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
-                                                   const std::shared_ptr<Member>& member) {
+                                                   const std::shared_ptr<Member>& member) try {
   Packet packet = QR_TRY(receive_from_rank(member->socket));
   QR_TRY(check_preamble(packet.as<Preamble>()));
   if (packet.bytes.size() == sizeof(Preamble)) {
     Reply reply{};
     reply.daemon_id = id_;
-    send_message(member->socket, reply);
+    if (!send_message(member->socket, reply))
+      return os_error(Status::kPeerLost, "cannot answer a probe");
     return std::shared_ptr<Group>();
   }
   member->join = QR_TRY(read_join(packet));
   member->pidfd = std::move(packet.fds[0]);
   return registry_.join(uid, member);
+} catch (const std::bad_alloc& failure) {
+  return exhausted(failure);
 }
 
-bool AttachServer::relay(const Member& member, Group& group) {
+bool AttachServer::relay(const Member& member, Group& group) const try {
   for (;;) {
     const int woken =
-        wait_readable(std::array{stop_.get(), member.socket.get(), member.pidfd.get()}, kForever);
+        wait_readable(std::array{stop_.fd(), member.socket.get(), member.pidfd.get()}, kForever);
     if (woken != 1) return woken != 0;
     const Result<Packet> packet = receive_from_rank(member.socket);
     if (!packet || packet->bytes.size() != sizeof(Ask)) return true;
@@ -161,6 +178,9 @@ bool AttachServer::relay(const Member& member, Group& group) {
     if (ask.kind <= AskKind::kStart && has_unread_replies(member.socket)) return true;
     group.handle(member.join.rank, ask);
   }
+} catch (const std::bad_alloc& failure) {
+  send_refusal(member.socket, exhausted(failure));
+  return true;
 }
 
 }  // namespace qr::daemon

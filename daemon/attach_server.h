@@ -19,18 +19,19 @@ class AttachServer {
   Result<> listen(Address address);
 
  private:
-  void start_thread(Fd connection, ucred peer);
+  Result<> start_thread(Fd& connection, ucred peer);
+  void run(std::shared_ptr<Member> member, uid_t uid);
   void serve(const std::shared_ptr<Member>& member, uid_t uid);
   void linger(const Fd& socket) const;
   // Null after a probe.
   Result<std::shared_ptr<Group>> admit(uid_t uid, const std::shared_ptr<Member>& member);
   // False if the daemon is stopping.
-  bool relay(const Member& member, Group& group);
+  bool relay(const Member& member, Group& group) const;
 
   Registry& registry_;
   Quotas& quotas_;
   uint64_t id_ = 0;
-  Fd stop_;
+  StopSignal stop_;
   std::mutex mutex_;
   std::condition_variable idle_;
   size_t threads_ = 0;

@@ -6,20 +6,30 @@
 #include <array>
 #include <cerrno>
 
+#include "daemon/headroom.h"
 #include "daemon/impatience.h"
 #include "proto/limits.h"
 
 namespace qr::daemon {
+namespace {
 
-Conduit::Conduit(Fd client, Fd inner, Charge charge)
-    : client_(std::move(client)),
-      charge_(std::move(charge)),
-      inner_(std::move(inner)),
-      thread_([this] { run(); }) {}
+bool await(std::array<pollfd, 2>& ends) {
+  return TEMP_FAILURE_RETRY(poll(ends.data(), ends.size(), -1)) > 0;
+}
+
+}  // namespace
+
+Conduit::Conduit(Fd& client, Fd inner, Charge charge)
+    : charge_(std::move(charge)), inner_(std::move(inner)) {
+  const std::scoped_lock lock(mutex_);
+  thread_ = std::jthread([this] { run(); });
+  client_ = std::move(client);
+}
 
 Conduit::~Conduit() {
   const std::scoped_lock lock(mutex_);
-  if (inner_) shutdown(inner_.get(), SHUT_RDWR);
+  // It cannot fail on one of a socket pair.
+  if (inner_) (void)shutdown(inner_.get(), SHUT_RDWR);
 }
 
 bool Conduit::has_ended() const {
@@ -28,11 +38,15 @@ bool Conduit::has_ended() const {
 }
 
 void Conduit::run() {
+  {
+    const std::scoped_lock started(mutex_);
+  }
   for (bool is_open = true; is_open;) {
     std::array<pollfd, 2> ends{{{client_.get(), POLLIN, 0}, {inner_.get(), POLLIN, 0}}};
-    poll(ends.data(), ends.size(), -1);
-    is_open = (ends[1].revents == 0 || carry(inner_, client_)) &&
-              (ends[0].revents == 0 || carry(client_, inner_));
+    // gRPC aborts if it has no memory for what it is sent. The client learns the limit when it
+    // connects again.
+    is_open = await(ends) && (ends[1].revents == 0 || carry(inner_, client_)) &&
+              (ends[0].revents == 0 || (has_memory(Reserve::kAfterCall) && carry(client_, inner_)));
   }
   {
     const Impatience impatience;
@@ -54,8 +68,7 @@ bool Conduit::carry(const Fd& from, const Fd& to) const {
   }
   for (ssize_t done = 0; done < size;) {
     std::array<pollfd, 2> ends{{{to.get(), POLLOUT, 0}, {from.get(), POLLRDHUP, 0}}};
-    if (poll(ends.data(), ends.size(), -1) < 0) continue;
-    if (ends[0].revents == 0) return false;
+    if (!await(ends) || ends[0].revents == 0) return false;
     const ssize_t sent = send(to.get(), bytes.data() + done, size - done, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN) return false;
     if (sent > 0) done += sent;

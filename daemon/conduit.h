@@ -13,8 +13,9 @@ namespace qr::daemon {
 
 class Conduit {
  public:
-  // Both are non-blocking stream sockets. When either ends, it gives up all three.
-  Conduit(Fd client, Fd inner, Charge charge);
+  // Both are non-blocking stream sockets. When either ends, it gives up all three. If it throws, it
+  // has not taken `client`.
+  Conduit(Fd& client, Fd inner, Charge charge);
   Conduit(const Conduit&) = delete;
   Conduit& operator=(const Conduit&) = delete;
   ~Conduit();
@@ -27,7 +28,7 @@ class Conduit {
 
   Fd client_;
   Charge charge_;
-  mutable std::mutex mutex_;  // for the closing of inner_
+  mutable std::mutex mutex_;  // for the taking of client_ and the closing of inner_
   Fd inner_;
   std::jthread thread_;
 };

@@ -49,11 +49,12 @@ bool read_number(std::string_view text, Number& number) {
 
 Result<Quota> read_quota(const toml::node& node, std::string_view name, Quota quota) {
   const toml::table& table = *QR_TRY(section(node, name));
-  QR_TRY(check_keys(table, {"memory_mib", "groups", "buffers", "connections"}));
+  QR_TRY(check_keys(table, {"memory_mib", "groups", "buffers", "connections", "policies"}));
   for (const auto& [key, field] : {std::pair{"memory_mib", &quota.memory_mib},
                                    {"groups", &quota.groups},
                                    {"buffers", &quota.buffers},
-                                   {"connections", &quota.connections}}) {
+                                   {"connections", &quota.connections},
+                                   {"policies", &quota.policies}}) {
     const toml::node* const given = table.get(key);
     if (given == nullptr) continue;
     const int64_t value = given->value_exact<int64_t>().value_or(0);
@@ -68,7 +69,7 @@ Result<Quota> read_quota(const toml::node& node, std::string_view name, Quota qu
 
 Result<uid_t> read_user(const toml::key& key) {
   if (uid_t uid = 0; read_number(key.str(), uid)) return uid;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): only the main thread asks
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): one reload runs at a time
   const passwd* const user = getpwnam(std::string(key.str()).c_str());
   if (user == nullptr) return at(key, "there is no user {}", in_quotes(key.str()));
   return user->pw_uid;

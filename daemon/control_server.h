@@ -12,6 +12,8 @@
 
 namespace qr::daemon {
 
+class UserServer;
+
 class ControlServer {
  public:
   ControlServer(Registry& registry, Services& services);
@@ -22,17 +24,12 @@ class ControlServer {
   Result<> listen(Address address);
 
  private:
-  class UserServer;
-  using Servers = std::map<uid_t, std::unique_ptr<UserServer>>;
-
-  void adopt(Fd connection, uid_t uid);
+  Result<> admit(Fd& connection, uid_t uid);
 
   Registry& registry_;
   Services& services_;
   const Clock::time_point started_ = Clock::now();
-  // Only the acceptor's thread uses these. The second has the connections past their quota.
-  Servers serving_;
-  Servers refusing_;
+  std::map<uid_t, std::unique_ptr<UserServer>> servers_;  // only the acceptor's thread uses them
   std::unique_ptr<Acceptor> acceptor_;
 };
 

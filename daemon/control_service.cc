@@ -2,8 +2,9 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/headroom.h"
+#include "daemon/spare_threads.h"
 #include "proto/control.grpc.pb.h"
-#include "proto/control_tuning.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/text_field.h"
@@ -32,20 +33,8 @@ grpc::Status no_such_group(uint64_t id) {
   return {grpc::StatusCode::NOT_FOUND, fmt::format("there is no group {}", id)};
 }
 
-template <class Enum>
-Result<Enum> parse_or_auto(const std::string& text, const char* what) {
-  return text.empty() ? Enum::kAuto : parse<Enum>(text, what);
-}
-
-Result<Policy> read_policy(const api::Policy& given) {
-  Policy policy;
-  policy.forbid_lossy = given.forbid_lossy();
-  policy.fixed.executor = QR_TRY(parse_or_auto<Executor>(given.executor(), "policy.executor"));
-  policy.fixed.link = QR_TRY(parse_or_auto<Link>(given.link(), "policy.link"));
-  policy.fixed.algorithm = QR_TRY(parse_or_auto<Algorithm>(given.algorithm(), "policy.algorithm"));
-  policy.fixed.max_blocks = given.max_blocks();
-  if (given.has_tuning()) QR_TRY(validate(policy.tuning.emplace(from_message(given.tuning()))));
-  return policy;
+grpc::Status for_administrators(const char* action) {
+  return to_grpc(error(Status::kDenied, "only root or the daemon's user may {} it", action));
 }
 
 void describe_backend(const BackendLoader& load, BackendKind kind, api::Topology::Backend& out) {
@@ -109,7 +98,12 @@ class ControlService final : public api::Control::Service {
 
   grpc::Status ListGroups(ServerContext*, const api::ListGroupsRequest*,
                           api::ListGroupsResponse* response) override {
-    for (const auto& group : registry_.list(caller_)) *response->add_groups() = group->describe();
+    size_t answer_bytes = 0;
+    for (const auto& group : registry_.list(caller_)) {
+      answer_bytes += (*response->add_groups() = group->describe()).ByteSizeLong();
+      if (const Result<> fits = require_memory_to_send(answer_bytes); !fits)
+        return to_grpc(fits.error());
+    }
     return grpc::Status::OK;
   }
 
@@ -137,30 +131,63 @@ class ControlService final : public api::Control::Service {
 
   grpc::Status WatchEvents(ServerContext* context, const api::WatchEventsRequest*,
                            grpc::ServerWriter<api::Event>* stream) override {
+    // A watch keeps its thread, which may have been one of the spares.
+    if (const Result<> kept = keep_spare_threads(); !kept) return to_grpc(kept.error());
     const auto subscription = services_.events.subscribe(caller_);
     stream->SendInitialMetadata();
     while (!context->IsCancelled()) {
       const auto next = subscription->next(kCancelCheck);
       if (!next) return to_grpc(next.error());
-      if (const std::optional<api::Event>& event = *next; event && !stream->Write(*event)) break;
+      if (*next && !stream->Write(**next)) break;
     }
     return grpc::Status::CANCELLED;
   }
 
   grpc::Status Drain(ServerContext* context, const api::DrainRequest* request,
                      api::DaemonStatus* status) override {
-    if (!caller_.is_administrator()) {
-      return to_grpc(error(Status::kDenied, "only root or the daemon's user may drain it"));
-    }
+    if (!caller_.is_administrator()) return for_administrators("drain");
     registry_.set_draining(!request->resume());
     spdlog::info("event={} uid={}", request->resume() ? "resumed" : "draining", caller_.uid);
     return GetStatus(context, nullptr, status);
   }
 
+  grpc::Status Reload(ServerContext* context, const api::ReloadRequest*,
+                      api::DaemonStatus* status) override {
+    if (!caller_.is_administrator()) return for_administrators("reload");
+    if (const Result<> taken = services_.reload(); !taken) {
+      return {grpc::StatusCode::FAILED_PRECONDITION,
+              "the daemon keeps its old settings: " + taken.error().message};
+    }
+    return GetStatus(context, nullptr, status);
+  }
+
+  grpc::Status ListPolicies(ServerContext*, const api::ListPoliciesRequest*,
+                            api::ListPoliciesResponse* response) override {
+    Result<api::ListPoliciesResponse> listed = registry_.policies().list(caller_);
+    if (!listed) return to_grpc(listed.error());
+    *response = std::move(*listed);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status RemovePolicy(ServerContext*, const api::RemovePolicyRequest* request,
+                            api::NamedPolicy* shown) override {
+    const Result<GroupKey> key = key_of(*request);
+    if (!key) return to_grpc(key.error());
+    const auto removed = registry_.policies().remove(caller_, *key);
+    if (!removed) return to_grpc(removed.error());
+    if (const std::optional<api::NamedPolicy>& policy = *removed; policy) {
+      *shown = *policy;
+      return grpc::Status::OK;
+    }
+    return {grpc::StatusCode::NOT_FOUND,
+            fmt::format("uid {} has no policy for group {} of job {}", key->uid,
+                        in_quotes(key->name), in_quotes(key->job))};
+  }
+
  private:
-  Result<std::shared_ptr<Group>> create(const api::CreateGroupRequest& request) {
-    const GroupKey key{request.has_uid() ? request.uid() : caller_.uid, request.job(),
-                       request.name()};
+  template <class Request>
+  Result<GroupKey> key_of(const Request& request) const {
+    GroupKey key{request.has_uid() ? request.uid() : caller_.uid, request.job(), request.name()};
     if (!caller_.may_act_for(key.uid)) {
       return error(Status::kDenied, "only root or the daemon's user may act for another uid");
     }
@@ -168,10 +195,20 @@ class ControlService final : public api::Control::Service {
       return error(Status::kInvalidArgument, "the job token has {} bytes; the limit is {}",
                    key.job.size(), kMaxJobBytes);
     }
+    // A rank's name and token end at the first NUL, so no rank could join such a group.
+    if ((key.name + key.job).find('\0') != std::string::npos)
+      return error(Status::kInvalidArgument, "a group's name and job token cannot hold a NUL");
+    QR_TRY(validate_place(key.name, 0, 1, BackendKind::kAuto));
+    return key;
+  }
+
+  Result<std::shared_ptr<Group>> create(const api::CreateGroupRequest& request) {
+    const GroupKey key = QR_TRY(key_of(request));
     const auto world = static_cast<int>(std::min<uint32_t>(request.world(), INT_MAX));
     QR_TRY(validate_place(key.name, 0, world, BackendKind::kAuto));
-    const Policy policy = QR_TRY(read_policy(request.policy()));
-    return registry_.create(key, world, policy);
+    std::optional<Policy> policy;
+    if (request.has_policy()) policy = QR_TRY(read_policy(request.policy()));
+    return registry_.create(caller_, key, world, policy);
   }
 
   const Caller caller_;

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/headroom.h"
 #include "proto/error.h"
 #include "proto/names.h"
 
@@ -27,20 +28,24 @@ void log(const api::Event& event) {
 
 }  // namespace
 
-void Subscription::offer(const api::Event& event) {
-  if (!caller_.may_act_for(event.group().uid())) return;
+void Subscription::offer(const std::shared_ptr<const api::Event>& event, bool is_memory_short) {
+  if (!caller_.may_act_for(event->group().uid())) return;
   const std::scoped_lock lock(mutex_);
-  overflowed_ = overflowed_ || events_.size() == kMaxQueuedEvents;
-  if (!overflowed_) events_.push_back(event);
+  if (dropped_) return;
+  if (events_.size() == kMaxQueuedEvents) {
+    dropped_ = error(Status::kOutOfMemory, "the watcher fell {} events behind", kMaxQueuedEvents);
+  } else if (is_memory_short && !events_.empty()) {
+    dropped_ = exhausted(describe_errno(ENOMEM));
+  } else {
+    events_.push_back(event);
+  }
   arrived_.notify_one();
 }
 
-Result<std::optional<api::Event>> Subscription::next(std::chrono::milliseconds timeout) {
+Result<std::shared_ptr<const api::Event>> Subscription::next(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  if (events_.empty() && overflowed_) {
-    return error(Status::kOutOfMemory, "the watcher fell {} events behind", kMaxQueuedEvents);
-  }
-  std::optional<api::Event> event;
+  if (events_.empty() && dropped_) return *dropped_;
+  std::shared_ptr<const api::Event> event;
   if (arrived_.wait_for(lock, timeout, [&] { return !events_.empty(); })) {
     event = std::move(events_.front());
     events_.pop_front();
@@ -62,14 +67,15 @@ std::map<std::string, uint64_t> Events::failures() {
 }
 
 void Events::publish(api::Event::Kind kind, api::Group group) {
-  api::Event event;
-  event.set_kind(kind);
-  *event.mutable_group() = std::move(group);
-  log(event);
+  const auto event = std::make_shared<api::Event>();
+  event->set_kind(kind);
+  *event->mutable_group() = std::move(group);
+  log(*event);
+  const bool is_memory_short = !has_memory(Reserve::kAfterCall);
   const std::scoped_lock lock(mutex_);
-  if (kind == api::Event::FAILED) ++failures_[event.group().failure().status()];
+  if (kind == api::Event::FAILED) ++failures_[event->group().failure().status()];
   for (const auto& known : subscriptions_) {
-    if (const auto subscription = known.lock()) subscription->offer(event);
+    if (const auto subscription = known.lock()) subscription->offer(event, is_memory_short);
   }
 }
 

@@ -22,16 +22,17 @@ class Subscription {
  public:
   explicit Subscription(Caller caller) : caller_(caller) {}
 
-  void offer(const api::Event& event);
-  // Empty if nothing came in time. An error if the watcher fell so far behind that it lost events.
-  Result<std::optional<api::Event>> next(std::chrono::milliseconds timeout);
+  // With `is_memory_short`, a watcher that is behind is dropped.
+  void offer(const std::shared_ptr<const api::Event>& event, bool is_memory_short);
+  // Null if nothing came in time. An error if the watcher fell so far behind that it lost events.
+  Result<std::shared_ptr<const api::Event>> next(std::chrono::milliseconds timeout);
 
  private:
   const Caller caller_;
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<api::Event> events_;
-  bool overflowed_ = false;
+  std::deque<std::shared_ptr<const api::Event>> events_;
+  std::optional<Error> dropped_;
 };
 
 class Events {

@@ -1,26 +1,44 @@
 #include "daemon/group.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
+#include <thread>
 
+#include "daemon/headroom.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/socket.h"
 #include "proto/text_field.h"
 
 namespace qr::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a round waits for descriptors in transit to be received. They count against a limit.
+constexpr auto kTransitWait = 250ms;
+
+// Returns an errno.
+int send_grant(const Fd& socket, const Reply& reply, std::span<const int> fds,
+               Clock::time_point deadline) {
+  while (!send_message(socket, reply, fds)) {
+    if (const int code = errno; code != ETOOMANYREFS || Clock::now() > deadline) return code;
+    std::this_thread::sleep_for(1ms);
+  }
+  return 0;
+}
+
+}  // namespace
+
+void hang_up(const Fd& socket) {
+  // It cannot fail on a connected Unix socket.
+  (void)shutdown(socket.get(), SHUT_RDWR);
+}
 
 void send_refusal(const Fd& socket, const Error& reason) {
   Reply reply{};
   reply.status = reason.status;
   write_text(reply.text, reason.message);
-  send_message(socket, reply);
-}
-
-Error exhausted(const std::exception& failure) {
-  spdlog::error("event=exhausted cause={}", in_quotes(failure.what()));
-  return error(Status::kOutOfMemory, "the daemon is out of threads or memory: {}", failure.what());
+  if (!send_message(socket, reply)) hang_up(socket);
 }
 
 Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
@@ -62,7 +80,7 @@ void Group::fail(const Failure& failure) {
   if (resources_) resources_->board().raise(failure);
   const Failure first = resources_ ? resources_->board().failure().value_or(failure) : failure;
   failure_ = first;
-  reply_to_waiting(to_error(first));
+  refuse_waiting(to_error(first));
   services_.events.publish(api::Event::FAILED, describe_locked());
 }
 
@@ -120,7 +138,7 @@ Result<> Group::admit(const std::shared_ptr<Member>& member) {
   return Ok{};
 }
 
-void Group::welcome() {
+void Group::welcome() try {
   std::vector<Join> joins;
   joins.reserve(ranks_.size());
   for (const Rank& rank : ranks_) joins.push_back(rank.member->join);
@@ -129,7 +147,9 @@ void Group::welcome() {
   resources_ = std::move(*resources);
   Granted granted = resources_->page();
   for (const Rank& rank : ranks_) granted.fds.push_back(rank.member->pidfd.get());
-  reply_to_waiting(granted);
+  grant_to_waiting(granted);
+} catch (const std::exception& failure) {
+  fail(make_failure(Status::kOutOfMemory, 0, exhausted(failure).message));
 }
 
 void Group::handle(int rank, const Ask& ask) {
@@ -143,7 +163,7 @@ void Group::handle(int rank, const Ask& ask) {
   }
   ranks_[rank].waiting = true;
   ranks_[rank].ask = ask;
-  if (failed) return reply_to_waiting(to_error(failure_.value_or(Failure{})));
+  if (failed) return refuse_waiting(to_error(failure_.value_or(Failure{})));
   for (int other = 0; other < world_; ++other) {
     if (ranks_[other].seat == Seat::kVacated) return lose(other);
   }
@@ -169,15 +189,18 @@ void Group::finish_round() {
                                          first.argument, rank, other.argument)));
   }
   const Result<Granted> outcome = serve_round();
-  if (outcome && first.kind == AskKind::kStart) {
+  if (!outcome) return refuse_waiting(outcome.error());
+  if (first.kind == AskKind::kStart)
     services_.events.publish(api::Event::STARTED, describe_locked());
-  }
-  reply_to_waiting(outcome);
+  grant_to_waiting(*outcome);
 }
 
 Result<Granted> Group::serve_round() try {
   const Ask& first = ranks_[0].ask;
-  if (first.kind != AskKind::kAgree) return resources_->serve(first.kind, first.argument);
+  if (first.kind != AskKind::kAgree) {
+    const auto turn = turn_to_map();
+    return resources_->serve(first.kind, first.argument);
+  }
   for (int rank = 0; rank < world_; ++rank) {
     const Ask& ask = ranks_[rank].ask;
     if (ask.status != Status::kOk)
@@ -188,22 +211,34 @@ Result<Granted> Group::serve_round() try {
   return exhausted(failure);
 }
 
-void Group::reply_to_waiting(const Result<Granted>& outcome) {
-  Reply reply{};
-  if (outcome) {
-    reply.plan = resources_->plan();
-    reply.memory = outcome->memory;
-  }
+void Group::refuse_waiting(const Error& reason) {
   for (Rank& rank : ranks_) {
-    if (!std::exchange(rank.waiting, false)) continue;
-    const Fd& socket = rank.member->socket;
-    if (!outcome) {
-      send_refusal(socket, outcome.error());
-    } else if (!send_message(socket, reply, outcome->fds)) {
-      // Its thread wakes, and reports the rank as lost.
-      shutdown(socket.get(), SHUT_RDWR);
-    }
+    if (std::exchange(rank.waiting, false)) send_refusal(rank.member->socket, reason);
   }
+}
+
+void Group::grant_to_waiting(const Granted& granted) {
+  Reply reply{};
+  reply.plan = resources_->plan();
+  reply.memory = granted.memory;
+  const auto deadline = Clock::now() + kTransitWait;
+  for (Rank& rank : ranks_) {
+    if (!rank.waiting) continue;
+    const int code = send_grant(rank.member->socket, reply, granted.fds, deadline);
+    if (code == ETOOMANYREFS || code == ENOMEM || code == ENOBUFS)
+      return withdraw(granted, exhausted(describe_errno(code)));
+    rank.waiting = false;
+    // Its thread wakes, and reports the rank as lost.
+    if (code != 0) hang_up(rank.member->socket);
+  }
+}
+
+// The group goes on only if no rank has had the grant, and it was a buffer.
+void Group::withdraw(const Granted& granted, const Error& reason) {
+  if (granted.memory.buffer == BufferId{} || waiting_ranks() != all_ranks(world_))
+    return fail(make_failure(reason.status, 0, reason.message));
+  for (int rank = 0; rank < world_; ++rank) resources_->release(rank, granted.memory.buffer);
+  refuse_waiting(reason);
 }
 
 void Group::disconnect(int rank) {

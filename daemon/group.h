@@ -28,10 +28,10 @@ struct Member {
   Charge charge;
 };
 
+// Ends the connection in both directions, which wakes the rank and the thread that serves it.
+void hang_up(const Fd& socket);
+// Hangs up if it cannot be sent, so that the rank does not wait.
 void send_refusal(const Fd& socket, const Error& reason);
-// Logs that the system has refused the daemon a thread or memory, and puts that in words for a
-// rank.
-Error exhausted(const std::exception& failure);
 
 class Group {
  public:
@@ -71,7 +71,9 @@ class Group {
   void welcome();
   void finish_round();
   Result<Granted> serve_round();
-  void reply_to_waiting(const Result<Granted>& outcome);
+  void refuse_waiting(const Error& reason);
+  void grant_to_waiting(const Granted& granted);
+  void withdraw(const Granted& granted, const Error& reason);
   void give_up(int rank);
 
   api::Group describe_locked();

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "daemon/group.h"
+#include "daemon/policies.h"
 #include "proto/control_tuning.h"
 #include "proto/names.h"
 #include "proto/staging.h"
@@ -23,7 +24,7 @@ void describe_plan(const Plan& plan, api::Plan& out) {
   out.set_algorithm(name(plan.algorithm));
   out.set_codec(name(plan.codec));
   out.set_blocks(plan.tuning.blocks);
-  *out.mutable_tuning() = to_message(plan.tuning);
+  *out.mutable_tuning() = qr::to_message(plan.tuning);
   out.set_staging_bytes(added_bytes(plan));
 }
 
@@ -45,6 +46,8 @@ api::Group Group::describe_locked() {
   out.set_uid(key_.uid);
   out.set_world(world_);
   out.set_state(api::Group::FORMING);
+  if (api::Policy policy = to_message(policy_); policy.ByteSizeLong() != 0)
+    *out.mutable_policy() = std::move(policy);
   if (resources_) {
     describe_plan(resources_->plan(), *out.mutable_plan());
     out.set_memory_bytes(resources_->total_bytes());

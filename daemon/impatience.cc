@@ -1,7 +1,7 @@
 #include "daemon/impatience.h"
 
-#include <unistd.h>
-
+#include <boost/intrusive/list.hpp>
+#include <condition_variable>
 #include <csignal>
 #include <mutex>
 
@@ -9,34 +9,43 @@ namespace qr::daemon {
 namespace {
 
 constexpr int kSignal = SIGURG;
-constexpr timespec kEvery{.tv_sec = 0, .tv_nsec = 1'000'000};
+constexpr std::chrono::milliseconds kEvery{1};
 
-// An ignored signal would interrupt nothing.
-void handle_signal() {
-  struct sigaction action{};
-  action.sa_handler = [](int) {};
-  action.sa_flags = SA_RESTART;
-  sigaction(kSignal, &action, nullptr);
-}
+std::mutex mutex;
+std::condition_variable_any arrived;
+boost::intrusive::list<Impatience> impatient;
 
 }  // namespace
 
 Impatience::Impatience() {
-  static std::once_flag handled;
-  std::call_once(handled, handle_signal);
-  sigevent event{};
-  event.sigev_notify = SIGEV_THREAD_ID;
-  event.sigev_signo = kSignal;
-  event._sigev_un._tid = gettid();
-  timer_t timer{};
-  if (timer_create(CLOCK_MONOTONIC, &event, &timer) != 0) return;
-  timer_ = timer;
-  const itimerspec times{kEvery, kEvery};
-  timer_settime(timer, 0, &times, nullptr);
+  const std::scoped_lock lock(mutex);
+  impatient.push_back(*this);
+  arrived.notify_one();
 }
 
 Impatience::~Impatience() {
-  if (timer_) timer_delete(*timer_);
+  const std::scoped_lock lock(mutex);
+  impatient.erase(impatient.iterator_to(*this));
+}
+
+Interrupter::Interrupter() : thread_(run) {
+  // An ignored signal would interrupt nothing.
+  struct sigaction action{};
+  action.sa_handler = [](int) {};
+  action.sa_flags = SA_RESTART;
+  if (sigaction(kSignal, &action, nullptr) != 0)
+    throw std::system_error(errno, std::generic_category(), "sigaction");
+}
+
+void Interrupter::run(const std::stop_token& stop) {
+  std::unique_lock lock(mutex);
+  while (arrived.wait(lock, stop, [] { return !impatient.empty(); })) {
+    lock.unlock();
+    std::this_thread::sleep_for(kEvery);
+    lock.lock();
+    // It cannot fail: a listed thread lives, and this signal needs no place in a queue.
+    for (const Impatience& one : impatient) (void)pthread_kill(one.thread_, kSignal);
+  }
 }
 
 }  // namespace qr::daemon

@@ -5,13 +5,15 @@
 // signal.
 #pragma once
 
-#include <ctime>
-#include <optional>
+#include <pthread.h>
+
+#include <boost/intrusive/list_hook.hpp>
+#include <thread>
 
 namespace qr::daemon {
 
-// While it lives, signals interrupt the waits of the thread that made it.
-class Impatience {
+// While it lives, signals interrupt the waits of the thread that made it. It cannot fail.
+class Impatience : public boost::intrusive::list_base_hook<> {
  public:
   Impatience();
   Impatience(const Impatience&) = delete;
@@ -19,7 +21,19 @@ class Impatience {
   ~Impatience();
 
  private:
-  std::optional<timer_t> timer_;
+  friend class Interrupter;
+  const pthread_t thread_ = pthread_self();
+};
+
+// The thread that sends those signals. Unlike a timer's, they arrive whatever `ulimit -i` says.
+class Interrupter {
+ public:
+  Interrupter();
+
+ private:
+  static void run(const std::stop_token& stop);
+
+  std::jthread thread_;
 };
 
 }  // namespace qr::daemon

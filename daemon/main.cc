@@ -3,8 +3,17 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/daemon.h"
+#include "daemon/standard_streams.h"
+#include "proto/error.h"
 
-int main(int argc, char** argv) try {
+namespace {
+
+int report(const std::string& message, bool is_for_journal = false) {
+  (void)std::fprintf(stderr, "%sqreduced: %s\n", is_for_journal ? "<3>" : "", message.c_str());
+  return 1;
+}
+
+int run(int argc, char** argv) {
   qr::daemon::Options options;
   qr::daemon::ConfigSources& sources = options.config;
   CLI::App app("Owns the memory that qreduce's ranks share, and runs collectives for them.",
@@ -46,11 +55,17 @@ int main(int argc, char** argv) try {
   } else {
     fmt::print("the config is valid\n");
   }
-  if (!outcome)
-    fmt::print(stderr, "{}qreduced: {}\n", options.logs_to_journal ? "<3>" : "",
-               outcome.error().message);
-  return outcome ? 0 : 1;
+  return outcome ? 0 : report(outcome.error().message, options.logs_to_journal);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (const qr::Result<> filled = qr::fill_closed_streams(); !filled)
+    return report(filled.error().message);
+  const int code = run(argc, argv);
+  const qr::Result<> written = qr::flush_output();
+  return written ? code : report(written.error().message);
 } catch (const std::exception& failure) {
-  (void)std::fprintf(stderr, "qreduced: %s\n", failure.what());
-  return 1;
+  return report(qr::describe_exception(failure));
 }

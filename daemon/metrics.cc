@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "daemon/headroom.h"
+#include "daemon/spare_threads.h"
 #include "proto/error.h"
 
 namespace qr::daemon {
@@ -12,6 +14,10 @@ namespace {
 
 using prometheus::MetricFamily;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+constexpr size_t kWorkers = 4;
+// What one series takes while a scrape is collected and sent, with room for the other workers.
+constexpr uint64_t kSeriesBytes = 4 * kKiB;
 
 class Families {
  public:
@@ -41,12 +47,16 @@ class Collector final : public prometheus::Collectable {
  public:
   Collector(Registry& registry, Services& services) : registry_(registry), services_(services) {}
 
-  std::vector<MetricFamily> Collect() const override {
+  // The server can send no error, so a scrape for which there is no memory gets none of these.
+  std::vector<MetricFamily> Collect() const override try {
     Families out;
     auto [traffic, groups] = registry_.census();
+    uint64_t series = 0;
     std::map<uid_t, Holdings> holdings;
     for (const auto& group : groups) {
       const api::Group shown = group->describe();
+      series += shown.ranks_size();
+      if (!require_memory(Reserve::kAfterCall, series * kSeriesBytes)) return {};
       traffic[shown.uid()].add(shown);
       holdings[shown.uid()].add(shown);
       for (const api::Rank& rank : shown.ranks()) {
@@ -79,6 +89,8 @@ class Collector final : public prometheus::Collectable {
     }
     out.add("draining", "1 while no new group is admitted", {}, registry_.draining() ? 1 : 0);
     return out.list();
+  } catch (const std::bad_alloc&) {
+    return {};
   }
 
  private:
@@ -105,15 +117,37 @@ struct Server {
 
 }  // namespace
 
-Result<std::shared_ptr<void>> serve_metrics(const std::string& address, Registry& registry,
-                                            Services& services) try {
-  const std::vector<std::string> options{"listening_ports",    address, "num_threads", "4",
-                                         "request_timeout_ms", "2000"};
+// The old server goes first, since the new one may need its port.
+Result<> MetricsServer::move_to(const std::string& address) {
+  if (address == address_) return Ok{};
+  // They also serve to go back, since a server that cannot listen starts no thread.
+  ReservedThreads threads;
+  if (!address.empty()) {
+    QR_TRY(require_descriptors(1));
+    QR_TRY(threads.reserve(kWorkers + 1));
+  }
+  server_.reset();
+  const std::string old = std::exchange(address_, "");
+  Result<> started = start(address);
+  if (started) return started;
+  if (const Result<> back = start(old); !back)
+    return error(back.error().status, "{}; and {}", started.error().message, back.error().message);
+  return started;
+}
+
+Result<> MetricsServer::start(const std::string& address) try {
+  if (address.empty()) return Ok{};
+  // A short queue, since the connections in it take the daemon's spare descriptors.
+  const std::vector<std::string> options{
+      "listening_ports",  address, "num_threads",        std::to_string(kWorkers),
+      "connection_queue", "1",     "request_timeout_ms", "2000"};
   const std::shared_ptr<Server> server(
-      new Server{std::make_shared<Collector>(registry, services), prometheus::Exposer(options)});
+      new Server{std::make_shared<Collector>(registry_, services_), prometheus::Exposer(options)});
   server->exposer.RegisterCollectable(server->collector);
-  return std::shared_ptr<void>(server);
-} catch (const std::exception&) {
+  server_ = server;
+  address_ = address;
+  return Ok{};
+} catch (const std::runtime_error&) {
   return error(Status::kDenied,
                "cannot serve metrics on {}: is the port taken or below 1024, or the address "
                "another machine's?",

@@ -8,8 +8,23 @@
 
 namespace qr::daemon {
 
-// It serves for as long as the pointer lives.
-Result<std::shared_ptr<void>> serve_metrics(const std::string& address, Registry& registry,
-                                            Services& services);
+class MetricsServer {
+ public:
+  MetricsServer(Registry& registry, Services& services)
+      : registry_(registry), services_(services) {}
+
+  // Empty while it is off.
+  const std::string& address() const { return address_; }
+  // If it fails, it goes on at the old address.
+  Result<> move_to(const std::string& address);
+
+ private:
+  Result<> start(const std::string& address);
+
+  Registry& registry_;
+  Services& services_;
+  std::string address_;
+  std::shared_ptr<void> server_;
+};
 
 }  // namespace qr::daemon

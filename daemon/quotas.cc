@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "daemon/headroom.h"
 #include "proto/error.h"
 #include "proto/limits.h"
 
@@ -20,7 +21,19 @@ Limit limit_of(const Quota& quota, Resource resource) {
   if (resource == Resource::kMemory) return {"memory_mib", quota.memory_mib, kMiB};
   if (resource == Resource::kGroups) return {"groups", quota.groups, 1};
   if (resource == Resource::kBuffers) return {"buffers", quota.buffers, 1};
+  if (resource == Resource::kPolicies) return {"policies", quota.policies, 1};
   return {"connections", quota.connections, 1};
+}
+
+// Beyond the connection itself: a rank's pidfd, the socket pair to gRPC, or a memfd.
+int descriptors_for(Resource resource) {
+  if (resource == Resource::kControlConnections) return 2;
+  return resource == Resource::kRankConnections || resource == Resource::kMemory ? 1 : 0;
+}
+
+Result<> require_headroom(Resource resource, uint64_t amount) {
+  if (const int count = descriptors_for(resource); count != 0) QR_TRY(require_descriptors(count));
+  return require_memory(Reserve::kAfterGrant, 0, resource == Resource::kMemory ? amount : 0);
 }
 
 }  // namespace
@@ -48,10 +61,12 @@ Result<Charge> Quotas::charge(uid_t uid, Resource resource, uint64_t amount) {
   }
   held += amount;
   lock.unlock();
-  return Charge(nullptr, [this, &held, amount](void*) {
+  Charge charge(nullptr, [this, &held, amount](void*) {
     const std::scoped_lock returning(mutex_);
     held -= amount;
   });
+  QR_TRY(require_headroom(resource, amount));
+  return charge;
 }
 
 Quotas::Refusals Quotas::refusals() {

@@ -35,9 +35,13 @@ std::unique_lock<std::mutex> Registry::turn_of(uid_t uid) {
   return std::unique_lock(turn);
 }
 
-Result<std::shared_ptr<Group>> Registry::add(const GroupKey& key, int world, const Policy& policy) {
+Result<Charge> Registry::charge_group(uid_t uid) {
   if (draining_) return error(Status::kDenied, "the daemon is draining, and admits no new group");
-  Charge charge = QR_TRY(services_.quotas.charge(key.uid, Resource::kGroups));
+  return services_.quotas.charge(uid, Resource::kGroups);
+}
+
+std::shared_ptr<Group> Registry::add(const GroupKey& key, int world, Charge charge) {
+  const Policy policy = policies_.of(key);
   const std::scoped_lock lock(mutex_);
   auto group = std::make_shared<Group>(GroupId{++last_id_}, key, world, policy, services_,
                                        std::move(charge));
@@ -50,16 +54,18 @@ Result<std::shared_ptr<Group>> Registry::join(uid_t uid, const std::shared_ptr<M
   const GroupKey key{uid, read_text(member->join.job), read_text(member->join.group)};
   const auto turn = turn_of(uid);
   std::shared_ptr<Group> group = holder_of(key);
-  if (!group) group = QR_TRY(add(key, member->join.world, {}));
+  if (!group) group = add(key, member->join.world, QR_TRY(charge_group(uid)));
   QR_TRY(group->admit(member));
   return group;
 }
 
-Result<std::shared_ptr<Group>> Registry::create(const GroupKey& key, int world,
-                                                const Policy& policy) {
+Result<std::shared_ptr<Group>> Registry::create(Caller caller, const GroupKey& key, int world,
+                                                const std::optional<Policy>& policy) {
   const auto turn = turn_of(key.uid);
   if (holder_of(key)) return std::shared_ptr<Group>();
-  return add(key, world, policy);
+  Charge charge = QR_TRY(charge_group(key.uid));
+  if (policy) QR_TRY(policies_.set(caller, key, *policy));
+  return add(key, world, std::move(charge));
 }
 
 void Registry::collect(const std::shared_ptr<Group>& group) {

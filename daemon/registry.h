@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "daemon/group.h"
+#include "daemon/policies.h"
 
 namespace qr::daemon {
 
@@ -20,12 +20,13 @@ struct Traffic {
 
 class Registry {
  public:
-  explicit Registry(Services& services) : services_(services) {}
+  explicit Registry(Services& services) : services_(services), policies_(services.quotas) {}
 
   // The first rank to join a name creates its group.
   Result<std::shared_ptr<Group>> join(uid_t uid, const std::shared_ptr<Member>& member);
-  // Null if a group holds this name already.
-  Result<std::shared_ptr<Group>> create(const GroupKey& key, int world, const Policy& policy);
+  // Null if a group holds this name already. A policy replaces the name's, and outlives the group.
+  Result<std::shared_ptr<Group>> create(Caller caller, const GroupKey& key, int world,
+                                        const std::optional<Policy>& policy);
   // Forgets the group if it is over. Its memory is freed with the last pointer to it.
   void collect(const std::shared_ptr<Group>& group);
 
@@ -40,6 +41,8 @@ class Registry {
   };
   Census census();
 
+  Policies& policies() { return policies_; }
+
   bool draining() const { return draining_; }
   void set_draining(bool draining) { draining_ = draining; }
 
@@ -47,9 +50,11 @@ class Registry {
   // A user's joins take turns. One may wait for a GPU's driver, which must not hold up other users.
   std::unique_lock<std::mutex> turn_of(uid_t uid);
   std::shared_ptr<Group> holder_of(const GroupKey& key);
-  Result<std::shared_ptr<Group>> add(const GroupKey& key, int world, const Policy& policy);
+  Result<Charge> charge_group(uid_t uid);
+  std::shared_ptr<Group> add(const GroupKey& key, int world, Charge charge);
 
   Services& services_;
+  Policies policies_;
   std::atomic<bool> draining_ = false;
 
   std::mutex mutex_;

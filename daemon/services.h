@@ -36,6 +36,7 @@ struct Services {
   Quotas quotas;
   BackendLoader load_backend;
   GpuTenants gpu_tenants;
+  std::function<Result<>()> reload;  // the config file
 };
 
 }  // namespace qr::daemon

@@ -1,15 +1,24 @@
 #include "daemon/systemd.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <systemd/sd-daemon.h>
 
+#include <mutex>
+
+#include "daemon/spare_descriptor.h"
 #include "proto/error.h"
+#include "proto/names.h"
 
 namespace qr::daemon {
 
 Result<Listeners> inherit_listeners() {
   Listeners listeners;
-  const int end = SD_LISTEN_FDS_START + sd_listen_fds(1);
+  const int count = sd_listen_fds(1);
+  if (count < 0)
+    return error(Status::kInvalidArgument, "cannot take systemd's sockets: {}",
+                 describe_errno(-count));
+  const int end = SD_LISTEN_FDS_START + count;
   for (int fd = SD_LISTEN_FDS_START; fd < end; ++fd) {
     const bool is_attach = sd_is_socket(fd, AF_UNIX, SOCK_SEQPACKET, 1) > 0;
     Fd& listener = is_attach ? listeners.attach : listeners.control;
@@ -18,13 +27,24 @@ Result<Listeners> inherit_listeners() {
                    "the socket unit must have one ListenSequentialPacket and one ListenStream, "
                    "each with a path");
     }
-    fcntl(fd, F_SETFL, O_NONBLOCK);
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
+      return os_error(Status::kInvalidArgument, "cannot take systemd's sockets");
     listener.reset(fd);
   }
   return listeners;
 }
 
-void notify(const std::string& state) { sd_notify(0, state.c_str()); }
+void notify(const std::string& state) {
+  // Each message takes a new socket, and the watchdog must be fed at the limit of descriptors too.
+  static std::mutex mutex;
+  static SpareDescriptor spare;
+  const std::scoped_lock lock(mutex);
+  spare.give_up();
+  const int outcome = sd_notify(0, state.c_str());
+  if (outcome != 0) spare.take();
+  if (outcome < 0)
+    spdlog::error("event=cannot_notify cause={}", in_quotes(describe_errno(-outcome)));
+}
 
 std::optional<std::chrono::microseconds> watchdog_interval() {
   uint64_t limit_us = 0;

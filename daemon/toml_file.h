@@ -1,9 +1,9 @@
 #pragma once
 
 #include <toml++/toml.h>
-#include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "proto/error.h"
 #include "proto/names.h"
@@ -14,9 +14,10 @@ inline Result<toml::table> read_toml(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
     return error(Status::kInvalidArgument, "it is a folder");
   }
-  if (access(path.c_str(), R_OK) != 0) return os_error(Status::kInvalidArgument, "cannot read it");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return os_error(Status::kInvalidArgument, "cannot read it");
   try {
-    return toml::parse_file(path.native());
+    return toml::parse(file);
   } catch (const toml::parse_error& failure) {
     const auto line = failure.source().begin.line;
     return error(Status::kInvalidArgument, "{}{}", printable(failure.description()),

@@ -1,11 +1,13 @@
 #include "daemon/tuning_file.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
-#include <fstream>
+#include <sstream>
 
 #include "daemon/toml_file.h"
 #include "proto/error.h"
+#include "proto/fd.h"
 #include "proto/names.h"
 
 namespace qr::daemon {
@@ -98,12 +100,43 @@ Result<TuningTable> read_table(const toml::table& file) {
   return table;
 }
 
+std::string to_toml(const TuningTable& table) {
+  std::ostringstream out;
+  out << "# Written by `qreduce tune`.\nformat = " << kFormat << '\n';
+  for (const auto& [setting, tuning] : table) {
+    out << "\n[[setting]]\n";
+    each_field(setting, tuning, [&]<class T>(const char* key, const T& field) {
+      if constexpr (std::is_enum_v<T>) {
+        out << toml::table{{key, name(field)}} << '\n';
+      } else if constexpr (std::is_integral_v<T>) {
+        out << toml::table{{key, static_cast<int64_t>(field)}} << '\n';
+      } else {
+        out << toml::table{{key, field}} << '\n';
+      }
+    });
+  }
+  return out.str();
+}
+
+// On false, errno says why.
+bool write_durably(const std::string& path, std::string_view text) {
+  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  while (file && !text.empty()) {
+    const ssize_t written = write(file.get(), text.data(), text.size());
+    if (written < 0) return false;
+    text.remove_prefix(written);
+  }
+  return file && fsync(file.get()) == 0 && close(file.release()) == 0;
+}
+
 }  // namespace
 
 std::filesystem::path default_tuning_file() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread sets it
   const char* const home = std::getenv("HOME");
-  return home != nullptr ? std::filesystem::path(home) / ".config/qreduce/tuning.toml" : "";
+  return home != nullptr && *home != '\0'
+             ? std::filesystem::path(home) / ".config/qreduce/tuning.toml"
+             : "";
 }
 
 Result<TuningTable> read_tuning_file(const std::filesystem::path& path, bool required) {
@@ -119,24 +152,14 @@ Result<> write_tuning_file(const std::filesystem::path& path, const TuningTable&
   std::error_code problem;
   const std::filesystem::path target =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path), problem);
-  std::filesystem::create_directories(target.parent_path(), problem);
-  const std::string draft = fmt::format("{}.{}", target.native(), getpid());
-  std::ofstream out(draft);
-  out << "# Written by `qreduce tune`.\nformat = " << kFormat << '\n';
-  for (const auto& [setting, tuning] : table) {
-    out << "\n[[setting]]\n";
-    each_field(setting, tuning, [&]<class T>(const char* key, const T& field) {
-      if constexpr (std::is_enum_v<T>) {
-        out << toml::table{{key, name(field)}} << '\n';
-      } else if constexpr (std::is_integral_v<T>) {
-        out << toml::table{{key, static_cast<int64_t>(field)}} << '\n';
-      } else {
-        out << toml::table{{key, field}} << '\n';
-      }
-    });
+  if (!problem) std::filesystem::create_directories(target.parent_path(), problem);
+  if (problem) {
+    return error(Status::kDenied, "cannot make the folder of {}: {}", in_quotes(path.native()),
+                 problem.message());
   }
-  out.close();
-  if (out && std::rename(draft.c_str(), target.c_str()) == 0) return Ok{};
+  const std::string draft = fmt::format("{}.{}", target.native(), getpid());
+  if (write_durably(draft, to_toml(table)) && std::rename(draft.c_str(), target.c_str()) == 0)
+    return Ok{};
   const Error failure = os_error(Status::kDenied, "cannot write {}", in_quotes(path.native()));
   std::filesystem::remove(draft, problem);
   return failure;

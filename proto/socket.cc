@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
@@ -27,10 +26,10 @@ struct alignas(cmsghdr) Control {
 
 Result<sockaddr_un> address_of(const std::filesystem::path& path) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (path.native().size() >= sizeof address.sun_path) {
+  if (path.native().size() > kMaxSocketPathBytes) {
     return error(Status::kInvalidArgument,
                  "the socket path {} is longer than {} bytes; choose a shorter runtime folder",
-                 in_quotes(path.native()), sizeof address.sun_path - 1);
+                 in_quotes(path.native()), kMaxSocketPathBytes);
   }
   path.native().copy(address.sun_path, sizeof address.sun_path);
   return address;
@@ -41,9 +40,8 @@ Result<sockaddr_un> address_of(const std::filesystem::path& path) {
 Result<Fd> listen_on(const std::filesystem::path& path, int type) {
   const sockaddr_un address = QR_TRY(address_of(path));
   Fd listener(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  unlink(path.c_str());
   // The folder's mode decides who may connect.
-  if (!listener ||
+  if (!listener || (unlink(path.c_str()) != 0 && errno != ENOENT) ||
       bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0 || chmod(path.c_str(), 0666) != 0) {
     return os_error(Status::kDenied, "cannot listen on {}", in_quotes(path.native()));

@@ -1,6 +1,8 @@
 // Unix sockets that carry whole messages and file descriptors.
 #pragma once
 
+#include <sys/un.h>
+
 #include <chrono>
 #include <cstring>
 #include <filesystem>
@@ -11,6 +13,8 @@
 #include "proto/result.h"
 
 namespace qr {
+
+inline constexpr size_t kMaxSocketPathBytes = sizeof(sockaddr_un::sun_path) - 1;
 
 // `type` is SOCK_SEQPACKET or SOCK_STREAM. Both sockets are non-blocking.
 Result<Fd> listen_on(const std::filesystem::path& path, int type);

@@ -1,5 +1,8 @@
+import os
 import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from harness import BIN, run, wait_until
@@ -27,3 +30,12 @@ def start_daemon(tmp_path, monkeypatch):
 @pytest.fixture
 def daemon(start_daemon):
     return start_daemon()
+
+
+@pytest.fixture
+def shared_folder(start_daemon, monkeypatch):
+    """A runtime folder that other users can reach."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        monkeypatch.setenv("QREDUCE_RUNTIME_DIR", folder)
+        yield Path(folder)

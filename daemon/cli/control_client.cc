@@ -5,6 +5,7 @@
 
 #include "proto/attach.h"
 #include "proto/error.h"
+#include "proto/names.h"
 #include "proto/socket.h"
 
 namespace qr::cli {
@@ -29,9 +30,18 @@ Error ControlClient::to_error(const grpc::Status& status) {
       return error(Status::kDaemonLost, "the daemon hung up: {}", status.error_message());
     case grpc::StatusCode::PERMISSION_DENIED:
       return {Status::kDenied, status.error_message()};
+    case grpc::StatusCode::RESOURCE_EXHAUSTED:
+      return {Status::kOutOfMemory, status.error_message()};
+    case grpc::StatusCode::UNIMPLEMENTED:
+      return error(Status::kVersionMismatch, "the daemon is older than this command; restart it");
     default:
       return {Status::kInvalidArgument, status.error_message()};
   }
+}
+
+Result<> require_utf8(const char* what, const std::string& text) {
+  if (google::protobuf::internal::IsStructurallyValidUTF8(text)) return Ok{};
+  return error(Status::kInvalidArgument, "{} {} is not UTF-8", what, in_quotes(text));
 }
 
 }  // namespace qr::cli

@@ -41,4 +41,7 @@ class ControlClient {
   std::unique_ptr<Stub> stub_;
 };
 
+// protobuf sends no other text.
+Result<> require_utf8(const char* what, const std::string& text);
+
 }  // namespace qr::cli

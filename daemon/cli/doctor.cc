@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <fstream>
@@ -41,7 +40,10 @@ class Doctor {
     } else {
       report_no_daemon(client.error());
       auto started = PrivateDaemon::start({"--log-level", "error"});
-      if (!started) return false;
+      if (!started) {
+        failed("daemon", started.error().message, "");
+        return false;
+      }
       stand_in = std::move(*started);
       client = ControlClient::connect(stand_in->folder());
     }
@@ -154,7 +156,10 @@ class Doctor {
   std::string all_reduce(const std::string& backend, const std::vector<std::string>& devices) {
     const std::string group = fmt::format("doctor-{}", std::random_device()());
     const Fd answers(memfd_create("answers", 0));
-    fcntl(answers.get(), F_SETFL, O_APPEND);
+    if (!answers || fcntl(answers.get(), F_SETFL, O_APPEND) != 0) {
+      failed("all-reduce", os_error(Status::kOutOfMemory, "cannot make a memfd").message, "");
+      return "";
+    }
     std::vector<Result<pid_t>> ranks;
     ranks.reserve(devices.size());
     for (const std::string& device : devices) {
@@ -164,16 +169,16 @@ class Doctor {
           Terminal::kShared));
     }
     bool is_right = true;
+    std::string line;
     for (const Result<pid_t>& rank : ranks) {
-      int status = -1;
-      if (rank) waitpid(*rank, &status, 0);
-      is_right = is_right && status == 0;
+      const Result<int> code = rank ? wait_for_exit(*rank) : rank.error();
+      is_right = is_right && code && *code == 0;
+      if (!code) line = code.error().message;
     }
     // The first failure is the cause of the rest.
     std::ifstream lines(fmt::format("/proc/self/fd/{}", answers.get()));
-    std::string line;
-    while (std::getline(lines, line) && !is_right && !line.starts_with("rank")) {
-    }
+    for (bool is_cause = !line.empty(); !is_cause && std::getline(lines, line);)
+      is_cause = is_right || line.starts_with("rank");
     const std::string finding = fmt::format("{} ranks on {}: {}", devices.size(), backend, line);
     if (!is_right) {
       failed("all-reduce", finding,

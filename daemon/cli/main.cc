@@ -3,19 +3,22 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/cli/doctor.h"
+#include "daemon/cli/policies.h"
 #include "daemon/cli/process.h"
 #include "daemon/cli/queries.h"
 #include "daemon/cli/run.h"
 #include "daemon/cli/tune.h"
 #include "daemon/cli/watch.h"
+#include "daemon/standard_streams.h"
 #include "daemon/tuning_file.h"
 #include "proto/attach.h"
+#include "proto/error.h"
 
 namespace qr::cli {
 namespace {
 
 int report(const Error& failure) {
-  fmt::print(stderr, "qreduce: {}\n", failure.message);
+  (void)std::fprintf(stderr, "qreduce: %s\n", failure.message.c_str());
   return 1;
 }
 
@@ -32,12 +35,19 @@ CLI::App& add_query(CLI::App& app, const char* name, const char* purpose, QueryO
   return command;
 }
 
-void add_target(CLI::App& command, Target& target, size_t least) {
-  CLI::App& which = *command.add_option_group("group");
-  which.add_option("group", target.group, "The group's name or id");
-  which.add_option("--id", target.id, "The group's id");
-  which.require_option(least, 1);
+void add_target(CLI::App& command, Target& target) {
+  command.add_option("group", target.group, "The group's name or id");
+  command.add_option("--id", target.id, "The group's id")->excludes("group");
   command.add_option("--job", target.job, "The job, where several have a group of that name");
+}
+
+CLI::App& add_remove_policy(CLI::App& app, QueryOptions& options, PolicyName& name) {
+  CLI::App& command =
+      add_query(app, "remove-policy", "Let later groups of a name choose for themselves", options);
+  command.add_option("group", name.group, "The group's name");
+  command.add_option("--job", name.job, "Its job token [none]");
+  command.add_option("--uid", name.uid, "Its user [yours]");
+  return command;
 }
 
 CLI::App& add_tune(CLI::App& app, TuneOptions& options) {
@@ -107,10 +117,10 @@ int main(int argc, char** argv) {
   Target target;
   CLI::App& inspect_command =
       add_query(app, "inspect", "Show each rank's last calls, and why a group waits", options);
-  add_target(inspect_command, target, 0);
+  add_target(inspect_command, target);
   std::string reason;
   CLI::App& abort = add_query(app, "abort", "Fail a group: its ranks get QR_ABORTED", options);
-  add_target(abort, target, 1);
+  add_target(abort, target);
   abort.add_option("--reason", reason, "What the ranks are told");
 
   CLI::App& drain_command =
@@ -121,15 +131,30 @@ int main(int argc, char** argv) {
   drain_command.add_flag("--wait", waits, "Return when the last rank has left")
       ->excludes("--resume");
 
+  const CLI::App& reload_command =
+      add_query(app, "reload", "Apply the config file; fail if the daemon cannot", options);
+  const CLI::App& policies =
+      add_query(app, "policies", "List the policies that were set over gRPC", options);
+  PolicyName policy;
+  const CLI::App& remove_command = add_remove_policy(app, options, policy);
+
   TuneOptions tune_options;
   const CLI::App& tune_command = add_tune(app, tune_options);
 
   // The job's words never reach the parser, which would give some of them a meaning.
   char** const end = argv + argc;
   char** const dashes = std::find_if(argv, end, [](std::string_view word) { return word == "--"; });
-  const bool runs = std::find(argv, dashes, std::string_view("run")) != dashes;
-  if (runs && dashes != end) job.assign(dashes + 1, end);
-  CLI11_PARSE(app, runs ? static_cast<int>(dashes - argv) : argc, argv);
+  CLI11_PARSE(app, static_cast<int>(dashes - argv), argv);
+  if (run_command && dashes != end) {
+    job.assign(dashes + 1, end);
+  } else if (dashes != end) {
+    CLI11_PARSE(app, argc, argv);
+  }
+  // Not left to the parser, whose first pass stops short of a name that follows "--".
+  if ((abort && abort.count("group") == 0 && !target.id) ||
+      (remove_command && remove_command.count("group") == 0)) {
+    return app.exit(CLI::RequiredError("The group"));
+  }
 
   if (status) return finish(show_status(options));
   if (groups) return finish(show_groups(options));
@@ -139,6 +164,9 @@ int main(int argc, char** argv) {
   if (inspect_command) return finish(inspect(options, target));
   if (abort) return finish(abort_group(options, target, reason));
   if (drain_command) return finish(drain(options, resumes, waits));
+  if (reload_command) return finish(reload(options));
+  if (policies) return finish(show_policies(options));
+  if (remove_command) return finish(remove_policy(options, policy));
   if (tune_command) return finish(tune(tune_options));
   if (job.empty())
     return report({Status::kInvalidArgument, "say what to run: qreduce run -- COMMAND"});
@@ -159,8 +187,11 @@ int main(int argc, char** argv) {
 }  // namespace qr::cli
 
 int main(int argc, char** argv) try {
-  return qr::cli::main(argc, argv);
+  if (const qr::Result<> filled = qr::fill_closed_streams(); !filled)
+    return qr::cli::report(filled.error());
+  const int code = qr::cli::main(argc, argv);
+  const qr::Result<> written = qr::flush_output();
+  return written ? code : qr::cli::report(written.error());
 } catch (const std::exception& failure) {
-  (void)std::fprintf(stderr, "qreduce: %s\n", failure.what());
-  return 1;
+  return qr::cli::report({qr::Status::kOutOfMemory, qr::describe_exception(failure)});
 }

@@ -20,16 +20,33 @@ using namespace std::chrono_literals;
 constexpr auto kStartWithin = 30s;
 constexpr auto kStopWithin = 10s;
 
+// mkdtemp makes it private to this user.
+Result<std::filesystem::path> make_folder() {
+  const char* const named = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const std::filesystem::path parent =
+      std::filesystem::absolute(named != nullptr && *named != '\0' ? named : "/tmp");
+  std::string folder = parent / "qreduce-XXXXXX";
+  const size_t socket_bytes = (std::filesystem::path(folder) / kControlSocketName).native().size();
+  if (socket_bytes > kMaxSocketPathBytes) {
+    return error(Status::kInvalidArgument,
+                 "TMPDIR ({}) is {} bytes too long for the path of a socket; set it to a shorter "
+                 "folder, such as /tmp",
+                 in_quotes(parent.native()), socket_bytes - kMaxSocketPathBytes);
+  }
+  if (mkdtemp(folder.data()) == nullptr) {
+    Error failure = os_error(Status::kDenied, "cannot make the daemon's folder in {}",
+                             in_quotes(parent.native()));
+    failure.message += "; set TMPDIR to a folder that you can write";
+    return failure;
+  }
+  return std::filesystem::path(folder);
+}
+
 }  // namespace
 
 Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::string> arguments,
                                                             const char* program) {
-  // mkdtemp makes it private to this user.
-  std::string folder =
-      std::filesystem::absolute(std::filesystem::temp_directory_path()) / "qreduce-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) {
-    return os_error(Status::kDenied, "cannot make the folder {}", in_quotes(folder));
-  }
+  const std::filesystem::path folder = QR_TRY(make_folder());
   auto daemon = std::make_unique<PrivateDaemon>(folder);
   // The node's config is for the node's daemon.
   if (std::ranges::count(arguments, "--config") == 0)
@@ -37,23 +54,26 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
   arguments.insert(arguments.begin(), {sibling_program(program), "--runtime-dir", folder});
   daemon->pid_ = QR_TRY(spawn(arguments, Terminal::kDetached));
 
-  const Fd pidfd = open_pidfd(daemon->pid_);
+  daemon->pidfd_ = open_pidfd(daemon->pid_);
+  if (!daemon->pidfd_) return os_error(Status::kOutOfMemory, "cannot watch qreduced");
   const auto deadline = std::chrono::steady_clock::now() + kStartWithin;
-  while (!connect_to(daemon->folder_ / kAttachSocketName, SOCK_SEQPACKET, 1s)) {
-    if (wait_readable(std::array{pidfd.get()}, 2ms) == 0 ||
-        std::chrono::steady_clock::now() > deadline) {
+  for (;;) {
+    const Result<Fd> connection = connect_to(folder / kAttachSocketName, SOCK_SEQPACKET, 1s);
+    if (connection) return daemon;
+    if (connection.error().status == Status::kOutOfMemory) return connection.error();
+    if (wait_readable(std::array{daemon->pidfd_.get()}, 2ms) == 0)
       return error(Status::kNoDaemon, "qreduced did not start");
-    }
+    if (std::chrono::steady_clock::now() > deadline)
+      return error(Status::kNoDaemon, "qreduced did not start within {} s", kStartWithin.count());
   }
-  return daemon;
 }
 
 PrivateDaemon::~PrivateDaemon() {
   if (pid_ > 0) {
-    const Fd pidfd = open_pidfd(pid_);
-    kill(pid_, SIGTERM);
-    if (wait_readable(std::array{pidfd.get()}, kStopWithin) != 0) kill(pid_, SIGKILL);
-    waitpid(pid_, nullptr, 0);
+    // These fail only if it has been reaped, and then there is nothing to stop.
+    const bool has_ended = pidfd_ && kill(pid_, SIGTERM) == 0 &&
+                           wait_readable(std::array{pidfd_.get()}, kStopWithin) == 0;
+    if (has_ended || kill(pid_, SIGKILL) == 0) (void)wait_for_exit(pid_);
   }
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);

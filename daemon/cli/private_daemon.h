@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/fd.h"
 #include "proto/result.h"
 
 namespace qr::cli {
@@ -29,6 +30,7 @@ class PrivateDaemon {
  private:
   const std::filesystem::path folder_;
   pid_t pid_ = -1;
+  Fd pidfd_;
 };
 
 }  // namespace qr::cli

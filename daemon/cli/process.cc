@@ -18,19 +18,30 @@ Result<pid_t> spawn(const std::vector<std::string>& command, Terminal terminal) 
   arguments.push_back(nullptr);
   const std::string complaint = fmt::format("qreduce: cannot run {}", in_quotes(command.front()));
 
+  const pid_t parent = getpid();
   const pid_t child = fork();
-  if (child < 0) return os_error(Status::kOutOfMemory, "cannot start {}", in_quotes(command[0]));
+  if (child < 0) {
+    return error(Status::kOutOfMemory, "cannot start {}: {}", in_quotes(command[0]),
+                 errno == EAGAIN ? describe_thread_limits() : describe_errno(errno));
+  }
   if (child > 0) return child;
 
   sigset_t none;
   sigemptyset(&none);
-  pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (terminal == Terminal::kDetached) setsid();
-  execvp(arguments[0], arguments.data());
+  if (sigprocmask(SIG_SETMASK, &none, nullptr) == 0 &&  // NOLINT(concurrency-mt-unsafe)
+      prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && (terminal == Terminal::kShared || setsid() >= 0)) {
+    // No signal comes for a parent that died before prctl().
+    if (getppid() != parent) _exit(128 + SIGTERM);
+    execvp(arguments[0], arguments.data());
+  }
   const int code = errno == ENOENT ? 127 : 126;
   perror(complaint.c_str());
   _exit(code);
+}
+
+Result<> set_variable(const char* name, const std::string& value) {
+  if (setenv(name, value.c_str(), 1) == 0) return Ok{};  // NOLINT(concurrency-mt-unsafe)
+  return os_error(Status::kOutOfMemory, "cannot set {}", name);
 }
 
 std::filesystem::path sibling_program(const char* name) {
@@ -43,6 +54,13 @@ std::filesystem::path own_library(const char* name) {
 
 int exit_code(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+Result<int> wait_for_exit(pid_t child) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+    return os_error(Status::kPeerLost, "cannot wait for process {}", child);
+  return exit_code(status);
 }
 
 }  // namespace qr::cli

@@ -20,6 +20,9 @@ enum class Terminal : uint8_t {
 // run, the child says so and exits with 127 or 126, as under a shell.
 Result<pid_t> spawn(const std::vector<std::string>& command, Terminal terminal);
 
+// For the programs that are started later. Call it before any thread starts.
+Result<> set_variable(const char* name, const std::string& value);
+
 // The program of this name in the same folder as this one.
 std::filesystem::path sibling_program(const char* name);
 
@@ -28,5 +31,8 @@ std::filesystem::path own_library(const char* name);
 
 // A wait status as a shell reports it.
 int exit_code(int wait_status);
+
+// Reaps a child, and returns its exit_code().
+Result<int> wait_for_exit(pid_t child);
 
 }  // namespace qr::cli

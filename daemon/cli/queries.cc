@@ -114,9 +114,7 @@ Result<> show_topology(const QueryOptions& options) {
 }
 
 Result<> abort_group(const QueryOptions& options, const Target& target, const std::string& reason) {
-  if (!google::protobuf::internal::IsStructurallyValidUTF8(reason)) {
-    return error(Status::kInvalidArgument, "the reason {} is not UTF-8", in_quotes(reason));
-  }
+  QR_TRY(require_utf8("the reason", reason));
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   api::AbortGroupRequest request;
   request.set_id(QR_TRY(find_group(client, target)));
@@ -139,6 +137,14 @@ Result<> drain(const QueryOptions& options, bool resumes, bool waits) {
   if (options.json) return print_json(status);
   fmt::print("{}; {} ranks in {} groups\n", status.draining() ? "draining" : "serving",
              status.ranks(), status.groups());
+  return Ok{};
+}
+
+Result<> reload(const QueryOptions& options) {
+  const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
+  const api::DaemonStatus status = QR_TRY(client.call(&Stub::Reload));
+  if (options.json) return print_json(status);
+  fmt::print("the daemon has taken its config file\n");
   return Ok{};
 }
 

@@ -29,5 +29,6 @@ Result<> show_groups(const QueryOptions& options);
 Result<> show_topology(const QueryOptions& options);
 Result<> abort_group(const QueryOptions& options, const Target& target, const std::string& reason);
 Result<> drain(const QueryOptions& options, bool resumes, bool waits);
+Result<> reload(const QueryOptions& options);
 
 }  // namespace qr::cli

@@ -51,25 +51,28 @@ Result<int> run(const std::vector<std::string>& command, std::vector<std::string
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     sigaddset(&handled, number);
   }
-  pthread_sigmask(SIG_BLOCK, &handled, nullptr);
-  // If our parent ignored it, the job's exit status would be thrown away.
-  (void)std::signal(SIGCHLD, SIG_DFL);
+  // If our parent ignored SIGCHLD, the job's exit status would be thrown away.
+  if (pthread_sigmask(SIG_BLOCK, &handled, nullptr) != 0 ||
+      std::signal(SIGCHLD, SIG_DFL) == SIG_ERR) {
+    return os_error(Status::kUnsupported, "cannot set up signals");
+  }
 
   const auto daemon = QR_TRY(PrivateDaemon::start(std::move(daemon_arguments)));
-  setenv("QREDUCE_RUNTIME_DIR", daemon->folder().c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
-  if (!preloads.empty())
-    setenv("LD_PRELOAD", preloaded.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  QR_TRY(set_variable("QREDUCE_RUNTIME_DIR", daemon->folder()));
+  if (!preloads.empty()) QR_TRY(set_variable("LD_PRELOAD", preloaded));
   const pid_t job = QR_TRY(spawn(command, Terminal::kShared));
 
-  int status = 0;
-  while (waitpid(job, &status, WNOHANG) == 0) {
+  for (int status = 0;;) {
+    const pid_t ended = waitpid(job, &status, WNOHANG);
+    if (ended < 0) return os_error(Status::kPeerLost, "cannot wait for the job");
+    if (ended == job) return exit_code(status);
     siginfo_t signal{};
     if (sigwaitinfo(&handled, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
     // The job has had the keyboard's signals already, and mpirun takes a second as "kill now".
     const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
-    if (!from_keyboard) kill(job, signal.si_signo);
+    if (!from_keyboard && kill(job, signal.si_signo) != 0)
+      std::perror("qreduce: cannot pass a signal on to the job");
   }
-  return exit_code(status);
 }
 
 }  // namespace qr::cli

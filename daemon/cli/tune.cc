@@ -7,6 +7,7 @@
 
 #include "daemon/cli/control_client.h"
 #include "daemon/cli/private_daemon.h"
+#include "daemon/cli/process.h"
 #include "daemon/cli/tune_ranks.h"
 #include "daemon/cli/tune_search.h"
 #include "daemon/tuning_file.h"
@@ -140,25 +141,26 @@ Result<> tune(const TuneOptions& options) {
   (void)QR_TRY(parse<Executor>(options.executor, "--executor"));
   (void)QR_TRY(parse<Link>(options.link, "--link"));
   if (options.file.empty())
-    return error(Status::kInvalidArgument, "name a file with --tuning-file");
+    return error(Status::kInvalidArgument, "HOME is not set; name a file with --tuning-file");
   daemon::TuningTable table = QR_TRY(daemon::read_tuning_file(options.file, false));
 
   defer_stop_signals();
   const auto daemon = QR_TRY(PrivateDaemon::start({"--log-level", "error", "--no-tuning-file"}));
-  // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
-  setenv("QREDUCE_RUNTIME_DIR", daemon->folder().c_str(), 1);
+  QR_TRY(set_variable("QREDUCE_RUNTIME_DIR", daemon->folder()));
   for (const char* wish :
        {"QREDUCE_EXECUTOR", "QREDUCE_LINK", "QREDUCE_ALGORITHM", "QREDUCE_MAX_BLOCKS"}) {
-    unsetenv(wish);
+    unsetenv(wish);  // NOLINT(concurrency-mt-unsafe): no thread has started
   }
-  // NOLINTEND(concurrency-mt-unsafe)
   const ControlClient client = QR_TRY(ControlClient::connect(daemon->folder()));
   const Machine machine = QR_TRY(find_machine(client, wanted));
   const std::vector<int> worlds = options.worlds.empty() ? usual_worlds(machine) : options.worlds;
   for (const int world : worlds) QR_TRY(validate_place(kTuningJob, 0, world, machine.backend));
 
   // Before the measuring too, so that a file that cannot be written wastes no time.
-  QR_TRY(daemon::write_tuning_file(options.file, table));
+  if (const Result<> written = daemon::write_tuning_file(options.file, table); !written) {
+    return error(written.error().status, "{}; name another file with --tuning-file",
+                 written.error().message);
+  }
   for (const int world : worlds) {
     QR_TRY(Session(client, options, world).tune(machine, table));
     QR_TRY(daemon::write_tuning_file(options.file, table));

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 
@@ -16,7 +15,8 @@ namespace qr::cli {
 
 TuningRanks::~TuningRanks() {
   sockets_.clear();
-  for (const pid_t pid : pids_) waitpid(pid, nullptr, 0);
+  // Any failure of theirs has been reported over the sockets.
+  for (const pid_t pid : pids_) (void)wait_for_exit(pid);
 }
 
 Result<> TuningRanks::start(BackendKind backend, int gpus, int world) {
@@ -27,7 +27,8 @@ Result<> TuningRanks::start(BackendKind backend, int gpus, int world) {
     }
     sockets_.emplace_back(ends[0]);
     const Fd inherited(ends[1]);
-    fcntl(inherited.get(), F_SETFD, 0);
+    if (fcntl(inherited.get(), F_SETFD, 0) != 0)
+      return os_error(Status::kUnsupported, "cannot hand a socket to a rank");
     pids_.push_back(QR_TRY(spawn(
         {sibling_program("qreduce-tune-rank"), std::to_string(inherited.get()), name(backend),
          std::to_string(rank % std::max(gpus, 1)), std::to_string(rank), std::to_string(world)},
@@ -44,7 +45,8 @@ Result<std::vector<double>> TuningRanks::time_us(const std::string& group,
   std::ranges::copy(trials, order.trials);
   std::vector<int> awaited;
   for (const Fd& socket : sockets_) {
-    send_message(socket, order);
+    if (!send_message(socket, order))
+      return os_error(Status::kPeerLost, "cannot reach rank {} of the measurement", awaited.size());
     awaited.push_back(socket.get());
   }
 

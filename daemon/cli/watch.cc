@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "daemon/cli/output.h"
+#include "daemon/standard_streams.h"
 #include "proto/error.h"
 #include "proto/limits.h"
 #include "proto/names.h"
@@ -128,7 +129,7 @@ Result<> show_top(const QueryOptions& options, const TopOptions& top) {
       rows.push_back(top_row(group, {earlier, group, passed}));
     if (is_live) fmt::print("\x1b[H\x1b[2J");
     print_table(rows);
-    (void)std::fflush(stdout);
+    QR_TRY(flush_output());
     earlier = std::move(now);
   }
   return Ok{};

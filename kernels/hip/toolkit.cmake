@@ -53,6 +53,7 @@ string(REGEX MATCH "libamdhip64\\.so(\\.[0-9]+)?" runtime "${runtime}")
 set(QREDUCE_HIP_RUNTIME ${QREDUCE_ROCM}/lib/${runtime})
 # CMake would link every HIP target to the runtime.
 set(CMAKE_HIP_RUNTIME_LIBRARY None)
+list(REMOVE_ITEM CMAKE_HIP_IMPLICIT_LINK_LIBRARIES amdhip64)
 
 # For sources that the C++ compiler builds.
 add_library(qr_hip_headers INTERFACE IMPORTED)

@@ -1,6 +1,7 @@
 #include <sys/syscall.h>
 
 #include "daemon/cli/control_client.h"
+#include "daemon/cli/process.h"
 #include "tests/control/fixture.h"
 
 namespace qr::test {
@@ -59,6 +60,44 @@ TEST_F(Control, APolicyBindsTheRanksThatJoinLater) {
   float value = 1;
   EXPECT_THAT(outcome([&] { comm.all_reduce(&value, &value, 1, QR_F32, QR_SUM, QR_CODEC_Q8); }),
               FailsWith(QR_DENIED, "policy"));
+}
+
+TEST_F(Control, APolicyOutlivesItsGroupsUntilItIsRemoved) {
+  api::CreateGroupRequest request = group_of(2);
+  request.mutable_policy()->set_forbid_lossy(true);
+  must(client.call(&Stub::CreateGroup, request));
+  qr_comm_options lossy = options();
+  lossy.codec = QR_CODEC_Q3;
+  qr_comm_options impatient = lossy;
+  impatient.timeout_ms = 50;
+  EXPECT_THAT(outcome([&] { qreduce::Communicator("g", 0, 2, impatient); }), FailsWith(QR_TIMEOUT));
+  for (int retry = 0; retry < 2; ++retry)
+    EXPECT_EQ(join_all("g", 2, lossy)[0].info().codec, QR_CODEC_EXACT);
+  EXPECT_EQ(join_all("other", 2, lossy)[0].info().codec, QR_CODEC_Q3);
+  EXPECT_TRUE(must(client.call(&Stub::ListPolicies)).policies(0).policy().forbid_lossy());
+
+  api::RemovePolicyRequest removal;
+  removal.set_name("g");
+  removal.set_job("job");
+  must(client.call(&Stub::RemovePolicy, removal));
+  EXPECT_EQ(join_all("g", 2, lossy)[0].info().codec, QR_CODEC_Q3);
+  EXPECT_THAT(complaint(client.call(&Stub::RemovePolicy, removal)), HasSubstr("no policy"));
+}
+
+TEST_F(Control, TheCommandListsAndRemovesPolicies) {
+  api::CreateGroupRequest request = group_of(1);
+  request.set_name("-g");
+  request.mutable_policy()->set_max_blocks(7);
+  must(client.call(&Stub::CreateGroup, request));
+  const auto output_of = [&](std::vector<std::string> words) {
+    words.insert(words.begin(), {cli::sibling_program("qreduce"), "--runtime-dir", folder()});
+    testing::internal::CaptureStdout();
+    EXPECT_EQ(must(cli::wait_for_exit(must(cli::spawn(words, cli::Terminal::kShared)))), 0);
+    return testing::internal::GetCapturedStdout();
+  };
+  EXPECT_THAT(output_of({"policies"}), HasSubstr("max_blocks: 7"));
+  EXPECT_THAT(output_of({"remove-policy", "--job", "job", "--", "-g"}), HasSubstr("removed"));
+  EXPECT_EQ(must(client.call(&Stub::ListPolicies)).policies_size(), 0);
 }
 
 TEST_F(Control, AListMayPassTheUsualLimitOfAMessage) {
@@ -146,6 +185,17 @@ TEST_F(Control, AnotherUserSeesAndChangesOnlyItsOwnGroups) {
   request.set_uid(0);
   EXPECT_THAT(complaint(other.call(&Stub::CreateGroup, request)), HasSubstr("another uid"));
   EXPECT_EQ(must(client.call(&Stub::ListGroups)).groups_size(), 2);
+  EXPECT_THAT(complaint(other.call(&Stub::Reload)), HasSubstr("only root"));
+
+  // A user may not lift what an administrator has bound its group to.
+  request.set_name("bound");
+  request.set_uid(kOther);
+  request.mutable_policy()->set_forbid_lossy(true);
+  must(client.call(&Stub::CreateGroup, request));
+  api::RemovePolicyRequest removal;
+  removal.set_name("bound");
+  removal.set_job("job");
+  EXPECT_THAT(complaint(other.call(&Stub::RemovePolicy, removal)), HasSubstr("only root"));
 }
 
 }  // namespace

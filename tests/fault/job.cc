@@ -30,6 +30,25 @@ constexpr auto kPatience = 60s;
 
 }  // namespace
 
+Array filled(size_t count, double value) {
+  Array values(QR_F32, count);
+  for (size_t i = 0; i < count; ++i) values.set(i, value);
+  return values;
+}
+
+int in_child(const std::function<void()>& body) {
+  (void)std::fflush(stdout);
+  const pid_t child = fork();
+  if (child == 0) {
+    EXPECT_NO_THROW(body());
+    (void)std::fflush(stdout);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
 bool eventually(const std::function<bool()>& condition) {
   for (const auto end = Clock::now() + kPatience; !condition(); std::this_thread::sleep_for(2ms)) {
     if (Clock::now() > end) return false;
@@ -84,6 +103,11 @@ std::string Rank::reduce_until_failure(const qreduce::Communicator& comm) {
   return last;
 }
 
+void Rank::meet_peers() const {
+  const int all = (signals_.ready++ / world_ + 1) * world_;
+  EXPECT_TRUE(eventually([&] { return signals_.ready >= all; }));
+}
+
 void Rank::await_go() const {
   EXPECT_TRUE(eventually([&] { return signals_.go.load(); }));
 }
@@ -106,6 +130,12 @@ Job::~Job() {
 
 void Job::await_ready() const {
   EXPECT_TRUE(eventually([&] { return signals_->ready == std::ssize(pids_); }));
+}
+
+void Job::signal_all(int number) const {
+  for (const pid_t pid : pids_) {
+    if (pid > 0) ::kill(pid, number);
+  }
 }
 
 void Job::kill(int rank) {

@@ -47,6 +47,8 @@ class Rank {
   std::string reduce_until_failure(const qreduce::Communicator& comm);
 
   void get_ready() const { ++signals_.ready; }
+  // Gets ready, and waits until all ranks have done so as often.
+  void meet_peers() const;
   void await_go() const;
   bool may_go() const { return signals_.go; }
   Clock::duration since_event() const { return Clock::now() - signals_.event.load(); }
@@ -74,6 +76,7 @@ class Job {
   void await_ready() const;
   void mark_event() const { signals_->event = Clock::now(); }
   void go() const { signals_->go = true; }
+  void signal_all(int number) const;
   void kill(int rank);
   // Expects this rank to end well, now.
   void finish(int rank);
@@ -100,6 +103,12 @@ class FaultTest : public testing::TestWithParam<Way> {
  private:
   std::unique_ptr<cli::PrivateDaemon> daemon_;
 };
+
+// Of f32.
+Array filled(size_t count, double value);
+
+// Runs `body` in a child, and returns its wait status.
+int in_child(const std::function<void()>& body);
 
 // Polls until `condition` holds. False if it has not after a minute.
 bool eventually(const std::function<bool()>& condition);

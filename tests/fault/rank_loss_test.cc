@@ -71,6 +71,19 @@ TEST_P(RankLoss, ARankThatLeavesFailsOnlyTheCallsThatItDidNotMake) {
   job.await_ready();
 }
 
+TEST_P(RankLoss, AnAllocationAfterAPeerHasFinishedFailsAtOnce) {
+  // A wait for this deadline would count as a hang.
+  Job(2, options(600'000), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    if (me.rank() == 1) EXPECT_EQ(qr_comm_finish(comm.get()), QR_OK);
+    me.meet_peers();
+    if (me.rank() == 0) {
+      EXPECT_THAT(outcome([&] { comm.allocate(kMiB); }), FailsWith(QR_PEER_LOST, "rank 1 left"));
+    }
+    me.meet_peers();
+  });
+}
+
 TEST_P(RankLoss, APeerThatLeavesAndExitsIsNoFailure) {
   Job job(2, options(), [](Rank& me) {
     const qreduce::Communicator comm = me.join();

@@ -1,3 +1,9 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "proto/fd.h"
 #include "tests/fault/holdings.h"
 #include "tests/support/setting.h"
 
@@ -6,10 +12,28 @@ namespace {
 
 QR_FAULT_SUITE(Resources);
 
-TEST_P(Resources, AnIdleGroupUsesUnderOnePercentOfACore) {
+// Leaves this process `spare` descriptors, for as long as the result lives.
+std::vector<Fd> take_descriptors(size_t spare) {
+  const rlimit low{512, 512};
+  EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &low), 0);
+  std::vector<Fd> taken;
+  while (Fd next{open("/dev/null", O_RDONLY | O_CLOEXEC)}) taken.push_back(std::move(next));
+  taken.resize(taken.size() - spare);
+  return taken;
+}
+
+TEST_P(Resources, IdleGroupsUseUnderOnePercentOfACore) {
   const Job job(2, options(), [](Rank& me) {
-    const qreduce::Communicator comm = me.join();
-    EXPECT_EQ(me.reduce(comm), "QR_OK");
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    me.options().max_blocks = 1;
+    std::vector<qreduce::Communicator> comms;
+    for (uint64_t i = setting("QREDUCE_IDLE_GROUPS", on_gpu() ? 20 : 600); i > 0; --i) {
+      comms.push_back(me.join(std::to_string(i)));
+      EXPECT_EQ(me.reduce(comms.back(), 8), "QR_OK");
+    }
     me.get_ready();
     std::this_thread::sleep_for(4s);
   });
@@ -20,6 +44,48 @@ TEST_P(Resources, AnIdleGroupUsesUnderOnePercentOfACore) {
   std::ranges::transform(pids, before.begin(), cpu_time);
   std::this_thread::sleep_for(3s);
   for (size_t i = 0; i < pids.size(); ++i) EXPECT_LE(cpu_time(pids[i]) - before[i], 30ms) << i;
+}
+
+TEST_P(Resources, NoFreeIsLostWhileTheDaemonIsSlow) {
+  const pid_t daemon = daemon_pid();
+  Job(1, options(), [&](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    const qreduce::Buffer first = comm.allocate(1);
+    const Holdings before = settled_holdings(daemon);
+    std::vector<qreduce::Buffer> buffers(600);
+    for (qreduce::Buffer& buffer : buffers) buffer = comm.allocate(1);
+    kill(daemon, SIGSTOP);
+    buffers.clear();
+    kill(daemon, SIGCONT);
+    EXPECT_TRUE(eventually([&] { return Holdings(daemon).is_within(before); }));
+    EXPECT_EQ(outcome([&] { comm.allocate(1); }), "QR_OK");
+  });
+}
+
+TEST_P(Resources, AllRanksLearnThatOneHasNoDescriptorForABufferAndTheGroupGoesOn) {
+  if (backend_under_test() == QR_BACKEND_HIP) GTEST_SKIP() << "its buffers need no descriptor";
+  Job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    std::vector<Fd> taken = me.rank() == 1 ? take_descriptors(0) : std::vector<Fd>();
+    EXPECT_THAT(outcome([&] { comm.allocate(kMiB); }),
+                FailsWith(QR_OUT_OF_MEMORY, "rank 1", "ulimit -n"));
+    taken.clear();
+    EXPECT_EQ(outcome([&] { comm.allocate(kMiB); }), "QR_OK");
+    EXPECT_EQ(me.reduce(comm), "QR_OK");
+  });
+}
+
+TEST_P(Resources, AJoinNamesTheLimitWhicheverDescriptorItLacks) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU's driver words its own errors";
+  Job(1, options(), [](Rank& me) {
+    size_t spare = 0;
+    for (std::string last; last != "QR_OK" && spare < 20; ++spare) {
+      const std::vector<Fd> taken = take_descriptors(spare);
+      last = outcome([&] { me.join(std::to_string(spare)); });
+      if (last != "QR_OK") EXPECT_THAT(last, FailsWith(QR_OUT_OF_MEMORY, "ulimit -n")) << spare;
+    }
+    EXPECT_THAT(spare, testing::AllOf(testing::Gt(3), testing::Lt(20)));
+  });
 }
 
 TEST_P(Resources, JoiningAndLeavingLeaksNothing) {

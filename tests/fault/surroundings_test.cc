@@ -3,27 +3,17 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
+#include <sys/time.h>
+
+#include <csignal>
 
 #include "tests/fault/job.h"
+#include "tests/support/setting.h"
 
 namespace qr::test {
 namespace {
 
 QR_FAULT_SUITE(Surroundings);
-
-// Runs `body` in a child, and returns its wait status.
-int in_child(const std::function<void()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    EXPECT_NO_THROW(body());
-    (void)std::fflush(stdout);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
-}
 
 // The pid namespace is that of the next child.
 bool enter_container() {
@@ -106,6 +96,48 @@ TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
     EXPECT_EQ(me.reduce(comm, 300'000), "QR_OK");
     me.options().link = QR_LINK_PEER;
     EXPECT_THAT(outcome([&] { me.join("insisting"); }), FailsWith(QR_DEVICE_ERROR, "cannot see"));
+  });
+}
+
+TEST_P(Surroundings, AGpuThatTheDaemonCannotSeeGetsTheHostLinkAndOneWarning) {
+  if (!on_gpu()) GTEST_SKIP() << "the CPU cannot be hidden";
+  const char* const variable =
+      backend_under_test() == QR_BACKEND_CUDA ? "CUDA_VISIBLE_DEVICES" : "HIP_VISIBLE_DEVICES";
+  {
+    const ScopedVariable hidden(variable, "-1");
+    start_daemon({});
+  }
+  Job(2, options(), [&](Rank& me) {
+    if (by_daemon()) EXPECT_THAT(outcome([&] { me.join(); }), FailsWith(QR_UNSUPPORTED, "daemon"));
+    me.options().executor = QR_EXECUTOR_AUTO;
+    me.options().max_blocks = 8;
+    testing::internal::CaptureStderr();
+    for (const char* group : {"first", "second"}) {
+      const qreduce::Communicator comm = me.join(group);
+      EXPECT_EQ(comm.info().executor, QR_EXECUTOR_INLINE);
+      EXPECT_EQ(comm.info().link, QR_LINK_HOST);
+      EXPECT_EQ(me.reduce(comm, 300'000), "QR_OK");
+      const qreduce::Buffer buffer = comm.allocate(kMiB);
+      me.platform().write(buffer.data(), filled(kMiB / 4, 1));
+      comm.all_reduce(buffer.data(), buffer.data(), kMiB / 4, QR_F32);
+      EXPECT_TRUE(me.platform().read(buffer.data(), QR_F32, kMiB / 4) == filled(kMiB / 4, 2));
+    }
+    EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                testing::MatchesRegex(me.rank() == 0 ? "[^\n]*VISIBLE_DEVICES[^\n]*\n" : ""));
+  });
+}
+
+TEST_P(Surroundings, SignalHandlersNeverRunOnTheLibrarysThreads) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU's driver has threads of its own";
+  Job(1, options(), [](Rank& me) {
+    static std::atomic<int> on_main_thread = 0;
+    static std::atomic<int> elsewhere = 0;
+    (void)std::signal(SIGALRM, [](int) { ++(gettid() == getpid() ? on_main_thread : elsewhere); });
+    const itimerval often{{0, 200}, {0, 200}};
+    ASSERT_EQ(setitimer(ITIMER_REAL, &often, nullptr), 0);
+    for (int round = 0; round < 500; ++round) EXPECT_EQ(me.reduce(me.join(), 8), "QR_OK");
+    EXPECT_GT(on_main_thread, 0);
+    EXPECT_EQ(elsewhere, 0);
   });
 }
 

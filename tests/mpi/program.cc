@@ -112,6 +112,16 @@ void gpu_memory() {
   sizes({true, false});
 }
 
+// MPI_Finalize follows the second reset.
+void device_reset() {
+#ifdef WITH_CUDA
+  for (int round = 0; round < 2; ++round) {
+    four_collectives(MPI_COMM_WORLD, 40'001, false, {true, true});
+    expect(cudaDeviceReset() == cudaSuccess, "the reset");
+  }
+#endif
+}
+
 template <class T, class Combine>
 void one_operation(MPI_Datatype type, MPI_Op op, Combine combine) {
   std::vector<T> values = input_of<T>(rank_in(), 3001);
@@ -277,6 +287,26 @@ void large_counts() {
 #endif
 }
 
+std::function<void()> after_finalize = [] {};
+
+void session() {
+#ifdef MPI_SESSION_NULL
+  MPI_Session own = MPI_SESSION_NULL;
+  MPI_Group all = MPI_GROUP_NULL;
+  MPI_Comm comm = MPI_COMM_NULL;
+  MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &own);
+  MPI_Group_from_session_pset(own, "mpi://WORLD", &all);
+  MPI_Comm_create_from_group(all, "session", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+  MPI_Group_free(&all);
+  four_collectives(comm, 3000, false, {});
+  after_finalize = [=]() mutable {
+    four_collectives(comm, 3000, false, {});
+    MPI_Comm_free(&comm);
+    MPI_Session_finalize(&own);
+  };
+#endif
+}
+
 void traffic() {
   std::vector<float> values = input_of<float>(rank_in(), 16 << 20);
   MPI_Allreduce(MPI_IN_PLACE, values.data(), 16 << 20, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
@@ -288,6 +318,8 @@ void traffic() {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::map<std::string, void (*)()> checks{{"sizes", [] { sizes(); }},
                                                  {"gpu-memory", gpu_memory},
+                                                 {"gpu-reset", device_reset},
+                                                 {"session", session},
                                                  {"types", types},
                                                  {"rank-order", rank_order},
                                                  {"mixed-types", mixed_types},
@@ -305,8 +337,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
       &argc, &argv,
       std::ranges::count(names, "threads") != 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
       &provided);
-  const bool can_run = std::ranges::count(names, "gpu-memory") == 0 || select_gpu(rank_in());
+  const auto needs_gpu = [](const std::string& name) { return name.starts_with("gpu-"); };
+  const bool can_run = std::ranges::none_of(names, needs_gpu) || select_gpu(rank_in());
   for (const std::string& name : can_run ? names : std::vector<std::string>()) checks.at(name)();
   MPI_Finalize();
+  after_finalize();
   return can_run ? 0 : 77;
 }

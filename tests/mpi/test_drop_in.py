@@ -66,6 +66,10 @@ def test_gpu_memory_alone_and_beside_host_memory(ranks, taken):
     assert Mpi().report(ranks, "gpu-memory").startswith(f"{taken} calls")
 
 
+def test_a_gpu_may_be_reset_between_calls_and_before_finalize():
+    assert Mpi().report(2, "gpu-reset").startswith("8 calls")
+
+
 def test_eight_ranks_sum_in_rank_order_on_any_number_of_cores():
     assert Mpi().report(8, "rank-order") == "1 calls and passed on 0"
 
@@ -98,6 +102,13 @@ def test_large_counts(mpi):
     if report == "0 calls and passed on 0":
         pytest.skip("this MPI has no large-count forms")
     assert report == "4 calls and passed on 0"
+
+
+def test_a_sessions_communicator_outlives_finalize(mpi):
+    report = mpi.report(3, "session")
+    if report == "0 calls and passed on 0":
+        pytest.skip("this MPI has no sessions")
+    assert report == "8 calls and passed on 0"
 
 
 def test_without_a_daemon_the_job_runs_with_one_warning(mpi, tmp_path):

@@ -1,9 +1,11 @@
 // An ordinary NCCL program, started by mpirun. It runs the checks that its arguments name.
 // Built with ON_HOST, it uses host memory and the stand-in for NCCL.
+#include <dlfcn.h>
 #include <mpi.h>
 #include <nccl.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <map>
@@ -117,6 +119,77 @@ void groups() {
   expect(bits.read()[0] == static_cast<uint32_t>(world), "the order of a group's call");
   expect(kOnGpu ? largest.read()[0] == 1U << 31 : (largest.read()[0] & 0xff) == 0x55,
          "NCCL's call");
+  must(ncclCommDestroy(comm));
+}
+
+// Every call of a group waits for all of the group's streams, and each of them for every call.
+void several_streams() {
+  if constexpr (kOnGpu) {
+    constexpr size_t kCount = 1000;
+    ncclComm_t comm = make_comm();
+    cudaStream_t second = nullptr;
+    cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking);
+    Values ones = filled(kCount, 1);
+    std::array sums{filled(kCount, 0), filled(kCount, 0)};
+    Values seen = filled(kCount, 0);
+    const auto copy = [](Values<float>& to, Values<float>& from, cudaStream_t on) {
+      cudaMemcpyAsync(to.data(), from.data(), kCount * sizeof(float), cudaMemcpyDefault, on);
+    };
+    cudaLaunchHostFunc(
+        second, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); },
+        nullptr);
+    for (Values<float>& input : sums) copy(input, ones, second);
+    ncclGroupStart();
+    must(ncclAllReduce(sums[0].data(), sums[0].data(), kCount, ncclFloat, ncclSum, comm, stream));
+    must(ncclAllReduce(sums[1].data(), sums[1].data(), kCount, ncclFloat, ncclSum, comm, second));
+    must(ncclGroupEnd());
+    copy(seen, sums[1], stream);
+    cudaStreamSynchronize(second);
+    expect(holds_only(sums[0], world), "an input from the group's other stream");
+    expect(holds_only(seen, world), "an output on the group's other stream");
+    must(ncclCommDestroy(comm));
+  }
+}
+
+// One thread makes more calls for its first rank than a GPU can queue, and then its second rank's.
+void one_thread() {
+  if constexpr (kOnGpu) {
+    constexpr size_t kCalls = 1500;
+    int gpus = 0;
+    cudaGetDeviceCount(&gpus);
+    const std::array devices{0, 1 % gpus};
+    std::array<ncclComm_t, 2> comms{};
+    std::array<cudaStream_t, 2> streams{};
+    std::vector<Values<float>> values;
+    must(ncclCommInitAll(comms.data(), 2, devices.data()));
+    for (const int own : {0, 1}) {
+      cudaSetDevice(devices[own]);
+      cudaStreamCreateWithFlags(&streams[own], cudaStreamNonBlocking);
+      values.push_back(filled(kCalls, 1 + own));
+    }
+    ncclGroupStart();
+    for (const int own : {0, 1}) {
+      for (float* at = values[own].data(); at != values[own].data() + kCalls; ++at)
+        must(ncclAllReduce(at, at, 1, ncclFloat, ncclSum, comms[own], streams[own]));
+    }
+    must(ncclGroupEnd());
+    for (cudaStream_t own : streams) cudaStreamSynchronize(own);
+    for (const int own : {0, 1}) expect(holds_only(values[own], 3), "a long group");
+    for (ncclComm_t comm : comms) must(ncclCommDestroy(comm));
+  }
+}
+
+// As vLLM, SGLang and JAX find NCCL's functions.
+void by_handle() {
+  void* const nccl = dlopen("libnccl.so.2", RTLD_NOW);
+  const auto all_reduce = reinterpret_cast<decltype(&ncclAllReduce)>(dlsym(nccl, "ncclAllReduce"));
+  expect(dlsym(nccl, "ncclNoSuchFunction") == nullptr, "a missing function");
+  // From here, the next is the drop-in's. From within the drop-in, it would be NCCL's.
+  expect(dlsym(RTLD_NEXT, "ncclAllReduce") == dlsym(RTLD_DEFAULT, "ncclAllReduce"), "RTLD_NEXT");
+  ncclComm_t comm = make_comm();
+  Values sums = filled(1000, 1);
+  must(all_reduce(sums.data(), sums.data(), 1000, ncclFloat, ncclSum, comm, stream));
+  expect(holds_only(sums, world), "a function from NCCL's handle");
   must(ncclCommDestroy(comm));
 }
 
@@ -266,6 +339,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"split", [] { split(true); }},
                                                  {"non-blocking", [] { split(false); }},
                                                  {"capture", capture},
+                                                 {"streams", several_streams},
+                                                 {"one-thread", one_thread},
+                                                 {"by-handle", by_handle},
                                                  {"abort", abort_by_a_peer},
                                                  {"shrink", [] { shrink(false); }},
                                                  {"revoke", [] { shrink(true); }},

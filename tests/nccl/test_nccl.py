@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -35,6 +36,7 @@ COUNTS = {
     "shrink": [(3, 0)] * 2,
     "revoke": [(3, 0)] * 2,
     "operations": [(60, 0)] * 3,
+    "by-handle": [(1, 0)] * 3,
     "threads": [(2, 0)],
     "other-node": [(0, 1)],
 }
@@ -47,15 +49,22 @@ def test_beside_a_stand_in(check, expected):
     assert counts(ranks, ON_HOST, check, QREDUCE_BACKEND="cpu") == expected
 
 
-@pytest.mark.parametrize("check", [*list(COUNTS)[:-2], "capture"])
-def test_beside_nccl_on_a_gpu(check):
+ON_GPU = {check: found for check, found in COUNTS.items() if len(found) > 1} | {
+    "shrink": [(4, 0)] * 2,
+    "revoke": [(4, 0)] * 2,
+    "streams": [(2, 0)] * 3,
+    "one-thread": [(3000, 0)],
+    "capture": [(1, 0)] * 3,
+}
+
+
+@pytest.mark.parametrize(("check", "expected"), ON_GPU.items())
+def test_beside_nccl_on_a_gpu(check, expected):
     shared = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
-    found = counts(3, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **shared)
-    if check == "capture":
-        # The daemon executor leaves it to NCCL.
-        assert found in ([(1, 0)] * 3, [(0, 1)] * 3)
-    else:
-        assert found == ([(4, 0)] * 2 if check in ("shrink", "revoke") else COUNTS[check])
+    ranks = 3 if len(expected) > 1 else 1
+    found = counts(ranks, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **shared)
+    # The daemon executor leaves a capture to NCCL.
+    assert found == expected or (check, found) == ("capture", [(0, 1)] * 3)
 
 
 @needs_stand_in
@@ -96,3 +105,18 @@ def test_it_can_be_opened_in_place_of_nccl():
         result = must_run(sys.executable, "-c", script, env=variables)
         assert result.stdout.strip() == expected
     assert "QREDUCE_NCCL_LIBRARY" in result.stderr
+
+
+@needs_stand_in
+def test_a_second_nccl_keeps_its_calls_and_one_line_says_so(tmp_path):
+    shutil.copy(STAND_IN, second := tmp_path / "libnccl-of-a-wheel.so")
+    script = f"""if True:
+        import ctypes
+        ctypes.CDLL("{STAND_IN}")
+        nccl, out = ctypes.CDLL("{second}"), ctypes.c_int()
+        nccl.ncclAllReduce(None, ctypes.byref(out), 1, 0, 0, None, None)
+        nccl.ncclAllGather(None, ctypes.byref(out), 1, 0, None, None)
+        print(hex(out.value))"""
+    result = must_run(BIN / "qreduce", "run", "--nccl", "--", sys.executable, "-c", script)
+    assert result.stdout.strip() == "0x55"
+    assert result.stderr.count(str(second)) == 1

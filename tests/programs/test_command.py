@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -41,6 +42,9 @@ def waiting_rank(job):
         ["inspect"],
         ["doctor"],
         ["drain"],
+        ["reload"],
+        ["policies"],
+        ["remove-policy"],
     ],
 )
 def test_every_command_has_help(command):
@@ -73,6 +77,49 @@ def test_run_names_a_missing_program():
     result = run(QREDUCE, "run", "--", "no-such-program")
     assert result.returncode == 127
     assert "no-such-program" in result.stderr
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("missing", "No such file"), ("long", "too long")])
+def test_a_bad_tmpdir_is_named(tmp_path, kind, cause):
+    folder = tmp_path / ("t" * 84)
+    if kind == "long":
+        folder.mkdir()
+    variables = os.environ | {"TMPDIR": str(folder) if kind == "long" else "/no/such/folder"}
+    for command in (["run", "--", "true"], ["tune", "--tuning-file", tmp_path / "t"], ["doctor"]):
+        result = run(QREDUCE, *command, env=variables | {"QREDUCE_RUNTIME_DIR": "/no/such/folder"})
+        assert result.returncode == 1
+        assert any("TMPDIR" in line and cause in line for line in lines_of(result))
+
+
+def lines_of(result):
+    return (result.stdout + result.stderr).splitlines()
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_output_that_is_lost_is_a_failure(daemon, redirection):
+    commands = [(QREDUCE, "groups", "--json"), (QREDUCE, "status"), (QREDUCE, "top", "-d", 0.05)]
+    for command in (*commands, (QREDUCE, "--help"), (BIN / "qreduced", "--check-config", "")):
+        result = run("sh", "-c", f'"$@" {redirection}', "-", *command)
+        assert (result.returncode, "standard output" in result.stderr) == (1, True), command
+
+
+def test_a_groups_name_may_follow_two_dashes(daemon):
+    rank = waiting_rank("run")
+    assert "It waits for rank 1" in run(QREDUCE, "inspect", "--", "example").stdout
+    assert 'no group "--json"' in run(QREDUCE, "inspect", "--", "--json").stderr
+    assert "required" in run(QREDUCE, "abort", "--").stderr
+    assert run(QREDUCE, "abort", "--job", "run", "--", "example").returncode == 0
+    assert "QR_ABORTED" in rank.communicate(timeout=10)[1]
+
+
+def test_a_daemon_that_stops_leaves_the_sockets_of_one_in_a_new_folder(start_daemon, tmp_path):
+    old = start_daemon()
+    shutil.rmtree(tmp_path / "run")
+    new = start_daemon()
+    old.terminate()
+    assert old.wait(20) == 0
+    assert json.loads(run(QREDUCE, "status", "--json").stdout)["pid"] == new.pid
+    assert run(EXAMPLE, 0, 1).returncode == 0
 
 
 def test_status_without_a_daemon_says_what_to_do(tmp_path):

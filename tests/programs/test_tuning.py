@@ -1,5 +1,6 @@
 import ctypes
 import json
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,3 +119,10 @@ def test_an_interrupted_tune_leaves_nothing_behind(file, tmp_path, monkeypatch):
         tune.terminate()
     assert tune.returncode == 1
     assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(("home", "cause"), [("/proc/self", "/proc/"), ("", "HOME is not set")])
+def test_a_home_that_cannot_be_written_is_named_with_the_cure(home, cause):
+    result = run(QREDUCE, "tune", "--backend", "cpu", env=os.environ | {"HOME": home})
+    assert result.returncode == 1
+    assert all(words in result.stderr for words in (cause, "--tuning-file"))

@@ -69,6 +69,17 @@ def test_a_reload_takes_all_of_a_file_or_none(tmp_path, start_daemon):
     wait_until(lambda: f"event=past_quota uid={UID} quota=groups" in log.read_text())
 
 
+def test_the_reload_command_fails_if_the_daemon_keeps_its_settings(tmp_path, start_daemon):
+    (config := tmp_path / "q.toml").write_text("")
+    start_daemon("--config", config)
+    with taken_address() as address:
+        config.write_text(f"metrics.listen = '{address}'")
+        refused = run(BIN / "qreduce", "reload")
+        assert (refused.returncode, address in refused.stderr) == (1, True)
+    assert run(BIN / "qreduce", "reload").returncode == 0
+    assert scrape(address)["qreduce_draining"] == 0
+
+
 def test_a_taken_port_does_not_keep_the_daemon_from_starting(tmp_path, start_daemon):
     with taken_address() as address:
         (tmp_path / "q.toml").write_text(f"metrics.listen = '{address}'")

@@ -1,12 +1,8 @@
 import json
 import os
 import re
-import shutil
 import subprocess
-import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from clients import Rank, call, free_address, group, scrape
@@ -110,14 +106,6 @@ def test_the_doctor_says_how_to_start_a_daemon(tmp_path):
     assert "systemctl enable --now qreduce.socket" in result.stdout
 
 
-@pytest.fixture
-def shared_folder(start_daemon, monkeypatch):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        monkeypatch.setenv("QREDUCE_RUNTIME_DIR", folder)
-        yield Path(folder)
-
-
 @pytest.mark.skipif(UID != 0, reason="this needs root")
 def test_one_users_quota_leaves_another_alone(shared_folder, start_daemon):
     (shared_folder / "q.toml").write_text("quota.groups = 1\nusers.54322.groups = 2")
@@ -129,22 +117,3 @@ def test_one_users_quota_leaves_another_alone(shared_folder, start_daemon):
         group("h", 1, 54322),
     ):
         assert call(first + second, "8") == ["ok"] * 5
-
-
-@pytest.mark.skipif(UID != 0, reason="this needs root")
-@pytest.mark.parametrize("spare_threads", [2, 3])
-def test_a_daemon_that_gets_no_thread_refuses_and_goes_on(
-    shared_folder, monkeypatch, spare_threads
-):
-    """A group takes two threads here, so each of them is once the one too many."""
-    os.chown(shared_folder, 54323, -1)
-    monkeypatch.setenv("QREDUCE_EXECUTOR", "daemon")
-    command = [shutil.copy(BIN / "qreduced", shared_folder), "--config", "", "--no-tuning-file"]
-    with subprocess.Popen(command, user=54323) as daemon, ExitStack() as stack:
-        stack.callback(daemon.terminate)
-        wait_until((shared_folder / "attach.sock").exists)
-        limit = len(os.listdir(f"/proc/{daemon.pid}/task")) + spare_threads
-        must_run("prlimit", f"--pid={daemon.pid}", f"--nproc={limit}", user=54323)
-        with group("first", 1, UID) as first, group("second", 1, UID, "out of threads"):
-            assert call(first, "8") == ["ok"]
-        assert daemon.poll() is None

@@ -95,6 +95,28 @@ TEST_P(Lossy, ASumJustPastTheMaximumSaturates) {
   }
 }
 
+TEST_P(Lossy, AnOverflowSpoilsAtMostItsBlockAndWithSaturateNothing) {
+  if (mpi_world() == 1) return;
+  constexpr size_t kNear = 1030;
+  constexpr size_t kFar = 1031;
+  for (const qr_algorithm algorithm : kAlgorithms) {
+    Rig rig(join_narrow(algorithm), kBytes);
+    Array values = input(QR_F16, 4096);
+    values.set(kNear, 66'304.0 / mpi_world());
+    values.set(kFar, largest_value(QR_F16));
+    for (const qr_codec codec : {QR_CODEC_Q8, QR_CODEC_Q6, QR_CODEC_Q4}) {
+      const Array result = rig.reduce(values, {.codec = codec});
+      const Array clamped = rig.reduce(values, {.codec = codec, .saturate = true});
+      EXPECT_FALSE(std::isfinite(result.get(kFar))) << codec;
+      for (size_t i = 0; i < values.count(); ++i) {
+        EXPECT_TRUE(std::isfinite(result.get(i)) || i / 256 == kFar / 256) << codec << ", " << i;
+        EXPECT_TRUE(std::isfinite(clamped.get(i))) << codec << ", " << i;
+      }
+      rig.check(values, {.codec = codec, .saturate = true});
+    }
+  }
+}
+
 // Rank 0 alone has values, and each of its runs starts with the format's largest.
 TEST_P(Lossy, FloatCodecsRoundToEveryCodePointOfTheirDefinition) {
   for (const qr_algorithm algorithm : kAlgorithms) {

@@ -1,7 +1,8 @@
 find_package(rapidcheck REQUIRED)
 
 add_executable(qreduce-unit-tests
-  codec_test.cc cpu_targets_test.cc ends_test.cc planner_test.cc protocol_test.cc reference_test.cc tune_search_test.cc)
+  codec_test.cc cpu_targets_test.cc ends_test.cc hip_identity_test.cc launch_order_test.cc
+  planner_test.cc protocol_test.cc reference_test.cc tune_search_test.cc)
 target_link_libraries(qreduce-unit-tests
   PRIVATE qr_daemon qr_cli qr_reference qr_gtest GTest::gtest_main PkgConfig::hwy rapidcheck)
 gtest_discover_tests(qreduce-unit-tests TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/pipeline.h"
+#include "kernels/cpu/supported_targets.h"
 #include "tests/reference/exact.h"
 #include "tests/reference/inputs.h"
 #include "tests/reference/judge.h"
@@ -15,6 +16,13 @@ using cpu::Writes;
 
 constexpr size_t kCount = 5003;
 constexpr uint32_t kWorld = 3;
+
+TEST(CpuTargets, TheLibraryChoosesAsHighwayWould) {
+  const auto best = [](int64_t targets) {
+    return (targets & HWY_TARGETS) & -(targets & HWY_TARGETS);
+  };
+  EXPECT_EQ(best(cpu::supported_targets()), best(hwy::SupportedTargets()));
+}
 
 class CpuTarget : public testing::TestWithParam<int64_t> {
  protected:

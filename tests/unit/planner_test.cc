@@ -24,15 +24,28 @@ std::vector<Join> ranks_on(int world, int gpus, bool mps) {
   return joins;
 }
 
+// What the daemon's driver lists, if it has the GPU of each of these ranks.
+std::vector<GpuDescription> seen_of(const std::vector<Join>& joins, bool has_peer_access) {
+  std::vector<GpuDescription> gpus;
+  for (const Join& join : joins) {
+    gpus.push_back({join.device, {}});
+    for (const Join& peer : joins) {
+      if (has_peer_access && peer.rank != join.rank) gpus.back().peers.push_back(peer.device.uuid);
+    }
+  }
+  return gpus;
+}
+
 class Planning : public testing::Test {
  protected:
   // The group lives as long as the test.
-  Result<Plan> settle(const std::vector<Join>& joins, const Policy& policy = {}) {
+  Result<Plan> settle(const std::vector<Join>& joins, const Policy& policy = {},
+                      const Survey& survey = {}, Link after_probe = Link::kAuto) {
     const int world = joins[0].world;
     groups.push_back(
         std::make_shared<Board>(create_host_memory(1, group_page_bytes(world))->mapping, world,
                                 kDaemonRank, std::chrono::seconds(1)));
-    return planner.settle(joins, policy, Link::kAuto, groups.back());
+    return planner.settle(joins, policy, after_probe, groups.back(), survey);
   }
 
   Planner planner;
@@ -89,6 +102,50 @@ TEST_F(Planning, AMeasuredTuningServesOnlyItsOwnSetting) {
   EXPECT_EQ(tuned.settle(ranks_on(4, 4, false), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
   EXPECT_NE(tuned.settle(ranks_on(4, 2, true), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
   EXPECT_NE(tuned.settle(ranks_on(4, 4, false), {}, Link::kHost, groups[0])->tuning.blocks, 24U);
+}
+
+TEST_F(Planning, AGpuThatHoldsOneBlockOnAMultiprocessorGetsNoMore) {
+  std::vector<Join> joins = ranks_on(2, 1, true);
+  for (Join& join : joins) join.device.resident_blocks = kMultiprocessors;
+  EXPECT_LE(2 * settle(joins)->tuning.blocks, kMultiprocessors);
+}
+
+TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
+  std::vector<Join> joins = ranks_on(2, 2, false);
+  std::vector<GpuDescription> twice = seen_of(joins, true);
+  twice.push_back(twice[1]);
+  using Seen = Result<std::vector<GpuDescription>>;
+  for (const Seen& seen :
+       {Seen(Error{Status::kUnsupported, "no device"}), Seen(std::vector{twice[0]}), Seen(twice)}) {
+    groups.clear();
+    const Plan plan = *settle(ranks_on(4, 2, false), {}, Survey::of(joins, seen));
+    EXPECT_EQ(plan.executor, Executor::kInline);
+    EXPECT_EQ(plan.link, Link::kHost);
+    EXPECT_EQ(plan.fallback, Fallback::kHiddenGpu);
+  }
+  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  EXPECT_THAT(settle(joins, {}, Survey::of(joins, twice)).error().message,
+              testing::HasSubstr("2 GPUs with the UUID"));
+}
+
+TEST_F(Planning, GpusWhoseFlagsCanOvertakeTheirDataNeverGetThePeerLink) {
+  std::vector<Join> joins = ranks_on(2, 2, false);
+  std::vector<GpuDescription> seen = seen_of(joins, true);
+  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen))->link, Link::kPeer);
+  seen[1].orders_peer_writes = false;
+  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen))->link, Link::kHost);
+  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen)).error().status, Status::kUnsupported);
+}
+
+TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCallsIfItCanUsePeerAccess) {
+  const std::vector<Join> joins = ranks_on(2, 2, false);
+  for (const bool has_peer_access : {true, false}) {
+    const Survey survey = Survey::of(joins, seen_of(joins, has_peer_access));
+    const Plan plan = *settle(joins, {}, survey, Link::kHost);
+    EXPECT_EQ(plan.fallback, Fallback::kFailedProbe);
+    EXPECT_EQ(plan.takeover_max_bytes == 0, has_peer_access);
+  }
 }
 
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
