@@ -11,7 +11,8 @@ import pytest
 from harness import BUILD, run
 
 PYTHON = os.environ.get("QREDUCE_TEST_PYTHON", sys.executable)
-PACKAGE = {"PYTHONPATH": str(BUILD / "python")}
+SETTINGS = {"PYTHONPATH": str(BUILD / "python"), "OMP_NUM_THREADS": "1"}
+SETTINGS |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
 def require(*modules):
@@ -28,9 +29,8 @@ def free_port():
 
 def run_ranks(world, *arguments, each=lambda rank: {}):
     """Each rank's exit status and output, with the variables that torchrun would set."""
-    common = os.environ | PACKAGE | {"WORLD_SIZE": str(world), "OMP_NUM_THREADS": "1"}
+    common = os.environ | SETTINGS | {"WORLD_SIZE": str(world)}
     common |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    common |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     with ExitStack() as stack:
         started = []
         for rank in range(world):

@@ -6,11 +6,12 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import BIN, LIB, run
-from ranks import expect_success, require, run_ranks
+from harness import BIN, LIB, must_run, run
+from ranks import PYTHON, SETTINGS, expect_success, free_port, require, run_ranks
 
 HERE = Path(__file__).parent
 PYTEST = ("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "--noconftest")
+PYTEST += ("-p", "no:logging")
 ON_GPU = os.environ.get("QREDUCE_BACKEND", "cpu") != "cpu"
 
 
@@ -20,11 +21,20 @@ def device(daemon, monkeypatch):
         pytest.skip("there is no GPU")
     require("numpy", "pytest", "torch")
     monkeypatch.delenv("QREDUCE_BACKEND", raising=False)
+    monkeypatch.setenv("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES", "1")
     monkeypatch.setenv("TEST_DEVICE", "cuda" if ON_GPU else "cpu")
 
 
 @pytest.mark.parametrize(
-    ("name", "world"), [("arrays", 3), ("tensors", 2), ("distributed", 3), ("training", 2)]
+    ("name", "world"),
+    [
+        ("arrays", 3),
+        ("tensors", 2),
+        ("distributed", 3),
+        ("arguments", 3),
+        ("contract", 3),
+        ("training", 2),
+    ],
 )
 def test_cases(name, world):
     if name == "training":
@@ -61,6 +71,47 @@ def test_a_group_that_spans_nodes_goes_to_the_other_library(tmp_path, start_daem
 
 def test_a_job_may_start_over_and_exit_with_a_call_under_way():
     expect_success(run_ranks(2, HERE / "each_rank/jobs.py", "again"))
+
+
+def test_a_job_goes_on_after_torchrun_restarts_it(tmp_path):
+    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node", 2, "--max-restarts", 1)
+    place = ("--master-addr", "127.0.0.1", "--master-port", free_port())
+    job = (HERE / "each_rank/jobs.py", "restarted", tmp_path)
+    must_run(PYTHON, *torchrun, *place, *job, env=os.environ | SETTINGS)
+    assert len(list(tmp_path.glob("done?"))) == 2
+
+
+def test_a_group_forms_whatever_earlier_attempts_left_in_the_store():
+    expect_success(run_ranks(2, HERE / "each_rank/jobs.py", "out_of_step"))
+
+
+def test_a_failure_leaves_dumps_that_pytorchs_analyzer_reads(tmp_path):
+    require("tabulate")
+    (dumps := tmp_path / "dumps").mkdir()
+    settings = {"TORCH_FR_BUFFER_SIZE": "100", "TORCH_NCCL_DUMP_ON_TIMEOUT": "1"}
+    settings["TORCH_FR_DUMP_TEMP_FILE"] = str(dumps / "trace_")
+    results = run_ranks(2, HERE / "each_rank/jobs.py", "dumped", dumps, each=lambda _: settings)
+    expect_success(results)
+    assert re.search(r"sequence number: 3\b.*SIZE_OR_SYNTAX_MISMATCH", results[0][1], re.DOTALL)
+
+
+def test_pytorchs_own_tests_pass_where_gloo_passes_them():
+    if ON_GPU:
+        pytest.skip("on GPUs they need one for each rank")
+    require("expecttest")
+    suite = (HERE / "pytorch_suite.py", "--quick")
+    must_run(PYTHON, *suite, env=os.environ | SETTINGS, timeout=1800)
+
+
+@pytest.mark.parametrize("drop_in", [None, "mpi", "nccl"])
+def test_pytorch_may_load_after_qreduce(drop_in):
+    """conda's PyTorch needs a newer libstdc++ than the system has."""
+    preload = LIB / f"libqreduce_{drop_in}.so" if drop_in else ""
+    if preload and not preload.exists():
+        pytest.skip("it was not built")
+    script = "import qreduce; import qreduce.torch, torch; print(int(torch.ones(3).sum()))"
+    variables = os.environ | SETTINGS | {"LD_PRELOAD": str(preload)}
+    assert must_run(PYTHON, "-c", script, env=variables).stdout == "3\n"
 
 
 def test_all_ranks_learn_that_one_has_no_daemon(tmp_path):

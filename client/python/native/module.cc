@@ -188,6 +188,15 @@ PyObject* synchronize(PyObject*, PyObject* arguments) {
                  }));
 }
 
+PyObject* set_timeout(PyObject*, PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  uint32_t timeout_ms = 0;
+  return none_if(PyArg_ParseTuple(arguments, "OI", &capsule, &timeout_ms) &&
+                 in_turn(capsule, [&](Member& member) {
+                   return qr_comm_set_timeout(member.comm(), timeout_ms);
+                 }));
+}
+
 PyObject* finish(PyObject*, PyObject* capsule) {
   return none_if(in_turn(capsule, [](Member& member) {
     member.free_dropped();
@@ -241,6 +250,7 @@ PyMethodDef functions[] = {
     {"info", info, METH_O, nullptr},
     {"join", join, METH_VARARGS, nullptr},
     {"probe", probe, METH_NOARGS, nullptr},
+    {"set_timeout", set_timeout, METH_VARARGS, nullptr},
     {"submit", std::bit_cast<PyCFunction>(&submit), METH_FASTCALL, nullptr},
     {"synchronize", synchronize, METH_VARARGS, nullptr},
     {"version", version, METH_NOARGS, nullptr},

@@ -79,6 +79,12 @@ def _backend_and_gpu(backend: str, device: object) -> tuple[str, str | None]:
     )
 
 
+def _milliseconds(timeout: float | None) -> int:
+    if timeout is not None and not timeout > 0:
+        raise InvalidArgumentError(f"`timeout` is {timeout}; it must be positive")
+    return math.ceil(min((timeout or 0) * 1000, _LARGEST_OPTION))
+
+
 def _finish(member: Member) -> None:
     # A forked child has no membership to end.
     with contextlib.suppress(InvalidArgumentError):
@@ -115,8 +121,8 @@ class Membership:
             rank, world = _launchers_place()
         if rank is None or world is None:
             raise InvalidArgumentError("pass both `rank` and `world`, or neither")
-        if not 0 <= max_blocks <= _LARGEST_OPTION or (timeout is not None and not timeout > 0):
-            raise InvalidArgumentError("`timeout` must be positive, and `max_blocks` not negative")
+        if not 0 <= max_blocks <= _LARGEST_OPTION:
+            raise InvalidArgumentError(f"`max_blocks` cannot be {max_blocks}")
         backend, gpu = _backend_and_gpu(backend, device)
         member = _native.join(
             group,
@@ -128,7 +134,7 @@ class Membership:
             _names.number(_names.ALGORITHMS, algorithm, "algorithm"),
             _names.number(_names.CODECS, codec, "codec"),
             max_blocks,
-            math.ceil(min((timeout or 0) * 1000, _LARGEST_OPTION)),
+            _milliseconds(timeout),
             saturate,
             order_graphs,
             gpu,
@@ -172,6 +178,10 @@ class Membership:
     def abort(self) -> None:
         """Fails the group for all ranks. Any thread may call it."""
         _native.abort(self._member)
+
+    def set_timeout(self, timeout: float | None) -> None:
+        """In seconds, for the calls that are made from now on. None restores that of the join."""
+        _native.set_timeout(self._member, _milliseconds(timeout))
 
     def check(self) -> None:
         """Raises the group's failure, if it has one. It never waits."""

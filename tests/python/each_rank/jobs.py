@@ -1,15 +1,17 @@
 """Jobs whose surroundings the test arranges. The first argument names one."""
 
 import os
+import pickle
 import signal
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
-from place import DEVICE, RANK, WORLD, same, total, values
+from place import DEVICE, RANK, WORLD, of_all, same, total, values
 from torch.nn.parallel import DistributedDataParallel
 
 import qreduce.torch
@@ -81,6 +83,64 @@ def again():
         for _ in range(3000):
             time.sleep(0.01)
             dist.group.WORLD.communicator("cpu").check()
+
+
+def restarted(folder):
+    """Under torchrun. Rank 1 ends the first attempt, and comes late to the second."""
+    is_first = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    if RANK == 1 and not is_first:
+        time.sleep(2)
+    # As where agents count restarts apart, the number must not be what tells attempts apart.
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = "0"
+    dist.init_process_group("qreduce", timeout=timedelta(seconds=60))
+    for group in (dist.group.WORLD, dist.new_group([0, 1])):
+        own, bits = values(8), torch.tensor([1 << RANK])
+        dist.all_reduce(own, group=group)
+        dist.all_reduce(bits, dist.ReduceOp.BOR, group)
+        same(own, total(8))
+        assert bits.item() == 3
+    dist.barrier()
+    dist.destroy_process_group()
+    if is_first:
+        sys.exit(RANK)
+    Path(folder, f"done{RANK}").touch()
+
+
+def out_of_step():
+    """Each rank in turn has left the keys of an attempt that its peer never made."""
+    store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), WORLD, RANK == 0)
+    place = {"store": store, "rank": RANK, "world_size": WORLD}
+    for early in range(WORLD):
+        if early == RANK:
+            with pytest.raises(dist.DistStoreError):
+                dist.init_process_group("qreduce", timeout=timedelta(seconds=0.2), **place)
+            dist.distributed_c10d._world.group_count = 0
+            store.set(f"gave up{early}", "")
+            time.sleep(0.3)
+        store.wait([f"gave up{early}"])
+        dist.init_process_group("qreduce", **place)
+        own = values(8).cpu()
+        dist.all_reduce(own)
+        same(own, total(8).cpu())
+        dist.destroy_process_group()
+
+
+def dumped(folder):
+    """The ranks' second calls differ. PyTorch's analyzer must find that in their dumps."""
+    dist.init_process_group("qreduce")
+    dist.all_gather(of_all(4), values(4))
+    dist.barrier()
+    with pytest.raises(qreduce.MismatchError):
+        dist.all_reduce(values(4 + RANK))
+        dist.barrier()
+    dist.monitored_barrier()
+    if RANK == 0:
+        from torch.distributed.flight_recorder import fr_trace
+
+        fr_trace.main([folder, "--prefix", "trace_"])
+        last = pickle.loads(Path(folder, "trace_0").read_bytes())["entries"][-1]
+        assert last["state"] == "scheduled"
+        assert "dumped" in [frame["name"] for frame in last["frames"]]
 
 
 def no_daemon():

@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from place import DEVICE, RANK, WORLD, of_all, values
+import torch.distributed._functional_collectives as functional
+from place import DEVICE, ON_GPU, RANK, WORLD, of_all, total, values
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -61,6 +62,89 @@ def gloos_losses(gloo):
 def test_ddp(gloos_losses, find_unused):
     model = DistributedDataParallel(network(RANK), find_unused_parameters=find_unused)
     assert losses(model) == pytest.approx(gloos_losses, rel=1e-6)
+
+
+@pytest.mark.parametrize("by_initial_size", [False, True])
+def test_ddp_with_uneven_inputs(gloo, by_initial_size):
+    def by(group):
+        model = DistributedDataParallel(network(), process_group=group)
+        with model.join(divide_by_initial_world_size=by_initial_size):
+            losses(model, 2 + 2 * RANK)
+        return list(model.parameters())
+
+    torch.testing.assert_close(by(dist.group.WORLD), by(gloo))
+
+
+def compiled(function, graphs, **options):
+    """On the CPU, Inductor's C++ compiler would only add time."""
+
+    def compiler(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("inductor" if ON_GPU else "aot_eager")(graph, inputs)
+
+    torch._dynamo.reset()
+    return torch.compile(function, backend=compiler, **options)
+
+
+def small():
+    torch.manual_seed(0)
+    return nn.Linear(64, 64).to(DEVICE)
+
+
+class UsersModel(nn.Module):
+    """Dynamo starts no graph in PyTorch's own modules."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = network()
+
+    def forward(self, batch):
+        return self.layers(batch)
+
+
+@pytest.mark.parametrize("make", [small, UsersModel])
+def test_ddp_under_torch_compile(gloo, make):
+    def train(group):
+        model, graphs = DistributedDataParallel(make(), process_group=group, bucket_cap_mb=1), []
+        return losses(compiled(model, graphs)), len(graphs)
+
+    comm = dist.group.WORLD.communicator(DEVICE)
+    before = comm.info.calls
+    (expected, gloos_graphs), (seen, graphs) = train(gloo), train(dist.group.WORLD)
+    assert seen == pytest.approx(expected, rel=1e-5)
+    assert comm.info.calls >= before + len(seen)
+    # DDP's optimizer cuts the graph at each bucket, and nothing of the backend is compiled.
+    assert graphs == gloos_graphs
+    assert graphs > 1 or make is small
+
+
+def test_a_compiled_step_may_hold_the_backward_pass_and_the_hook():
+    def step(model):
+        model.zero_grad()
+        model(values(16, 64)).square().mean().backward()
+        return model.module.weight.grad
+
+    models = [DistributedDataParallel(small()) for _ in range(2)]
+    for model in models:
+        model.register_comm_hook(QuantizationState(error_feedback=False), quantization_hook)
+    traced = compiled(step, [])
+    for _ in range(3):
+        torch.testing.assert_close(traced(models[0]), step(models[1]), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_collectives_under_torch_compile(whole):
+    def reduced(own, group):
+        doubled = 2 * own
+        dist.all_reduce(doubled)
+        if not whole:
+            dist.all_reduce(doubled, dist.ReduceOp.MAX, async_op=True).wait()
+            dist.barrier()
+        return functional.all_reduce(doubled, "max", group) + group.size()
+
+    traced = compiled(reduced, [], fullgraph=whole)
+    for _ in range(2):
+        torch.testing.assert_close(traced(values(8), dist.group.WORLD), 2 * total(8) + WORLD)
 
 
 @pytest.mark.parametrize(("codec", "feedback"), [("q8", False), ("q4", True)])

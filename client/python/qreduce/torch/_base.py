@@ -1,8 +1,8 @@
-"""How a process group finds its ranks, and which library gets each call."""
+"""A process group's life: how it is made, split, timed and ended."""
 
+import contextlib
 import os
-import secrets
-import socket
+import warnings
 from datetime import timedelta
 from typing import Any
 
@@ -10,103 +10,92 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _native
 from .._communicator import Communicator
-from .._errors import Error, NoDaemonError
-from ._lanes import GpuLane, HostLane, Work
+from .._errors import Error, InvalidArgumentError
+from . import _bindings, _inner, _rendezvous
+from ._backend_view import BackendView
+from ._lanes import GpuLane, HostLane, Lane
+from ._recorder import Log
+from ._untraced import untraced
+from ._work import Work
 
 _MOST_HOST_RANKS = 64
 _MOST_GPU_RANKS = 16
+_SHORTEST_TIMEOUT_SECONDS = 0.001
 
 
-def _unused_part(store: dist.Store, rank: int) -> dist.Store:
-    """torchrun's store outlives a group, and the next one may get the same prefix."""
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return dist.PrefixStore(f"use{store.add(f'qreduce/{attempt}/{rank}', 1)}", store)
+def seconds(timeout: timedelta) -> float:
+    return max(timeout.total_seconds(), _SHORTEST_TIMEOUT_SECONDS)
 
 
-def _meet(store: dist.Store, gloo: Any, rank: int, size: int) -> str | None:
-    """A name for the group, if all its ranks have one daemon."""
-    try:
-        card = f"{_native.probe()} {secrets.token_hex(16)}"
-    except Error as failure:
-        card = f"none rank {rank}, on {socket.gethostname()}: {failure}"
-    # No tensors: Gloo's thread would free them later, which aborts a process that is exiting.
-    store.set(f"card{rank}", card.encode(errors="replace").decode())
-    stored = store.multi_get([f"card{peer}" for peer in range(size)])
-    cards = [one.decode().split(" ", 1) for one in stored]
-    # The store may end with the rank that serves it.
-    gloo.barrier().wait()
-    for daemon, problem in cards:
-        if daemon == "none":
-            raise NoDaemonError(problem)
-    is_local = all(daemon == cards[0][0] for daemon, _ in cards)
-    return cards[0][1] if is_local and size <= _MOST_HOST_RANKS else None
-
-
-class _Unsplit:
-    """Hides that NCCL can split communicators, for which PyTorch would connect it at once."""
-
-    supports_splitting = False
-
-    def __init__(self, backend: object) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-
+@untraced
 class GroupBase(dist.ProcessGroup):
-    """Calls that a subclass does not define reach Gloo or NCCL by themselves."""
+    """What PyTorch's C++ does not ask of a subclass reaches Gloo or NCCL by itself."""
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)
-        self._store = store
-        self._timeout = timeout
-        self._others = dist.ProcessGroup(store, rank, size)
-        own_part = _unused_part(store, rank)
-        self._add_others(own_part, rank, size, timeout)
-        self._token = _meet(own_part, self._others._get_backend(torch.device("cpu")), rank, size)
-        self._host = HostLane(self._join("cpu")) if self._token else None
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        *,
+        options: object = None,
+        name: str = "",
+        global_ranks: list[int] | None = None,
+    ) -> None:
+        _inner.check_options(options)
+        global_ranks = global_ranks or list(range(size))
+        token, cards = _rendezvous.meet(store, rank, size, timeout)
+        store = dist.PrefixStore(token, store)
+        _bindings.construct_group(self, store, rank, size)
+        self._rank, self._size, self._options = rank, size, options
+        self._timeout_seconds, self._extra_seconds = seconds(timeout), 0.0
+        self._inner = _inner.Inner(store, rank, global_ranks, name, timeout, options)
+        self._inner.register_with(self)
+        # The store may end with the rank that serves it.
+        self._inner.gloo.barrier().wait()
+        self._inner_calls_before = self._inner.calls()
+        self._log = Log(name, global_ranks, global_ranks[rank])
+        self._token = token
+        is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
+        self._host = HostLane(self._join("cpu")) if is_ours else None
         self._gpu: GpuLane | None = None
         self._is_coalescing = False
-
-    def _add_others(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        gloo = dist.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, timeout)
-        backends: list[tuple[str, Any, Any]] = [("cpu", dist.ProcessGroup.BackendType.GLOO, gloo)]
-        if dist.is_nccl_available() and torch.cuda.is_available():
-            options = dist.ProcessGroupNCCL.Options()
-            options._timeout = timeout
-            nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size, options)
-            backends.append(("cuda", dist.ProcessGroup.BackendType.NCCL, nccl))
-        for group in (self, self._others):
-            group._set_default_backend(dist.ProcessGroup.BackendType.GLOO)
-            for device, kind, backend in backends:
-                group._register_backend(torch.device(device), kind, backend)
+        self._is_shut_down = False
+        self._made_for_cpp: list[GroupBase | None] = []
 
     def _join(self, device: object) -> Communicator:
         on_host = device == "cpu"
         return Communicator(
             f"torch-{'cpu' if on_host else 'gpu'}-{self._token}",
-            self.rank(),
-            self.size(),
+            self._rank,
+            self._size,
             device=device,
             backend="cpu" if on_host else "hip" if torch.version.hip else "cuda",
-            timeout=self._timeout.total_seconds(),
+            timeout=self._timeout_seconds,
             # The name is unique, and each launcher on a node has its own token.
             job="torch",
             order_graphs=os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0",
         )
 
-    def _lane(self, tensor: Tensor) -> HostLane | GpuLane | None:
-        if self._host is None or tensor.layout != torch.strided:
+    def _lane(self, tensors: list[Tensor]) -> Lane | None:
+        """That of the first tensor's device. None if the call is for Gloo or NCCL."""
+        if self._host is None or not tensors:
+            return None
+        tensor = tensors[0]
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            return None
+        if isinstance(tensor, torch._subclasses.FakeTensor):
             return None
         if tensor.is_cpu:
             return self._host
-        if not tensor.is_cuda or self.size() > _MOST_GPU_RANKS:
+        if not tensor.is_cuda or self._size > _MOST_GPU_RANKS:
             return None
         if self._gpu is None:
+            if self._is_shut_down:
+                raise InvalidArgumentError("this process group has been destroyed")
             self._gpu = GpuLane(self._join(tensor.device))
+            self._log.watch(self._gpu.comm)
         return self._gpu
 
     def communicator(self, device: torch.device | str) -> Communicator | None:
@@ -114,37 +103,127 @@ class GroupBase(dist.ProcessGroup):
 
         The first call for a GPU is collective.
         """
-        lane = self._lane(torch.empty(0, device=device))
+        lane = self._lane([torch.empty(0, device=device)])
         return None if lane is None else lane.comm
 
-    def _lanes(self) -> list[HostLane | GpuLane]:
-        return [lane for lane in (self._gpu, self._host) if lane is not None]
+    def _lanes(self) -> list[Lane]:
+        lanes = () if self._is_shut_down else (self._gpu, self._host)
+        return [lane for lane in lanes if lane is not None]
+
+    def _bind(self, device: torch.device | None) -> None:
+        self.bound_device_id = device
+        if self._inner.nccl is not None and device is not None and device.type == "cuda":
+            self._inner.nccl.bound_device_id = device
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        """For the calls that are made from now on."""
+        self._inner.group.set_timeout(timeout)
+        self._timeout_seconds = limit = seconds(timeout)
+        for lane in self._lanes():
+            lane.in_turn(lambda comm: comm.set_timeout(limit))
+
+    def _add_ephemeral_timeout(self, timeout: timedelta) -> None:
+        """More time for the next call on the GPU, behind which the later ones queue."""
+        self._extra_seconds += timeout.total_seconds()
+        if self._inner.nccl is not None:
+            self._inner.nccl._add_ephemeral_timeout(timeout)
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "GroupBase | None":
+        """The subgroup serves both devices, whatever `device_types` says."""
+        if not ranks or len(set(ranks) & set(range(self._size))) != len(ranks):
+            raise InvalidArgumentError(f"{ranks} are not distinct ranks of a group of {self._size}")
+        if self._rank not in ranks:
+            return None
+        name = group_name or f"{self.group_name}:split:{ranks}"
+        group = type(self)(
+            dist.PrefixStore(name, self.get_group_store()),
+            ranks.index(self._rank),
+            len(ranks),
+            timedelta(seconds=self._timeout_seconds) if timeout is None else timeout,
+            options=self._options if opts is None else opts,
+            name=name,
+            global_ranks=[self._log.global_ranks[rank] for rank in ranks],
+        )
+        group._set_group_name(name)
+        group._set_group_desc(group_desc or f"{self.group_desc}:split")
+        group._bind(self.bound_device_id)
+        return group
+
+    def splitGroup(self, *arguments: Any) -> "GroupBase | None":
+        # C++ finds a group's overrides only while its Python object lives.
+        self._made_for_cpp.append(self.split_group(*arguments))
+        return self._made_for_cpp[-1]
+
+    def merge_remote_group(
+        self,
+        store: dist.Store,
+        size: int,
+        timeout: timedelta = dist.default_pg_timeout,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+    ) -> "GroupBase":
+        name = group_name or f"{self.group_name}:merge"
+        rank = (store.add("qreduce/merged", 1) - 1) % size
+        group = type(self)(store, rank, size, timeout, options=self._options, name=name)
+        group._set_group_name(name)
+        group._set_group_desc(group_desc or f"{self.group_desc}:merge")
+        return group
 
     def abort(self) -> None:
         for lane in self._lanes():
             lane.comm.abort()
-        self._others.abort()
+        self._inner.group.abort()
 
     def shutdown(self) -> None:
-        for lane in self._lanes():
+        lanes, self._is_shut_down = self._lanes(), True
+        if self._gpu is not None:
+            # Closing tells of a failure.
+            with contextlib.suppress(Error):
+                self._gpu.synchronize()
+            self._log.poll_gpu()
+        for lane in lanes:
             lane.close()
-        self._others.shutdown()
+        self._inner.shutdown()
 
     def getBackendName(self) -> str:
         return "qreduce"
 
-    def get_group_store(self) -> dist.Store:
-        return self._store
+    def _set_group_name(self, name: str) -> None:
+        self._log.name = name
+        super()._set_group_name(name)
+
+    def _set_group_desc(self, description: str) -> None:
+        self._log.description = description
+        super()._set_group_desc(description)
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._log.calls + self._inner.calls() - self._inner_calls_before
 
     def _get_backend(self, device: torch.device) -> Any:
-        return _Unsplit(self._others._get_backend(device))
+        return BackendView(self, self._inner.group._get_backend(device), device)
+
+    get_backend = _get_backend
+
+    def register_pre_hook(self, *_: object) -> None:
+        warnings.warn("qreduce: a group's pre- and post-hooks are never called", stacklevel=2)
+
+    register_post_hook = register_pre_hook
 
     def _start_coalescing(self, device: torch.device) -> None:
         # The handle that ends it is NCCL's, so our own calls must not outlast it.
         self._is_coalescing = True
         if device.type == "cuda":
-            self._others._start_coalescing(device)
+            self._inner.group._start_coalescing(device)
 
     def _end_coalescing(self, device: torch.device) -> dist.Work:
         self._is_coalescing = False
-        return (self._others._end_coalescing(device) if device.type == "cuda" else None) or Work([])
+        work = self._inner.group._end_coalescing(device) if device.type == "cuda" else None
+        return work or Work([])

@@ -1,217 +1,281 @@
-"""The methods that torch.distributed calls on a process group."""
+"""The methods that torch.distributed calls on a process group.
 
-import functools
-from collections.abc import Callable
+Parameters have the names of PyTorch's own. A call goes to Gloo or NCCL only for reasons that all
+ranks share, such as its type or operation.
+"""
+
+import inspect
+import sys
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed import distributed_c10d as c10d
+from torch.distributed.distributed_c10d import AllgatherOptions
 
-from .. import _names, _native
-from .._arrays import arrived
-from . import _tasks
-from ._base import GroupBase
-from ._lanes import Task, Work
+from .._communicator import Communicator
+from . import _checks, _short_forms, _tasks
+from ._lanes import Lane
+from ._running import HAS_CONFIG, RunningGroup
+from ._short_forms import also
 from ._tasks import Reduction
+from ._untraced import untraced
+from ._work import Work
 
 Tensors = list[Tensor]
 
-_OP_NUMBERS = {
-    int(op): _names.OPS.index(name)
-    for op, name in _tasks.OPS.items()
-    if op != dist.ReduceOp.PREMUL_SUM
-}
+_CPU = torch.device("cpu")
+# dist.all_reduce only waits for the handle of a synchronous call, so one serves for them all.
+_ALL_REDUCE = inspect.unwrap(dist.all_reduce).__code__
 _ENDED = Work([])
 
 
-def _with_short_forms(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
-    """The overloads for single tensors, which PyTorch itself never calls, go to the others."""
+@untraced
+class ProcessGroup(RunningGroup):
+    """What `init_process_group("qreduce")`, `new_group` and `split_group` make."""
 
-    @functools.wraps(method)
-    def either(self: GroupBase, *arguments: Any, **named: Any) -> dist.Work:
-        if not named and not any(isinstance(one, Tensor) for one in arguments):
-            return method(self, *arguments)
-        return getattr(self._others, method.__name__)(*arguments, **named)
-
-    return either
-
-
-class ProcessGroup(GroupBase):
-    """What `init_process_group("qreduce")` and `new_group` make."""
-
-    def _start(self, task: Task, inputs: Tensors, outputs: Tensors, opts: Any) -> Work | None:
-        """None if the call is for another library."""
-        lane = self._lane((inputs or outputs)[0]) if inputs or outputs else None
-        if lane is None:
+    def _route(self, tensors: Tensors, opts: Any, most: int = 1) -> Lane | None:
+        if len(tensors) > most or (HAS_CONFIG and getattr(opts, "config", None) is not None):
             return None
-        for tensor in (*inputs, *outputs):
-            arrived(tensor)
-        later = (opts is None or opts.asyncOp) and not self._is_coalescing
-        return lane.run(task, inputs, outputs, later)
+        return self._lane(tensors)
 
-    def _start_reduction(
-        self, task: Callable[[Reduction, Any], None], inputs: Tensors, outputs: Tensors, opts: Any
-    ) -> Work | None:
-        reduction = Reduction(opts.reduceOp, inputs[0].dtype)
-        if not reduction.name:
-            return None
-        return self._start(functools.partial(task, reduction), inputs, outputs, opts)
+    def _reduction(self, tensors: Tensors, opts: Any, most: int = 1) -> Lane | None:
+        is_served = all(
+            isinstance(tensor, Tensor) and Reduction(opts.reduceOp, tensor.dtype).name
+            for tensor in tensors
+        )
+        return self._route(tensors, opts, most) if is_served else None
 
-    def _reduced_at_once(self, tensor: Tensor, opts: Any) -> bool:
-        """The commonest call, in as little Python as it can be."""
-        dtype = _tasks.NUMBERS.get(tensor.dtype)
-        op = _OP_NUMBERS.get(opts.reduceOp.op.value)
-        if dtype is None or op is None or type(tensor) is not Tensor:
-            return False
-        if tensor.is_sparse or not tensor.is_contiguous():
-            return False
-        if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
-            member, stream = gpu.comm._member, torch._C._cuda_getCurrentRawStream(gpu.ordinal)
-        elif (host := self._host) is not None and tensor.is_cpu and host.is_free():
-            member, stream = host.comm._member, 0
-        else:
-            return False
-        address = tensor.data_ptr()
-        _native.submit(member, stream, 0, dtype, op, 0, address, address, tensor.numel(), None)
-        return True
+    def allreduce(self, *arguments: Any, **named: Any) -> dist.Work:
+        if len(arguments) == 2 and type(opts := arguments[1]) is dist.AllreduceOptions:
+            tensors = arguments[0]
+            is_plain = not opts.asyncOp and type(tensors) is list and len(tensors) == 1
+            if is_plain and self._reduced_at_once(tensors[0], opts):
+                caller = sys._getframe().f_back
+                return _ENDED if caller and caller.f_code is _ALL_REDUCE else Work(tensors)
+        return self._allreduce(*arguments, **named)
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, op: Any = None) -> dist.Work:
-        tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        if not isinstance(opts, dist.AllreduceOptions):
-            op, opts = op if opts is None else opts, dist.AllreduceOptions()
-            opts.reduceOp = dist.ReduceOp.SUM if op is None else op
-        elif not opts.asyncOp and len(tensors) == 1 and self._reduced_at_once(tensors[0], opts):
-            return _ENDED
-        return self._start_reduction(
-            lambda how, comm: how.all_reduce(comm, tensors), tensors, tensors, opts
-        ) or self._others.allreduce(tensors, opts)
+    @also(_short_forms.allreduce)
+    def _allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
+        opts, tensors = opts or dist.AllreduceOptions(), _short_forms.listed(tensors)
+        if (lane := self._reduction(tensors, opts)) is None:
+            return self._inner.collective("allreduce", "all_reduce", tensors, tensors, opts)
+        return self._all_reduce_each(lane, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.AllreduceCoalescedOptions()
-        return self._start_reduction(
-            lambda how, comm: how.all_reduce(comm, tensors), tensors, tensors, opts
-        ) or self._others.allreduce_coalesced(tensors, opts)
+        if (lane := self._reduction(tensors, opts, len(tensors))) is None:
+            method = "allreduce_coalesced"
+            return self._inner.collective(method, "all_reduce", tensors, tensors, opts)
+        _checks.one_kind(tensors)
+        return self._all_reduce_each(lane, tensors, opts)
 
-    @_with_short_forms
-    def reduce(self, tensors: Tensors, opts: Any) -> dist.Work:
-        (tensor,), root = tensors, opts.rootRank
-        return self._start_reduction(
-            lambda how, comm: how.reduce(comm, tensor, tensor, root), tensors, tensors, opts
-        ) or self._others.reduce(tensors, opts)
+    def _all_reduce_each(self, lane: Lane, tensors: Tensors, opts: Any) -> Work:
+        how, tensors = Reduction(opts.reduceOp, tensors[0].dtype), list(tensors)
+        task = partial(how.all_reduce, tensors=tensors)
+        return self._run(lane, "all_reduce", task, tensors, tensors, opts)
 
-    @_with_short_forms
-    def reduce_scatter(self, outs: Tensors, lists: list[Tensors], opts: Any = None) -> dist.Work:
-        opts = opts or dist.ReduceScatterOptions()
-        return self._start_reduction(
-            lambda how, comm: how.scatter_list(comm, lists[0], outs[0]), lists[0], outs, opts
-        ) or self._others.reduce_scatter(outs, lists, opts)
+    @also(_short_forms.reduce)
+    def reduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
+        opts = opts or dist.ReduceOptions()
+        if (lane := self._reduction(tensors, opts)) is None:
+            return self._inner.collective("reduce", "reduce", tensors, tensors, opts)
+        (own,), root = tensors, _checks.root(opts, self._size)
+        task = partial(Reduction(opts.reduceOp, own.dtype).reduce, values=own, out=own, root=root)
+        return self._run(lane, "reduce", task, [own], [own], opts)
 
-    def _reduce_scatter_base(self, out: Tensor, whole: Tensor, opts: Any = None) -> dist.Work:
-        opts = opts or dist.ReduceScatterOptions()
-        return self._start_reduction(
-            lambda how, comm: how.scatter(comm, [whole], [out]), [whole], [out], opts
-        ) or self._others._reduce_scatter_base(out, whole, opts)
+    @also(_short_forms.reduce_scatter)
+    def reduce_scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
+    ) -> dist.Work:
+        opts, title = opts or dist.ReduceScatterOptions(), "reduce_scatter"
+        if (lane := self._reduction(output_tensors, opts)) is None:
+            arguments = output_tensors, input_tensors, opts
+            return self._inner.collective(title, title, output_tensors, *arguments)
+        (out,) = output_tensors
+        parts = _checks.shares(input_tensors, out, self._rank, self._size)
+        task = partial(Reduction(opts.reduceOp, out.dtype).scatter_list, parts=parts, out=out)
+        return self._run(lane, title, task, parts, [out], opts)
+
+    def _reduce_scatter_base(
+        self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None
+    ) -> dist.Work:
+        opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
+        if (lane := self._reduction(outs, opts)) is None:
+            arguments = outputTensor, inputTensor, opts
+            return self._inner.collective(
+                "_reduce_scatter_base", "reduce_scatter", wholes, *arguments
+            )
+        return self._reduce_scatter_each(lane, outs, wholes, opts)
 
     def reduce_scatter_tensor_coalesced(
-        self, outs: Tensors, wholes: Tensors, opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.ReduceScatterOptions()
-        return self._start_reduction(
-            lambda how, comm: how.scatter(comm, wholes, outs), wholes, outs, opts
-        ) or self._others.reduce_scatter_tensor_coalesced(outs, wholes, opts)
+        if (lane := self._reduction(outputs, opts, len(outputs))) is None:
+            method = "reduce_scatter_tensor_coalesced"
+            return self._inner.collective(method, "reduce_scatter", inputs, outputs, inputs, opts)
+        return self._reduce_scatter_each(lane, list(outputs), list(inputs), opts)
 
-    @_with_short_forms
-    def allgather(self, lists: list[Tensors], owns: Tensors, opts: Any = None) -> dist.Work:
-        return self._start(
-            lambda comm: _tasks.all_gather_list(comm, owns[0], lists[0]), owns, lists[0], opts
-        ) or self._others.allgather(lists, owns, opts or c10d.AllgatherOptions())
+    def _reduce_scatter_each(self, lane: Lane, outs: Tensors, wholes: Tensors, opts: Any) -> Work:
+        _checks.wholes(wholes, outs, self._size)
+        hows = [Reduction(opts.reduceOp, out.dtype) for out in outs]
 
-    def _allgather_base(self, whole: Tensor, own: Tensor, opts: Any = None) -> dist.Work:
-        return self._start(
-            lambda comm: _tasks.all_gather(comm, [own], [whole]), [own], [whole], opts
-        ) or self._others._allgather_base(whole, own, opts or c10d.AllgatherOptions())
+        def task(comm: Communicator) -> None:
+            for how, whole, out in zip(hows, wholes, outs, strict=True):
+                how.scatter(comm, whole, out)
+
+        return self._run(lane, "reduce_scatter", task, wholes, outs, opts)
+
+    @also(_short_forms.allgather)
+    def allgather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or AllgatherOptions()
+        if (lane := self._route(input_tensors, opts)) is None:
+            arguments = output_tensors, input_tensors, opts
+            return self._inner.collective("allgather", "all_gather", input_tensors, *arguments)
+        (own,) = input_tensors
+        parts = _checks.shares(output_tensors, own, self._rank, self._size)
+        task = partial(_tasks.all_gather_list, own=own, parts=parts)
+        return self._run(lane, "all_gather", task, [own], parts, opts)
+
+    def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
+        opts, method = opts or AllgatherOptions(), "_allgather_base"
+        if (lane := self._route([input], opts)) is None:
+            return self._inner.collective(method, "all_gather", [input], output, input, opts)
+        return self._all_gather_each(lane, [output], [input], opts)
 
     def allgather_into_tensor_coalesced(
-        self, wholes: Tensors, owns: Tensors, opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
-        return self._start(
-            lambda comm: _tasks.all_gather(comm, owns, wholes), owns, wholes, opts
-        ) or self._others.allgather_into_tensor_coalesced(
-            wholes, owns, opts or c10d.AllgatherOptions()
-        )
+        opts, method = opts or AllgatherOptions(), "allgather_into_tensor_coalesced"
+        if (lane := self._route(inputs, opts, len(inputs))) is None:
+            return self._inner.collective(method, "all_gather", inputs, outputs, inputs, opts)
+        return self._all_gather_each(lane, list(outputs), list(inputs), opts)
 
-    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, root: int = 0) -> dist.Work:
-        listed = [tensors] if isinstance(tensors, Tensor) else tensors
-        if not isinstance(opts, dist.BroadcastOptions):
-            root, opts = opts or root, dist.BroadcastOptions()
-            opts.rootRank = root
-        root = opts.rootRank
-        return self._start(
-            lambda comm: comm.broadcast(listed[0], root=root), listed, listed, opts
-        ) or self._others.broadcast(listed, opts)
+    def _all_gather_each(self, lane: Lane, wholes: Tensors, owns: Tensors, opts: Any) -> Work:
+        _checks.wholes(wholes, owns, self._size)
+        task = partial(_tasks.all_gather, parts=owns, wholes=wholes)
+        return self._run(lane, "all_gather", task, owns, wholes, opts)
 
-    @_with_short_forms
-    def scatter(self, outs: Tensors, lists: list[Tensors], opts: Any) -> dist.Work:
-        parts, received = lists[0] if lists else [], {opts.rootRank: outs[0]}
-        return self._start(
-            lambda comm: _tasks.exchange(comm, dict(enumerate(parts)), received), parts, outs, opts
-        ) or self._others.scatter(outs, lists, opts)
+    def allgather_coalesced(
+        self, output_lists: list[Tensors], input_list: Tensors, opts: Any = None
+    ) -> dist.Work:
+        arguments = output_lists, input_list, opts or AllgatherOptions()
+        return self._inner.collective("allgather_coalesced", "all_gather", input_list, *arguments)
 
-    @_with_short_forms
-    def gather(self, lists: list[Tensors], owns: Tensors, opts: Any) -> dist.Work:
-        parts, sent = lists[0] if lists else [], {opts.rootRank: owns[0]}
-        return self._start(
-            lambda comm: _tasks.exchange(comm, sent, dict(enumerate(parts))), owns, parts, opts
-        ) or self._others.gather(lists, owns, opts)
+    @also(_short_forms.broadcast)
+    def broadcast(self, tensors: Tensors, opts: Any = None) -> dist.Work:
+        opts, tensors = opts or dist.BroadcastOptions(), _short_forms.listed(tensors)
+        if (lane := self._route(tensors, opts)) is None:
+            return self._inner.collective("broadcast", "broadcast", tensors, tensors, opts)
+        (own,), root = tensors, _checks.root(opts, self._size)
+        task = partial(Communicator.broadcast, values=own, root=root)
+        return self._run(lane, "broadcast", task, [own], [own], opts)
 
-    def alltoall(self, outs: Tensors, parts: Tensors, opts: Any = None) -> dist.Work:
-        sent, received = dict(enumerate(parts)), dict(enumerate(outs))
-        return self._start(
-            lambda comm: _tasks.exchange(comm, sent, received), parts, outs, opts
-        ) or self._others.alltoall(outs, parts, opts or dist.AllToAllOptions())
+    @also(_short_forms.scatter)
+    def scatter(
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
+    ) -> dist.Work:
+        opts = opts or dist.ScatterOptions()
+        if (lane := self._route(output_tensors, opts)) is None:
+            arguments = output_tensors, input_tensors, opts
+            return self._inner.collective("scatter", "scatter", output_tensors, *arguments)
+        (out,), root = output_tensors, _checks.root(opts, self._size)
+        parts = _checks.roots_list(input_tensors, out, self._size, root == self._rank)
+        task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received={root: out})
+        return self._run(lane, "scatter", task, parts, [out], opts)
 
+    @also(_short_forms.gather)
+    def gather(
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts = opts or dist.GatherOptions()
+        if (lane := self._route(input_tensors, opts)) is None:
+            arguments = output_tensors, input_tensors, opts
+            return self._inner.collective("gather", "gather", input_tensors, *arguments)
+        (own,), root = input_tensors, _checks.root(opts, self._size)
+        parts = _checks.roots_list(output_tensors, own, self._size, root == self._rank)
+        task = partial(_tasks.exchange, sent={root: own}, received=dict(enumerate(parts)))
+        return self._run(lane, "gather", task, [own], parts, opts)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
+        arguments = output, input, opts or dist.GatherOptions()
+        return self._inner.collective("gather_single", "gather", [input], *arguments)
+
+    def alltoall(
+        self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None
+    ) -> dist.Work:
+        opts, outs, parts = opts or dist.AllToAllOptions(), [*output_tensors], [*input_tensors]
+        if (lane := self._route(parts, opts, len(parts))) is None:
+            return self._inner.collective("alltoall", "all_to_all", parts, outs, parts, opts)
+        _checks.one_for_each_rank(parts, self._size)
+        _checks.one_for_each_rank(outs, self._size)
+        _checks.one_kind([*parts, *outs])
+        task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received=dict(enumerate(outs)))
+        return self._run(lane, "all_to_all", task, parts, outs, opts)
+
+    @also(_short_forms.alltoall_base)
     def alltoall_base(
-        self, out: Tensor, values: Tensor, receives: list[int], sends: list[int], opts: Any = None
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: list[int],
+        input_split_sizes: list[int],
+        opts: Any = None,
     ) -> dist.Work:
-        return self._start(
-            lambda comm: _tasks.all_to_all(comm, values, out, sends, receives),
-            [values],
-            [out],
-            opts,
-        ) or self._others.alltoall_base(
-            out, values, receives, sends, opts or dist.AllToAllOptions()
+        opts, receives, sends = (
+            opts or dist.AllToAllOptions(),
+            output_split_sizes,
+            input_split_sizes,
         )
+        if (lane := self._route([input], opts)) is None:
+            arguments = output, input, receives, sends, opts
+            return self._inner.collective("alltoall_base", "all_to_all", [input], *arguments)
+        _checks.one_kind([input, output])
+        _checks.splits(input, sends, self._size, "the input")
+        _checks.splits(output, receives, self._size, "the output")
+        task = partial(
+            _tasks.all_to_all, values=input, out=output, sends=[*sends], receives=[*receives]
+        )
+        return self._run(lane, "all_to_all", task, [input], [output], opts)
 
+    @also(_short_forms.barrier)
     def barrier(self, opts: Any = None) -> dist.Work:
+        """It ends after all the collectives before it, whichever library has them."""
         opts = opts or dist.BarrierOptions()
+        device = opts.device or _CPU
         if self._host is None:
-            return self._others.barrier(opts)
+            return self._inner.drain(opts, also=device)
         if self._gpu is not None:
             self._gpu.synchronize()
-        return self._host.run(lambda comm: comm.barrier(), [], [], opts.asyncOp)
+            self._log.poll_gpu()
+        elif device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()
+        others = self._inner.drain(opts)
+
+        def task(comm: Communicator) -> None:
+            comm.barrier()
+            if others is not None:
+                others.wait()
+
+        return self._run(self._host, "barrier", task, [], [], opts)
+
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
+        return self._inner.point_to_point("send", "send", tensors, dstRank, tag)
+
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        return self._inner.point_to_point("recv", "recv", tensors, srcRank, tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        return self._inner.point_to_point("recv_anysource", "recvAnySource", tensors, tag)
 
     # As later releases of PyTorch name them.
     all_gather_single = _allgather_base
     all_gather_single_coalesced = allgather_into_tensor_coalesced
+    gather_into_tensor = gather_single
     reduce_scatter_single = _reduce_scatter_base
     reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
     all_to_all_single = alltoall_base
-
-
-def batch_point_to_point(original: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-    """PyTorch 2.11 sends a subclass's batch one by one, and NCCL then deadlocks on a ring."""
-
-    @functools.wraps(original)
-    def batch_isend_irecv(p2p_op_list: list[Any]) -> Any:
-        first = p2p_op_list[0] if p2p_op_list else None
-        if first is None or not isinstance(first.group, ProcessGroup) or not first.tensor.is_cuda:
-            return original(p2p_op_list)
-        with c10d._coalescing_manager(first.group, first.tensor.device, async_ops=True) as batch:
-            for step in p2p_op_list:
-                peer = {"group_dst" if step.op is dist.isend else "group_src": step.group_peer}
-                step.op(step.tensor, group=step.group, tag=step.tag, **peer)
-        return batch.works
-
-    return batch_isend_irecv

@@ -10,6 +10,7 @@ from torch.futures import Future
 from .. import _names
 from .._communicator import Communicator
 from ._group import ProcessGroup
+from ._untraced import untraced
 
 _BLOCK_VALUES = 256
 _QUANTIZED = (torch.float16, torch.bfloat16, torch.float32)
@@ -63,25 +64,27 @@ class QuantizationState:
         gradients.copy_(sums[: len(gradients)].div_(comm.world))
 
 
+@untraced
 def quantization_hook(state: QuantizationState, bucket: dist.GradBucket) -> Future[Tensor]:
     """For `model.register_comm_hook(QuantizationState(codec="q4"), quantization_hook)`."""
     gradients, group = bucket.buffer(), state.group
-    lane = group._lane(gradients) if gradients.dtype in _QUANTIZED else None
+    lane = group._lane([gradients]) if gradients.dtype in _QUANTIZED else None
     if lane is None:
         work = group.allreduce([gradients.div_(group.size())])
-    elif state.error_feedback:
-        lost = state._lost_of(bucket)
-        work = lane.run(
-            lambda comm: state._average_with_feedback(comm, gradients, lost),
-            [lost],
-            [gradients],
-            True,
-        )
     else:
-        work = lane.run(
-            lambda comm: comm.all_reduce(gradients, op="avg", codec=state.codec),
-            [],
-            [gradients],
-            True,
-        )
-    return work.get_future().then(lambda ended: ended.value()[0])
+        lost = [state._lost_of(bucket)] if state.error_feedback else []
+
+        def average(comm: Communicator) -> None:
+            if lost:
+                state._average_with_feedback(comm, gradients, *lost)
+            else:
+                comm.all_reduce(gradients, op="avg", codec=state.codec)
+
+        opts = dist.AllreduceOptions()
+        work = group._run(lane, "all_reduce", average, [gradients], [gradients], opts, lost)
+    return work.get_future().then(_first_output)
+
+
+@untraced
+def _first_output(ended: "Future[list[Tensor]]") -> Tensor:
+    return ended.value()[0]

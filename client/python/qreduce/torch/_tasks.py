@@ -1,12 +1,14 @@
 """torch.distributed's collectives in qreduce's terms. Each is a task for a lane."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from .._arrays import arrived
 from .._communicator import Communicator
 from .._names import DTYPES
 
@@ -24,6 +26,8 @@ _LOGIC = {"sum": "max", "max": "max", "min": "min", "prod": "min"}
 
 
 class Reduction:
+    """`name` is empty if qreduce does not serve this operation on this type."""
+
     def __init__(self, op: Any, dtype: torch.dtype) -> None:
         kind = op.op
         self._is_logic = dtype == torch.bool
@@ -31,6 +35,8 @@ class Reduction:
         self.name = OPS.get(kind, "")
         if dtype not in NUMBERS:
             self.name = _LOGIC.get(self.name, "") if self._is_logic else ""
+        if self._factor is not None and not dtype.is_floating_point:
+            self.name = ""
 
     def sides(self, values: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
         if self._factor is not None:
@@ -40,27 +46,39 @@ class Reduction:
         )
 
     def all_reduce(self, comm: Communicator, tensors: Sequence[Tensor]) -> None:
-        for tensor in tensors:
-            comm.all_reduce(*self.sides(tensor, tensor), op=self.name)
+        # Memory that is listed twice must not be reduced twice.
+        sources = [one.detach().clone() for one in tensors] if _overlap(tensors) else tensors
+        for values, out in zip(sources, tensors, strict=True):
+            comm.all_reduce(*self.sides(values, out), op=self.name)
 
     def reduce(self, comm: Communicator, values: Tensor, out: Tensor, root: int) -> None:
         comm.reduce(*self.sides(values, out), op=self.name, root=root)
 
-    def scatter(self, comm: Communicator, wholes: Sequence[Tensor], outs: Sequence[Tensor]) -> None:
-        for whole, out in zip(wholes, outs, strict=True):
-            comm.reduce_scatter(*self.sides(whole.detach().reshape(-1), out), op=self.name)
+    def scatter(self, comm: Communicator, whole: Tensor, out: Tensor) -> None:
+        comm.reduce_scatter(*self.sides(whole.detach().reshape(-1), out), op=self.name)
 
     def scatter_list(self, comm: Communicator, parts: Sequence[Tensor], out: Tensor) -> None:
-        if _are_alike(parts, comm):
-            return self.scatter(comm, [_joined(parts)], [out])
+        if are_alike(parts):
+            return self.scatter(comm, _joined(parts), out)
         for root, part in enumerate(parts):
             self.reduce(comm, part, out if root == comm.rank else part, root)
 
 
-def _are_alike(parts: Sequence[Tensor], comm: Communicator) -> bool:
-    if len(parts) != comm.world:
-        raise ValueError(f"the list has {len(parts)} tensors, and the group {comm.world} ranks")
+def are_alike(parts: Sequence[Tensor]) -> bool:
     return all(part.numel() == parts[0].numel() for part in parts)
+
+
+def _overlap(tensors: Sequence[Tensor]) -> bool:
+    if len(tensors) == 1:
+        return False
+    spans = sorted(_span(arrived(tensor)) for tensor in tensors if tensor.numel() > 0)
+    return any(start < end for (_, end), (start, _) in pairwise(spans))
+
+
+def _span(tensor: Tensor) -> tuple[int, int]:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    last, start = sum((size - 1) * stride for size, stride in axes), tensor.data_ptr()
+    return start, start + (last + 1) * tensor.element_size()
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -79,7 +97,7 @@ def all_gather(comm: Communicator, parts: Sequence[Tensor], wholes: Sequence[Ten
 
 
 def all_gather_list(comm: Communicator, own: Tensor, parts: Sequence[Tensor]) -> None:
-    if _are_alike(parts, comm):
+    if are_alike(parts):
         return _deal(comm.all_gather(own.detach().reshape(-1), codec="exact"), parts)
     for root, part in enumerate(parts):
         comm.broadcast(own if root == comm.rank else part, part, root=root)

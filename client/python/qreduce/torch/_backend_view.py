@@ -1,0 +1,50 @@
+"""What a group gives PyTorch that asks for its backend."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from ._base import GroupBase
+
+
+class BackendView:
+    """The inner Gloo or NCCL, except in what concerns the whole group."""
+
+    def __init__(self, group: "GroupBase", backend: object, device: torch.device) -> None:
+        self._group = group
+        self._backend = backend
+        # PyTorch names a GPU in two cases. As it makes a group, it passes `device_id` only to a
+        # backend that can split. Later it looks for a communicator to give to ncclCommSplit,
+        # which this is not. For `split_group` it names no GPU.
+        self.supports_splitting = device.index is None or group.bound_device_id is None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """PyTorch sets timeouts only on instances of Gloo's and NCCL's classes."""
+        return type(self._backend)
+
+    def name(self) -> str:
+        return "qreduce"
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        self._group._bind(device)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._group.set_timeout(timeout)
+
+    def _add_ephemeral_timeout(self, timeout: timedelta) -> None:
+        self._group._add_ephemeral_timeout(timeout)
+
+    def abort(self) -> None:
+        self._group.abort()
+
+    def shutdown(self) -> None:
+        self._group.shutdown()
+
+    _get_backend_name = name
+    _set_default_timeout = set_timeout

@@ -1,0 +1,112 @@
+"""What surrounds each of a group's calls: its timeout, its range in the profiler, and its record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import _allow_inflight_collective_as_graph_input
+
+from .. import _names, _native
+from .._arrays import arrived
+from .._communicator import Communicator
+from .._errors import Error
+from . import _dumps, _profiler, _tasks
+from ._base import GroupBase, seconds
+from ._lanes import Lane, Task
+from ._recorder import shapes
+from ._untraced import untraced
+from ._work import GpuWork, Work
+
+# Newer releases pass NCCL's settings for one call in it.
+HAS_CONFIG = hasattr(dist.AllreduceOptions, "config")
+
+_SUM = dist.ReduceOp.SUM
+_OP_NUMBERS = {
+    int(op): _names.OPS.index(name)
+    for op, name in _tasks.OPS.items()
+    if op != dist.ReduceOp.PREMUL_SUM
+}
+
+
+@untraced
+class RunningGroup(GroupBase):
+    def _run(
+        self,
+        lane: Lane,
+        title: str,
+        task: Task,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        opts: Any,
+        scratch: Sequence[Tensor] = (),
+    ) -> Work:
+        used = [*inputs, *outputs, *scratch]
+        for tensor in used:
+            arrived(tensor)
+        log, on_gpu, asked = self._log, lane is self._gpu, opts.timeout
+        usual = self._timeout_seconds
+        timeout = usual if asked.days < 0 else seconds(asked)
+        if on_gpu:
+            timeout, self._extra_seconds = timeout + self._extra_seconds, 0.0
+        number = log.add(title, shapes(inputs), shapes(outputs), on_gpu, timeout)
+        marked = _profiler.Range(title, inputs, on_gpu) if _profiler.is_on() else None
+
+        def run(comm: Communicator) -> None:
+            try:
+                if timeout == usual:
+                    task(comm)
+                else:
+                    comm.set_timeout(timeout)
+                    try:
+                        task(comm)
+                    finally:
+                        comm.set_timeout(usual)
+                if not on_gpu:
+                    log.host_done = number
+            except Error as failure:
+                _dumps.write_after_failure(failure)
+                raise
+            finally:
+                if marked is not None:
+                    marked.end()
+
+        later = opts.asyncOp and not self._is_coalescing
+        work = lane.run(run, used, outputs, later)
+        if isinstance(work, GpuWork):
+            log.launched(number, work.stream.cuda_stream, work.event)
+        if later and _allow_inflight_collective_as_graph_input():
+            work.register()
+        return work
+
+    def _reduced_at_once(self, tensor: Tensor, opts: Any) -> bool:
+        """The commonest call, in as little Python as it can be. False if it has not been made."""
+        if type(tensor) is not Tensor or tensor.layout is not torch.strided:
+            return False
+        dtype, log = tensor.dtype, self._log
+        kind, how = _tasks.NUMBERS.get(dtype), opts.reduceOp
+        op = 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
+        if kind is None or op is None or not tensor.is_contiguous() or tensor.is_neg():
+            return False
+        if opts.timeout.days >= 0 or self._extra_seconds or log.is_detailed or _profiler.is_on():
+            return False
+        if HAS_CONFIG and opts.config is not None:
+            return False
+        if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
+            member, on_gpu = gpu.comm._member, True
+            log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
+        elif (host := self._host) is not None and tensor.is_cpu and host.is_free():
+            member, on_gpu, stream = host.comm._member, False, 0
+        else:
+            return False
+        shape, address = ((tensor.shape, dtype),), tensor.data_ptr()
+        number = log.add("all_reduce", shape, shape, on_gpu, self._timeout_seconds)
+        try:
+            _native.submit(member, stream, 0, kind, op, 0, address, address, tensor.numel(), None)
+        except Error as failure:
+            _dumps.write_after_failure(failure)
+            raise
+        if not on_gpu:
+            log.host_done = number
+        return True

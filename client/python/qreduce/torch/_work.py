@@ -1,0 +1,213 @@
+"""The handles of calls."""
+
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import WorkResult, _register_work
+from torch.futures import Future
+
+from .._communicator import Communicator
+from .._errors import Error, TimeoutError
+from ._bindings import hold_for_cpp
+from ._dumps import write_after_failure
+from ._untraced import untraced
+
+_POLL_SECONDS = 50e-6
+_LARGE_BYTES = 1 << 16
+
+
+@untraced
+class Work(dist.Work):
+    """A call that has ended."""
+
+    _is_consumed = False
+    _registered: Sequence[Tensor] = ()
+    _weak_outputs: "list[weakref.ref[Tensor]] | None" = None
+
+    def __init__(self, outputs: list[Tensor]) -> None:
+        super().__init__()
+        self._outputs = outputs
+
+    def __del__(self) -> None:
+        if not hold_for_cpp(self) or not self._is_consumed:
+            return
+        # C++ is most likely about to let go, which is only noticed at the next call. Large outputs
+        # must not take up memory until then.
+        if any(tensor.nbytes >= _LARGE_BYTES for tensor in self._outputs):
+            self._weak_outputs = [weakref.ref(tensor) for tensor in self._outputs]
+            self._outputs = []
+
+    def register(self) -> None:
+        """Lets a compiled graph's `wait_tensor` on an output wait for this call."""
+        self._registered = self._outputs
+        for tensor in self._outputs:
+            _register_work(tensor, self)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        self._await(timeout)
+        self._is_consumed = True
+        if self._registered:
+            # Python has no other way to take a call out of PyTorch's registry.
+            registered, self._registered = self._registered, ()
+            for tensor in registered:
+                torch.ops._c10d_functional.wait_tensor(tensor)
+        return True
+
+    def _await(self, timeout: timedelta | None) -> None:
+        pass
+
+    def is_completed(self) -> bool:
+        return True
+
+    def exception(self) -> BaseException | None:
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def result(self) -> list[Tensor]:
+        if self._weak_outputs is None:
+            return self._outputs
+        outputs = [tensor for weak in self._weak_outputs if (tensor := weak()) is not None]
+        if len(outputs) != len(self._weak_outputs):
+            raise Error("the call's outputs were freed after it had been waited for")
+        return outputs
+
+    def get_future(self) -> "Future[list[Tensor]]":
+        self._is_consumed = True
+        return self._future(self.result())
+
+    def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
+        future: Future[list[Tensor]] = Future()
+        future.set_result(outputs)
+        return future
+
+    def get_future_result(self) -> "Future[int]":
+        future: Future[int] = Future()
+        threading.Thread(target=self._report, args=(future,), daemon=True).start()
+        return future
+
+    def _report(self, future: "Future[int]") -> None:
+        while not self.is_completed():
+            time.sleep(1e-3)
+        failure, result = self.exception(), WorkResult.SUCCESS
+        if failure is not None:
+            timed_out = isinstance(failure, TimeoutError)
+            result = WorkResult.TIMEOUT if timed_out else WorkResult.COMM_ERROR
+        future.set_result(int(result))
+
+
+@untraced
+class HostWork(Work):
+    """A call that is queued for the lane's thread."""
+
+    def __init__(self, outputs: list[Tensor], comm: Communicator) -> None:
+        super().__init__(outputs)
+        self._comm = comm
+        self._ended = threading.Event()
+        self._failure: BaseException | None = None
+        self._end: Future[None] = Future()
+
+    def end(self, failure: BaseException | None) -> None:
+        self._failure = failure
+        self._ended.set()
+        self._end.set_result(None)
+
+    def _await(self, timeout: timedelta | None) -> None:
+        try:
+            has_ended = self._ended.wait(timeout.total_seconds() if timeout else None)
+        except KeyboardInterrupt:
+            self._comm.abort()
+            raise
+        if not has_ended:
+            raise TimeoutError(f"the call has not ended within {timeout}")
+        if self._failure is not None:
+            raise self._failure
+
+    def is_completed(self) -> bool:
+        return self._ended.is_set()
+
+    def exception(self) -> BaseException | None:
+        return self._failure
+
+    def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
+        # Only what a callback raises reaches C++ as an error.
+        @untraced
+        def checked(_: object) -> list[Tensor]:
+            self._await(None)
+            return outputs
+
+        return self._end.then(checked)
+
+
+@untraced
+class GpuWork(Work):
+    """A call that is queued on a stream."""
+
+    def __init__(self, outputs: list[Tensor], comm: Communicator, stream: Any) -> None:
+        super().__init__(outputs)
+        self._comm = comm
+        self.stream = stream
+        self.event = stream.record_event()
+
+    def _await(self, timeout: timedelta | None) -> None:
+        """As with NCCL, it holds the current stream; the thread too, if there is a timeout."""
+        deadline = time.monotonic() + timeout.total_seconds() if timeout else None
+        while deadline is not None and not self.event.query():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the call has not ended within {timeout}")
+            time.sleep(_POLL_SECONDS)
+        if torch._C._cuda_getCurrentRawStream(self.stream.device_index) != self.stream.cuda_stream:
+            torch.cuda.current_stream(self.stream.device).wait_event(self.event)
+        if (failure := self.exception()) is not None:
+            raise failure
+
+    def is_completed(self) -> bool:
+        return bool(self.event.query())
+
+    def exception(self) -> BaseException | None:
+        try:
+            self._comm.check()
+        except Error as failure:
+            write_after_failure(failure)
+            return failure
+        return None
+
+    def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
+        future: Future[list[Tensor]] = Future(devices=[self.stream.device])
+        with torch.cuda.stream(self.stream):
+            future.set_result(outputs)
+        return future
+
+
+@untraced
+class JointWork(Work):
+    """Several calls of Gloo and NCCL as one."""
+
+    def __init__(self, parts: list[dist.Work]) -> None:
+        super().__init__([])
+        self._parts = parts
+
+    def _await(self, timeout: timedelta | None) -> None:
+        for part in self._parts:
+            part.wait(timeout or timedelta(0))
+
+    def is_completed(self) -> bool:
+        return all(part.is_completed() for part in self._parts)
+
+    def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
+        futures = [part.get_future() for part in self._parts]
+        return torch.futures.collect_all(futures).then(lambda all: (all.wait(), outputs)[1])
