@@ -185,8 +185,9 @@ class Board::Stall {
   Result<> until(Arrived arrived, Bell& bell, Check check) {
     Core& core = Core::of_this_thread();
     for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
+      store_release(board_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
       // The rank that it waits for may need this core. If it cannot yield to that one, it sleeps.
-      if (!core.try_yield() && board_.shares_core()) break;
+      if (!core.try_yield([&] { return board_.peer_yielded_at(); }) && board_.shares_core()) break;
     }
     while (!arrived()) {
       QR_TRY(check());
@@ -211,6 +212,16 @@ bool Board::shares_core() const {
     if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;
   }
   return false;
+}
+
+Clock::time_point Board::peer_yielded_at() const {
+  Clock::rep latest = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    RankPage& peer = page().rank(rank);
+    if (load_acquire(peer.core) != own().core) continue;
+    latest = std::max(latest, static_cast<Clock::rep>(load_acquire(peer.yielded_at)));
+  }
+  return Clock::time_point(Clock::duration(latest));
 }
 
 Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {

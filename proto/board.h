@@ -73,6 +73,7 @@ class Board {
 
   const Failure* find_record() const;
   bool shares_core() const;
+  Clock::time_point peer_yielded_at() const;
 
   const Mapping page_;
   const int world_;

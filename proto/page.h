@@ -81,6 +81,7 @@ struct RankPage {
   // awake_period() ago. A kernel's deadline passes only if this rises too.
   uint64_t awake_ms;
   uint64_t is_loading;  // its kernels, which takes a minute if the driver must compile them
+  uint64_t yielded_at;  // when a wait last offered its core to others, in ticks of the steady clock
   alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
   // Writer: the rank's kernels. Whole milliseconds for which they have waited for peers.
   alignas(kCacheLineBytes) uint64_t stalled_ms;

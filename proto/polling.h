@@ -47,20 +47,24 @@ class Core {
     return kFewSpins;
   }
 
-  // Yields, unless that has cost a time slice of late. Returns whether it did.
-  bool try_yield() {
+  // Yields, unless that has cost a time slice of late. Returns whether it did. `peer_yielded_at()`
+  // is when a peer last gave this core up: the time until then was spent on the job's own work.
+  template <class PeerYieldedAt>
+  bool try_yield(PeerYieldedAt peer_yielded_at) {
     const Clock::time_point before = Clock::now();
     if (before < no_yield_until_) return false;
     std::this_thread::yield();
     const Clock::time_point after = Clock::now();
-    if (after - before > kTimeSlice) {
+    if (after - before <= kIdleYield) return true;
+    if (after - before > kTimeSlice && after - kTimeSlice > peer_yielded_at()) {
       no_yield_until_ =
           after + std::min<Clock::duration>((after - before) * kShunFactor, kLongestShun);
-    } else if (after - before > kIdleYield) {
+    } else {
       crowded_waits_ = kCrowdedWaits;
     }
     return true;
   }
+  bool try_yield() { return try_yield(Clock::time_point::min); }
 
  private:
   // A yield that takes longer has let another thread run.

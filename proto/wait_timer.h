@@ -23,6 +23,7 @@ class WaitTimer {
     return waited_ += std::min(now - std::exchange(last_, now), nap + kSchedulingDelay);
   }
   Clock::duration waited() const { return waited_; }
+  Clock::time_point last_advance() const { return last_; }
 
  private:
   static constexpr std::chrono::milliseconds kSchedulingDelay{20};

@@ -1,6 +1,7 @@
 #include "client/mpi/node.h"
 
 #include <array>
+#include <chrono>
 
 #include "client/mpi/process.h"
 #include "client/variables.h"
@@ -12,6 +13,22 @@ namespace {
 // join calls on_wait each millisecond for which the process runs.
 constexpr int kJoinWithinMs = 30'000;
 constexpr uint32_t kProgressEveryUs = 50;
+
+// With more ranks than cores MPI yields in a probe, and an unrelated busy process then keeps the
+// core for a whole time slice. So a slow probe is followed by a pause.
+void make_progress(MPI_Comm comm) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kSlowProbe{700};
+  constexpr std::chrono::milliseconds kLongestPause{50};
+  constexpr int kPauseFactor = 10;
+  thread_local Clock::time_point paused_until;
+  const Clock::time_point before = Clock::now();
+  if (before < paused_until) return;
+  int found = 0;
+  PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &found, MPI_STATUS_IGNORE);
+  if (const Clock::duration taken = Clock::now() - before; taken > kSlowProbe)
+    paused_until = before + taken + std::min<Clock::duration>(taken * kPauseFactor, kLongestPause);
+}
 
 // Threads may call communicators in any order, which kernels that wait for each other may not.
 std::mutex gpu_mutex;
@@ -35,8 +52,7 @@ Node::Node(std::string name, int rank, int world, MPI_Comm progress)
 
 int Node::on_wait(void* node) {
   const auto& self = *static_cast<Node*>(node);
-  int found = 0;
-  PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, self.progress_, &found, MPI_STATUS_IGNORE);
+  make_progress(self.progress_);
   return self.gives_up_ && self.gives_up_() ? 1 : 0;
 }
 

@@ -23,7 +23,7 @@ class BackendView:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         """PyTorch sets timeouts only on instances of Gloo's and NCCL's classes."""
         return type(self._backend)

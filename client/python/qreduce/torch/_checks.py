@@ -84,7 +84,7 @@ def _holds_all(whole: Tensor, own: Tensor, size: int) -> bool:
     # A rank's part is a run of whole rows, and has their shape unless it is flat.
     rows, *row = whole.shape
     is_flat_or_stacked = own.dim() <= 1 or whole.shape == (size, *own.shape)
-    return rows % size == 0 and (is_flat_or_stacked or own.shape == (rows // size, *row))
+    return bool(rows % size == 0 and (is_flat_or_stacked or own.shape == (rows // size, *row)))
 
 
 def wholes(all_ranks: Tensors, owns: Tensors, size: int) -> None:

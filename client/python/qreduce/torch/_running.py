@@ -1,4 +1,4 @@
-"""What surrounds each of a group's calls: its timeout, its range in the profiler, and its record."""
+"""What surrounds each of a group's calls: its timeout, its profiler range and its record."""
 
 from collections.abc import Sequence
 from typing import Any
