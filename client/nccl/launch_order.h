@@ -6,6 +6,7 @@
 #include <numeric>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace qr::nccl {
@@ -29,7 +30,7 @@ inline std::vector<size_t> launch_order(std::span<const Caller> calls) {
   }
   std::vector<size_t> order(calls.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t call) { return places[call]; });
+  std::ranges::sort(order, {}, [&](size_t call) { return std::pair(places[call], call); });
   return order;
 }
 

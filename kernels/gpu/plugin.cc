@@ -123,7 +123,7 @@ class GpuBackend final : public Backend {
   }
 
   Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
-    QR_TRY(count_gpus());
+    (void)QR_TRY(count_gpus());
     return gpu::make_stopwatch(QR_TRY(Gpu::open_and_start(ordinal)));
   }
 

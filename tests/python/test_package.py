@@ -62,6 +62,13 @@ def test_a_job_on_nccl_runs_through_the_drop_in():
         assert int(re.search(r"took (\d+) calls", output)[1]) >= 24
 
 
+def test_a_tensor_may_be_made_in_a_capture_by_cudas_own_allocator():
+    if not ON_GPU:
+        pytest.skip("it needs a GPU")
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync", "QREDUCE_EXECUTOR": "inline"}
+    expect_success(run_ranks(2, HERE / "each_rank/jobs.py", "captured", each=lambda _: variables))
+
+
 def test_a_group_that_spans_nodes_goes_to_the_other_library(tmp_path, start_daemon):
     start_daemon("--runtime-dir", tmp_path / "other")
     elsewhere = {"QREDUCE_RUNTIME_DIR": str(tmp_path / "other")}

@@ -32,6 +32,21 @@ def killed(folder):
     assert time.monotonic() - float(stamp.read_text()) < 1
 
 
+def captured():
+    dist.init_process_group("qreduce")
+    own, graph = values(8), torch.cuda.CUDAGraph()
+    out = own.clone()
+    dist.all_reduce(out)
+    with torch.cuda.graph(graph):
+        doubled = 2 * own
+        dist.all_reduce(doubled)
+        out.copy_(doubled)
+        del doubled
+    graph.replay()
+    torch.testing.assert_close(out, 2 * total(8))
+    dist.destroy_process_group()
+
+
 def two_nodes():
     dist.init_process_group("qreduce")
     own, pair = values(8), dist.new_group([0, 1])

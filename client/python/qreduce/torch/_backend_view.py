@@ -23,8 +23,8 @@ class BackendView:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """PyTorch sets timeouts only on instances of Gloo's and NCCL's classes."""
         return type(self._backend)
 
