@@ -41,11 +41,13 @@ if(QREDUCE_HAS_HIP)
   add_subdirectory(hip)
 endif()
 
-# A GPU back end's tests are always listed, and skip where there is no such GPU.
+# A GPU back end's tests are always listed, and skip where there is no such GPU. Tests whose ranks
+# fill the cores run alone.
 function(qr_add_test name backend)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES
-    LABELS ${backend} SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT QREDUCE_BACKEND=${backend})
+    LABELS ${backend} SKIP_RETURN_CODE 77 TIMEOUT 900 ENVIRONMENT QREDUCE_BACKEND=${backend}
+    RUN_SERIAL ON)
 endfunction()
 
 add_subdirectory(bench)
@@ -66,5 +68,5 @@ foreach(folder model programs release service)
 endforeach()
 if(TARGET qreduce_python)
   qr_add_pytest(python ${CMAKE_CURRENT_SOURCE_DIR}/python)
-  set_tests_properties(python PROPERTIES TIMEOUT 3600)
+  set_tests_properties(python PROPERTIES TIMEOUT 3600 RUN_SERIAL ON)
 endif()

@@ -94,7 +94,7 @@ TEST_P(Resources, JoiningAndLeavingLeaksNothing) {
     const auto cycle = [&](uint64_t times) {
       for (uint64_t i = 0; i < times && !HasFailure(); ++i) {
         const qreduce::Communicator comm = me.join("cycle-" + std::to_string(i % 2));
-        const qreduce::Buffer buffer = comm.allocate(16 * kMiB);
+        const qreduce::Buffer buffer = comm.allocate(on_gpu() ? 16 * kMiB : kMiB);
         EXPECT_EQ(me.reduce(comm, 8), "QR_OK");
       }
     };

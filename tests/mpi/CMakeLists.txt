@@ -7,3 +7,4 @@ if(QREDUCE_HAS_CUDA)
 endif()
 
 qr_add_pytest(mpi ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(mpi PROPERTIES RUN_SERIAL ON)

@@ -14,3 +14,4 @@ target_include_directories(qreduce-nccl-program SYSTEM PRIVATE ${NCCL_INCLUDE_DI
 target_link_libraries(qreduce-nccl-program PRIVATE ${NCCL_LIBRARY} MPI::MPI_CXX CUDA::cudart_static)
 
 qr_add_pytest(nccl ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(nccl PROPERTIES RUN_SERIAL ON)
