@@ -254,3 +254,17 @@ def test_short_and_long_forms_may_meet():
     else:
         dist.all_gather(parts, own)
     assert torch.cat(parts).tolist() == list(range(WORLD))
+
+
+def test_the_released_keywords_still_work():
+    group, own = dist.group.WORLD, torch.full((1,), float(RANK), device=DEVICE)
+    whole, back = own.new_empty(WORLD), own.new_empty(WORLD)
+    group._allgather_base(whole=whole, own=own).wait()
+    group.alltoall_base(out=back, values=whole, receives=[], sends=[]).wait()
+    assert back.tolist() == [RANK] * WORLD
+    group._reduce_scatter_base(out=own, whole=whole).wait()
+    assert own.item() == RANK * WORLD
+    group.allreduce([own], opts=ReduceOp.MAX).wait()
+    assert own.item() == (WORLD - 1) * WORLD
+    group.broadcast(tensors=[back], root=1).wait()
+    assert back.tolist() == [1] * WORLD

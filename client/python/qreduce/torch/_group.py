@@ -18,7 +18,7 @@ from .._communicator import Communicator
 from . import _checks, _short_forms, _tasks
 from ._lanes import Lane
 from ._running import HAS_CONFIG, RunningGroup
-from ._short_forms import also
+from ._short_forms import also, formerly
 from ._tasks import Reduction
 from ._untraced import untraced
 from ._work import Work
@@ -98,6 +98,7 @@ class ProcessGroup(RunningGroup):
         task = partial(Reduction(opts.reduceOp, out.dtype).scatter_list, parts=parts, out=out)
         return self._run(lane, title, task, parts, [out], opts)
 
+    @formerly(out="outputTensor", whole="inputTensor")
     def _reduce_scatter_base(
         self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None
     ) -> dist.Work:
@@ -109,6 +110,7 @@ class ProcessGroup(RunningGroup):
             )
         return self._reduce_scatter_each(lane, outs, wholes, opts)
 
+    @formerly(outs="outputs", wholes="inputs")
     def reduce_scatter_tensor_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -141,12 +143,14 @@ class ProcessGroup(RunningGroup):
         task = partial(_tasks.all_gather_list, own=own, parts=parts)
         return self._run(lane, "all_gather", task, [own], parts, opts)
 
+    @formerly(whole="output", own="input")
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
         if (lane := self._route([input], opts)) is None:
             return self._inner.collective(method, "all_gather", [input], output, input, opts)
         return self._all_gather_each(lane, [output], [input], opts)
 
+    @formerly(wholes="outputs", owns="inputs")
     def allgather_into_tensor_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -205,6 +209,7 @@ class ProcessGroup(RunningGroup):
         arguments = output, input, opts or dist.GatherOptions()
         return self._inner.collective("gather_single", "gather", [input], *arguments)
 
+    @formerly(outs="output_tensors", parts="input_tensors")
     def alltoall(
         self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
@@ -217,6 +222,9 @@ class ProcessGroup(RunningGroup):
         task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received=dict(enumerate(outs)))
         return self._run(lane, "all_to_all", task, parts, outs, opts)
 
+    @formerly(
+        out="output", values="input", receives="output_split_sizes", sends="input_split_sizes"
+    )
     @also(_short_forms.alltoall_base)
     def alltoall_base(
         self,

@@ -32,11 +32,28 @@ _OPTIONS = (
 )
 
 
+def formerly(**new_names: str) -> Callable[[Method], Method]:
+    """Keeps the keywords that a method was released with, beside PyTorch's own."""
+
+    def decorate(method: Method) -> Method:
+        @untraced
+        @functools.wraps(method)
+        def renamed(*arguments: Any, **named: Any) -> Any:
+            return method(*arguments, **{new_names.get(key, key): named[key] for key in named})
+
+        return renamed
+
+    return decorate
+
+
 def also(short_form: Callable[..., Arguments]) -> Callable[[Method], Method]:
     def decorate(long_form: Method) -> Method:
         @untraced
         @functools.wraps(long_form)
         def either(group: object, *arguments: Any, **named: Any) -> Any:
+            # An operation or a root may come under that name too.
+            if "opts" in named and not isinstance(named["opts"], _OPTIONS):
+                arguments += () if (plain := named.pop("opts")) is None else (plain,)
             if (
                 (arguments and isinstance(arguments[-1], _OPTIONS))
                 or "opts" in named
@@ -73,8 +90,11 @@ def reduce(tensor: Tensor, root: int, op: Any = None, timeout: Timeout = None) -
     return [tensor], _options(dist.ReduceOptions, rootRank=root, reduceOp=op, timeout=timeout)
 
 
-def broadcast(tensor: Tensor | Tensors, root: int = 0, timeout: Timeout = None) -> Arguments:
-    return listed(tensor), _options(dist.BroadcastOptions, rootRank=root, timeout=timeout)
+def broadcast(
+    tensor: Any = None, root: int = 0, timeout: Timeout = None, *, tensors: Any = None
+) -> Arguments:
+    opts = _options(dist.BroadcastOptions, rootRank=root, timeout=timeout)
+    return listed(tensors if tensor is None else tensor), opts
 
 
 def allgather(output_tensors: Tensors, input_tensor: Tensor, timeout: Timeout = None) -> Arguments:
