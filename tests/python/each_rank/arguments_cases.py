@@ -266,5 +266,7 @@ def test_the_released_keywords_still_work():
     assert own.item() == RANK * WORLD
     group.allreduce([own], opts=ReduceOp.MAX).wait()
     assert own.item() == (WORLD - 1) * WORLD
+    group.allreduce([own], None, ReduceOp.MIN).wait()
+    assert own.item() == (WORLD - 1) * WORLD
     group.broadcast(tensors=[back], root=1).wait()
     assert back.tolist() == [1] * WORLD

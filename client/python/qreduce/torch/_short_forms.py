@@ -51,7 +51,10 @@ def also(short_form: Callable[..., Arguments]) -> Callable[[Method], Method]:
         @untraced
         @functools.wraps(long_form)
         def either(group: object, *arguments: Any, **named: Any) -> Any:
-            # An operation or a root may come under that name too.
+            # An operation or a root may come under that name too, or after options that are None.
+            if len(arguments) == 3 and arguments[1] is None and arguments[2] is not None:
+                is_timeout = isinstance(arguments[2], timedelta)
+                arguments = arguments if is_timeout else arguments[::2]
             if "opts" in named and not isinstance(named["opts"], _OPTIONS):
                 arguments += () if (plain := named.pop("opts")) is None else (plain,)
             if (
