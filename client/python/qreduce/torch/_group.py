@@ -18,7 +18,7 @@ from .._communicator import Communicator
 from . import _checks, _short_forms, _tasks
 from ._lanes import Lane
 from ._running import HAS_CONFIG, RunningGroup
-from ._short_forms import also, formerly
+from ._short_forms import also, formerly, value_for_options
 from ._tasks import Reduction
 from ._untraced import untraced
 from ._work import Work
@@ -56,6 +56,7 @@ class ProcessGroup(RunningGroup):
                 return _ENDED if caller and caller.f_code is _ALL_REDUCE else Work(tensors)
         return self._allreduce(*arguments, **named)
 
+    @value_for_options
     @also(_short_forms.allreduce)
     def _allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.AllreduceOptions(), _short_forms.listed(tensors)
@@ -170,6 +171,7 @@ class ProcessGroup(RunningGroup):
         arguments = output_lists, input_list, opts or AllgatherOptions()
         return self._inner.collective("allgather_coalesced", "all_gather", input_list, *arguments)
 
+    @value_for_options
     @also(_short_forms.broadcast)
     def broadcast(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.BroadcastOptions(), _short_forms.listed(tensors)

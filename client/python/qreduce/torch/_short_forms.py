@@ -46,17 +46,28 @@ def formerly(**new_names: str) -> Callable[[Method], Method]:
     return decorate
 
 
+def value_for_options(method: Method) -> Method:
+    """As released, an operation or a root may be named `opts`, or follow options that are None."""
+
+    @untraced
+    @functools.wraps(method)
+    def moved(group: object, *arguments: Any, **named: Any) -> Any:
+        match arguments:
+            case (tensors, None, value) if not isinstance(value, timedelta | None):
+                arguments = tensors, value
+        if not isinstance(named.get("opts"), _OPTIONS):
+            value = named.pop("opts", None)
+            arguments += () if value is None else (value,)
+        return method(group, *arguments, **named)
+
+    return moved
+
+
 def also(short_form: Callable[..., Arguments]) -> Callable[[Method], Method]:
     def decorate(long_form: Method) -> Method:
         @untraced
         @functools.wraps(long_form)
         def either(group: object, *arguments: Any, **named: Any) -> Any:
-            # An operation or a root may come under that name too, or after options that are None.
-            if len(arguments) == 3 and arguments[1] is None and arguments[2] is not None:
-                is_timeout = isinstance(arguments[2], timedelta)
-                arguments = arguments if is_timeout else arguments[::2]
-            if "opts" in named and not isinstance(named["opts"], _OPTIONS):
-                arguments += () if (plain := named.pop("opts")) is None else (plain,)
             if (
                 (arguments and isinstance(arguments[-1], _OPTIONS))
                 or "opts" in named
