@@ -15,6 +15,7 @@ foreach(command doctor tune)
   add_executable(qreduce-${command}-rank ${command}/rank.cc)
   target_link_libraries(qreduce-${command}-rank PRIVATE qreduce qr_kernels)
 endforeach()
+target_sources(qreduce-doctor-rank PRIVATE doctor/comparison.cc doctor/ordering.cc)
 
 add_library(qreduce::qreduce ALIAS qreduce)
 export(TARGETS qreduce NAMESPACE qreduce:: FILE ${PROJECT_BINARY_DIR}/qreduceConfig.cmake)

@@ -20,10 +20,12 @@ std::string explain(Fallback fallback, std::string_view probe_error) {
     case Fallback::kFailedProbe:
       return fmt::format(
           "using the slower host link ({}). Let each rank see all the GPUs of its group: under "
-          "Slurm, ask for --gpus-per-node and not --gpus-per-task. If the GPUs have no peer "
-          "access, "
-          "QREDUCE_LINK=host takes that link without this warning",
+          "Slurm, ask for --gpus-per-node and not --gpus-per-task. QREDUCE_LINK=host takes that "
+          "link without this warning",
           probe_error);
+    case Fallback::kNoPeerAccess:
+      return "using the slower host link, since the driver gives these GPUs no peer access. "
+             "QREDUCE_LINK=host takes that link without this warning";
     case Fallback::kNoBlocks:
       return "using the slower daemon executor, since other groups hold all of the GPU's thread "
              "blocks. Set QREDUCE_MAX_BLOCKS to share them out";

@@ -14,8 +14,8 @@ target_link_libraries(qr_program PUBLIC qr_proto)
 add_library(qr_daemon STATIC
   acceptor.cc attach_server.cc block_budget.cc conduit.cc config.cc control_server.cc
   control_service.cc daemon.cc events.cc executor.cc group.cc group_description.cc group_memory.cc
-  group_resources.cc grpc_refusal.cc headroom.cc impatience.cc log.cc metrics.cc planner.cc
-  policies.cc quotas.cc registry.cc spare_threads.cc systemd.cc user_server.cc)
+  group_resources.cc grpc_refusal.cc headroom.cc impatience.cc link_choice.cc log.cc metrics.cc
+  planner.cc policies.cc quotas.cc registry.cc spare_threads.cc survey.cc systemd.cc user_server.cc)
 target_link_libraries(qr_daemon
   PUBLIC qr_kernels qr_control qr_program qr_tuning spdlog::spdlog ${GRPC_REFLECTION}
   PRIVATE Boost::headers PkgConfig::prometheus PkgConfig::systemd tomlplusplus::tomlplusplus)
@@ -24,9 +24,9 @@ add_executable(qreduced main.cc)
 target_link_libraries(qreduced PRIVATE qr_daemon CLI11::CLI11)
 
 add_library(qr_cli STATIC
-  cli/control_client.cc cli/doctor.cc cli/output.cc cli/policies.cc cli/private_daemon.cc
-  cli/process.cc cli/queries.cc cli/run.cc cli/tune.cc cli/tune_ranks.cc cli/tune_search.cc
-  cli/watch.cc)
+  cli/control_client.cc cli/doctor.cc cli/doctor_ranks.cc cli/output.cc cli/policies.cc
+  cli/private_daemon.cc cli/process.cc cli/queries.cc cli/run.cc cli/tune.cc cli/tune_ranks.cc
+  cli/tune_search.cc cli/watch.cc)
 target_link_libraries(qr_cli PUBLIC qr_control qr_program qr_tuning)
 
 add_executable(qreduce_command cli/main.cc cli/thread_limit.cc)

@@ -48,6 +48,11 @@ void describe_backend(const BackendLoader& load, BackendKind kind, api::Topology
     shown.set_model(read_text(gpu.info.model));
     shown.set_multiprocessors(gpu.info.multiprocessors);
     for (const Uuid& peer : gpu.peers) shown.add_peers(to_string(peer));
+    for (int peer = 0; peer < std::ssize(*gpus); ++peer) {
+      const Result<Path> path = (*backend)->path_between(out.gpus_size() - 1, peer);
+      shown.add_paths(name(path ? *path : Path::kUnknown));
+      if (!path) out.set_path_problem(printable(path.error().message));
+    }
   }
 }
 

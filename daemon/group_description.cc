@@ -17,7 +17,8 @@ std::string as_utf8(const std::string& text) {
   return google::protobuf::internal::IsStructurallyValidUTF8(text) ? text : printable(text);
 }
 
-void describe_plan(const Plan& plan, api::Plan& out) {
+void describe_plan(const GroupResources& resources, api::Plan& out) {
+  const Plan& plan = resources.plan();
   out.set_backend(name(plan.backend));
   out.set_executor(name(plan.executor));
   out.set_link(name(plan.link));
@@ -26,6 +27,10 @@ void describe_plan(const Plan& plan, api::Plan& out) {
   out.set_blocks(plan.tuning.blocks);
   *out.mutable_tuning() = qr::to_message(plan.tuning);
   out.set_staging_bytes(added_bytes(plan));
+  if (plan.backend != BackendKind::kCpu) out.set_path(name(resources.path()));
+  out.set_pushes(plan.tuning.pushes != 0);
+  out.set_reason(as_utf8(resources.reason()));
+  out.set_takeover_max_bytes(plan.takeover_max_bytes);
 }
 
 void describe_failure(const Failure& failure, int world, api::Failure& out) {
@@ -49,7 +54,7 @@ api::Group Group::describe_locked() {
   if (api::Policy policy = to_message(policy_); policy.ByteSizeLong() != 0)
     *out.mutable_policy() = std::move(policy);
   if (resources_) {
-    describe_plan(resources_->plan(), *out.mutable_plan());
+    describe_plan(*resources_, *out.mutable_plan());
     out.set_memory_bytes(resources_->total_bytes());
     if (resources_->started()) out.set_state(api::Group::RUNNING);
     if (resources_->board().left() != 0) out.set_state(api::Group::CLOSING);

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/link_choice.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/staging.h"
@@ -25,9 +26,13 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
   auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
                                        std::chrono::milliseconds::max());
   const Result<Backend*> backend = services.load_backend(joins[0].wishes.backend);
-  Survey survey = Survey::of(joins, backend ? (*backend)->gpus() : backend.error());
+  Survey survey =
+      Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
+                 [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
   const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board, survey));
   if (!survey.hidden.empty()) spdlog::warn("event=hidden_gpu cause={}", in_quotes(survey.hidden));
+  if (survey.farthest == Path::kUnknown)
+    spdlog::warn("event=unknown_path cause={}", in_quotes(survey.why_unknown));
 
   auto resources = std::make_unique<GroupResources>(std::move(joins), policy, owner, services,
                                                     survey.hidden.empty() ? *backend : nullptr);
@@ -46,6 +51,10 @@ GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, ui
       services_(services),
       backend_(backend) {
   for (const Join& join : joins_) devices_.push_back(join.device.uuid);
+}
+
+std::string GroupResources::reason() const {
+  return explain(plan_, survey_, ranks_take_turns(joins_));
 }
 
 uint64_t GroupResources::total_bytes() const {

@@ -25,6 +25,8 @@ class GroupResources {
                  Backend* backend);
 
   const Plan& plan() const { return plan_; }
+  Path path() const { return survey_.farthest; }
+  std::string reason() const;
   Board& board() const { return *board_; }
   Granted page() const { return {page_->grant(), page_->fds()}; }
   bool started() const { return started_; }

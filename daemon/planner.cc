@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/link_choice.h"
 #include "proto/error.h"
 #include "proto/names.h"
 #include "proto/staging.h"
@@ -66,46 +67,11 @@ BlockBudget::Needs gpus_of(std::span<const Join> joins) {
   return gpus;
 }
 
-// Without MPS, processes take turns on a GPU, and a spinning kernel burns its whole turn.
-bool ranks_take_turns(std::span<const Join> joins, const BlockBudget::Needs& gpus) {
-  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
-    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
-  });
-}
-
-// Sets the link, unless it is one that was asked for by name and cannot work.
-Result<> choose_link(Plan& plan, Link wish, Link after_probe, const Survey& survey) {
-  plan.link_is_fixed = wish != Link::kAuto ? 1 : 0;
-  // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
-  plan.link = plan.backend == BackendKind::kCpu || wish == Link::kHost ? Link::kHost : Link::kPeer;
-  if (plan.link == Link::kHost) return Ok{};
-  if (!survey.hidden.empty()) {
-    if (wish == Link::kPeer) return Error{Status::kUnsupported, survey.hidden};
-    plan.fallback = Fallback::kHiddenGpu;
-  } else if (!survey.orders_peer_writes) {
-    if (wish == Link::kPeer) {
-      return error(Status::kUnsupported,
-                   "on these GPUs a peer's flag can overtake its data; use the host link");
-    }
-    plan.fallback = Fallback::kUnorderedWrites;
-  } else if (wish == Link::kAuto && after_probe == Link::kHost) {
-    plan.fallback = Fallback::kFailedProbe;
-  }
-  if (plan.fallback != Fallback::kNone) plan.link = Link::kHost;
-  return Ok{};
-}
-
-uint64_t takeover_max_bytes(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
-  const BlockBudget::Needs gpus = gpus_of(joins);
-  if (gpus.empty()) return kNoLimit;
+uint64_t takeover_limit(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
+  if (plan.backend == BackendKind::kCpu) return kNoLimit;
   // A hand-off pays only where the vendor's kernels would burn their turns.
-  if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins, gpus) ? kNoLimit : 0;
-  // What has kept us off the peer link need not keep the vendor's library off it.
-  if (plan.fallback != Fallback::kNone && survey.has_peer_access) return 0;
-  if (plan.tuning.blocks < 16) return 256 * kKiB;
-  // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
-  // sums, unless a codec shortens them.
-  return gpus.size() <= 2 || is_lossy(plan.codec) ? kNoLimit : 8 * kMiB;
+  if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins) ? kNoLimit : 0;
+  return takeover_max_bytes(plan, survey, gpus_of(joins).size());
 }
 
 // Adopts a tuning, with as many of its blocks as the limits allow.
@@ -125,32 +91,15 @@ void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
 
 }  // namespace
 
-Survey Survey::of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen) {
-  if (!seen) return {"in the daemon: " + seen.error().message};
-  const BlockBudget::Needs used = gpus_of(joins);
-  Survey survey;
-  for (const auto& [uuid, need] : used) {
-    const auto is_it = [wanted = uuid](const GpuDescription& gpu) {
-      return gpu.info.uuid == wanted;
-    };
-    // Some ROCm releases give all partitions of a GPU one UUID and one PCI address.
-    if (const auto matches = std::ranges::count_if(*seen, is_it); matches != 1) {
-      return {fmt::format("the daemon sees {} GPUs with the UUID {}; check its *_VISIBLE_DEVICES",
-                          matches, to_string(uuid))};
-    }
-    const GpuDescription& gpu = *std::ranges::find_if(*seen, is_it);
-    for (const auto& [peer, unused] : used) {
-      if (peer == uuid) continue;
-      survey.has_peer_access &= std::ranges::count(gpu.peers, peer) != 0;
-      survey.orders_peer_writes &= gpu.orders_peer_writes;
-    }
-  }
-  return survey;
+bool ranks_take_turns(std::span<const Join> joins) {
+  const BlockBudget::Needs gpus = gpus_of(joins);
+  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
+    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
+  });
 }
 
-Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
-                           const Policy& policy) const {
-  if (policy.tuning) return *policy.tuning;
+Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
+                           const Survey& survey) const {
   Setting setting{
       plan.backend, read_text(joins[0].device.model), plan.executor, plan.link, plan.world, 0};
   uint32_t resident_blocks = UINT32_MAX;
@@ -159,15 +108,20 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
   }
   for (const Join& join : joins)
     resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
+  const bool over_pcie = has_pcie_peers(plan, survey);
+  Tuning tuning = default_tuning(setting, resident_blocks, over_pcie);
   const std::scoped_lock lock(measured_mutex_);
-  const auto found = measured_.find(setting);
-  return found != measured_.end() ? found->second : default_tuning(setting, resident_blocks);
+  if (const auto found = measured_.find(setting); found != measured_.end()) tuning = found->second;
+  tuning = policy.tuning.value_or(tuning);
+  const auto can_push = [](const Join& join) { return join.device.can_push != 0; };
+  tuning.pushes = over_pcie && std::ranges::all_of(joins, can_push) ? 1 : 0;
+  return tuning;
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
                              const std::shared_ptr<Board>& group, const Survey& survey) {
   Plan plan = QR_TRY(draft(joins, policy, link, group, survey));
-  plan.takeover_max_bytes = takeover_max_bytes(plan, joins, survey);
+  plan.takeover_max_bytes = takeover_limit(plan, joins, survey);
   return plan;
 }
 
@@ -194,10 +148,10 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   if (wishes.executor == Executor::kDaemon && must_be_inline) {
     return Error{Status::kUnsupported, survey.hidden};
   }
-  const bool by_daemon = wishes.executor == Executor::kDaemon || ranks_take_turns(joins, gpus);
+  const bool by_daemon = wishes.executor == Executor::kDaemon || ranks_take_turns(joins);
   plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
-  adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
   plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
   for (const Join& join : joins) {
@@ -213,7 +167,7 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   // The daemon's kernels never wait, so they need no share of the budget.
   plan.executor = Executor::kDaemon;
   plan.fallback = Fallback::kNoBlocks;
-  adopt(plan, tuning_for(plan, joins, policy), wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
   return plan;
 }
 

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "daemon/block_budget.h"
+#include "daemon/survey.h"
 #include "daemon/tuning_file.h"
-#include "kernels/backend.h"
 #include "proto/attach.h"
 
 namespace qr::daemon {
@@ -16,14 +16,8 @@ struct Policy {
   std::optional<Tuning> tuning;
 };
 
-// What the daemon's own driver says of a group's GPUs.
-struct Survey {
-  std::string hidden;  // why the daemon cannot use one of them; empty if it can use all
-  bool has_peer_access = true;
-  bool orders_peer_writes = true;
-
-  static Survey of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen);
-};
+// Without MPS, processes take turns on a GPU, and a spinning kernel burns its whole turn.
+bool ranks_take_turns(std::span<const Join> joins);
 
 class Planner {
  public:
@@ -39,7 +33,8 @@ class Planner {
  private:
   Result<Plan> draft(std::span<const Join> joins, const Policy& policy, Link link,
                      const std::shared_ptr<Board>& group, const Survey& survey);
-  Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
+  Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
+                    const Survey& survey) const;
 
   mutable std::mutex measured_mutex_;
   TuningTable measured_;

@@ -19,7 +19,7 @@ struct Setting {
   auto operator<=>(const Setting&) const = default;
 };
 
-// `resident_blocks` is what the smallest GPU holds at once.
-Tuning default_tuning(const Setting& setting, uint32_t resident_blocks);
+// `resident_blocks` is what the smallest GPU holds at once. `over_pcie` is of the peer link.
+Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie = false);
 
 }  // namespace qr::daemon

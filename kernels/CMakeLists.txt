@@ -8,18 +8,24 @@ set_source_files_properties(loader.cc PROPERTIES
 add_library(qr_highway_runtime OBJECT cpu/highway_runtime.cc)
 target_link_libraries(qr_highway_runtime PRIVATE qr_headers PkgConfig::hwy)
 
+add_library(qr_topology STATIC cuda/nvml.cc pci.cc)
+target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+
 set(gpu_kernels
   exact_kernels.cu fused_kernels.cu local_kernels.cu lossy_kernels.cu permute_kernels.cu
   share_kernels.cu)
 set(gpu_host engine.cc gpu.cc local_steps.cc plugin.cc runner.cc stopwatch.cc stream_order.cc)
 list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
+# For tests/simulator.
+set(gpu_kernels ${gpu_kernels} PARENT_SCOPE)
+set(gpu_host ${gpu_host} PARENT_SCOPE)
 
 # Builds the shared GPU source against the calling vendor folder's runtime.h and intrinsics.cuh.
 function(qr_add_gpu_plugin target)
   add_library(${target} MODULE ${gpu_kernels} ${gpu_host} ${ARGN})
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${target} PRIVATE qr_proto)
+  target_link_libraries(${target} PRIVATE qr_topology)
   qr_limit_exports(${target})
   qr_hide_cpp_runtime(${target})
   add_dependencies(qr_plugins ${target})

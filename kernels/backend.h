@@ -178,6 +178,8 @@ class Backend : public Interface {
   virtual BackendKind kind() const = 0;
   // In the order of this process's ordinals. It is an error for a GPU back end to have none.
   virtual Result<std::vector<GpuDescription>> gpus() = 0;
+  // Between two ordinals.
+  virtual Result<Path> path_between(int gpu, int peer) = 0;
   // The ordinal of the GPU that this thread is using. Never starts the driver.
   virtual std::optional<int> current_gpu() = 0;
 

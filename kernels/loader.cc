@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <string_view>
 
@@ -52,7 +53,34 @@ bool provide_hip_runtime() {
          dlopen(of_build.c_str(), kFlags) != nullptr;
 }
 
+Result<Backend*> enter_plugin(void* plugin, const std::filesystem::path& path) {
+  const auto entry = reinterpret_cast<PluginEntry>(dlsym(plugin, kPluginEntryName));
+  Backend* backend = entry != nullptr ? entry(QR_RELEASE) : nullptr;
+  if (backend == nullptr) {
+    return error(Status::kVersionMismatch, "{} is not from qreduce {}; reinstall qreduce",
+                 path.native(), QR_RELEASE);
+  }
+  return backend;
+}
+
+// A plug-in that takes the place of all installed ones, as the simulator's does. Null if none.
+const char* substitute_plugin() {
+  const char* const path = secure_getenv("QREDUCE_PLUGIN");
+  return path != nullptr && *path != '\0' ? path : nullptr;
+}
+
+Result<Backend*> load_substitute(const char* path, BackendKind kind) {
+  void* const plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it per thread
+  if (plugin == nullptr) return error(Status::kUnsupported, "QREDUCE_PLUGIN: {}", dlerror());
+  Backend* const backend = QR_TRY(enter_plugin(plugin, path));
+  if (backend->kind() == kind) return backend;
+  return error(Status::kUnsupported, "QREDUCE_PLUGIN names a {} back end, so there is no {} one",
+               name(backend->kind()), name(kind));
+}
+
 Result<Backend*> load_plugin(BackendKind kind) {
+  if (const char* const path = substitute_plugin()) return load_substitute(path, kind);
   const auto path = plugin_folder() / fmt::format("libqreduce_{}.so", name(kind));
   if (access(path.c_str(), F_OK) != 0) {
     return error(Status::kUnsupported,
@@ -66,13 +94,7 @@ Result<Backend*> load_plugin(BackendKind kind) {
     return error(Status::kUnsupported, "the {} back end needs its vendor's driver: {}", name(kind),
                  dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
   }
-  const auto entry = reinterpret_cast<PluginEntry>(dlsym(plugin, kPluginEntryName));
-  Backend* backend = entry != nullptr ? entry(QR_RELEASE) : nullptr;
-  if (backend == nullptr) {
-    return error(Status::kVersionMismatch, "{} is not from qreduce {}; reinstall qreduce",
-                 path.native(), QR_RELEASE);
-  }
-  return backend;
+  return enter_plugin(plugin, path);
 }
 
 }  // namespace
@@ -92,6 +114,8 @@ uint64_t libraries_loaded() {
   return count;
 }
 
-bool vendor_library_is_loaded(BackendKind kind) { return !loaded_vendor_library(kind).empty(); }
+bool vendor_library_is_loaded(BackendKind kind) {
+  return substitute_plugin() != nullptr || !loaded_vendor_library(kind).empty();
+}
 
 }  // namespace qr

@@ -55,7 +55,8 @@ struct DeviceInfo {
   uint32_t multiprocessors;
   uint32_t resident_blocks;  // of our kernels that the whole GPU holds at once
   uint8_t mps;               // kernels of this process run beside those of others
-  uint8_t reserved[3];
+  uint8_t can_push;          // its kernels know Tuning::pushes
+  uint8_t reserved[2];
   char model[64];
 };
 static_assert(sizeof(DeviceInfo) == 92);

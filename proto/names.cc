@@ -35,6 +35,8 @@ constexpr std::array kBackends{"auto", "cpu", "cuda", "hip"};
 constexpr std::array kExecutors{"auto", "inline", "daemon"};
 constexpr std::array kLinks{"auto", "peer", "host"};
 constexpr std::array kAlgorithms{"auto", "one-shot", "two-shot"};
+constexpr std::array kPaths{"self",        "nvlink",      "xgmi",        "unknown",
+                            "pcie-switch", "host-bridge", "other-socket"};
 
 }  // namespace
 
@@ -47,6 +49,7 @@ Names names_of(BackendKind) { return kBackends; }
 Names names_of(Executor) { return kExecutors; }
 Names names_of(Link) { return kLinks; }
 Names names_of(Algorithm) { return kAlgorithms; }
+Names names_of(Path) { return kPaths; }
 
 Result<size_t> find_name(Names names, std::string_view text, std::string_view what) {
   for (size_t i = 0; i < names.size(); ++i) {

@@ -23,6 +23,7 @@ Names names_of(BackendKind);
 Names names_of(Executor);
 Names names_of(Link);
 Names names_of(Algorithm);
+Names names_of(Path);
 
 template <class Enum>
 bool is_valid(Enum value) {

@@ -98,8 +98,9 @@ Choice choose(const Plan& plan, const Call& call, bool shared) {
 uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) {
   if (choice.form == Form::kWords) return kWordsShareBytes;
   if (choice.form == Form::kDirect) return kDirectShareBytes;
-  // A single share for all may fill all W slots of a step.
-  const bool is_single = choice.algorithm == Algorithm::kOneShot && !scatters(call.collective);
+  // A single share that all peers pull may fill all W slots of a step.
+  const bool is_single = choice.algorithm == Algorithm::kOneShot && !scatters(call.collective) &&
+                         plan.tuning.pushes == 0;
   const uint64_t slots = is_single ? plan.world : 1;
   if (is_lossy(call.codec)) {
     // The near copy has one slot.
@@ -115,7 +116,8 @@ uint64_t grid_of(const Plan& plan, const Call& call, Form form) {
   const Tuning& tuning = plan.tuning;
   if (form == Form::kDirect) return std::min(tuning.blocks, tuning.direct_blocks);
   // With no arithmetic to hide, half the blocks fill PCIe, and the rest would only add flags.
-  const bool is_halved = staging_is_far(plan) && form == Form::kTiles && !is_lossy(call.codec);
+  const bool crosses_pcie = staging_is_far(plan) || tuning.pushes != 0;
+  const bool is_halved = crosses_pcie && form == Form::kTiles && !is_lossy(call.codec);
   return is_halved && tuning.blocks >= 32 ? tuning.blocks / 2 : tuning.blocks;
 }
 

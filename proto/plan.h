@@ -21,7 +21,9 @@ struct Tuning {
   uint32_t blocks;                    // thread blocks a rank; 1 on the CPU
   uint32_t share_bytes;               // the most that a block sends one peer in one step
   uint32_t direct_blocks;  // of `blocks`, for group buffers, which have no staging to wait for
-  uint32_t reserved = 0;
+  // Peers write what goes to all into each rank's staging, so that no rank reads across the link.
+  // It follows from the topology, and is no part of a tuning file.
+  uint32_t pushes = 0;
 };
 static_assert(sizeof(Tuning) == 56);
 
@@ -34,6 +36,7 @@ enum class Fallback : uint8_t {
   kUnorderedWrites,  // a peer's flag could overtake its data: the host link
   kFailedProbe,      // a rank could not map or reach a peer's staging: the host link
   kNoBlocks,         // other groups hold the GPU's thread blocks: the daemon executor
+  kNoPeerAccess,     // the driver says that a GPU cannot reach another: the host link
 };
 
 // Writer: the daemon, which sends every rank a copy.

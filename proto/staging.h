@@ -41,6 +41,7 @@ struct StagingLayout {
   uint32_t words_channel_bytes;  // [turn][shares, sums][source]
   uint32_t ring_offset;
   uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
+  uint32_t area_slots;          // of one step: W, and W more for sums that are pushed
   uint32_t slot_bytes;
   uint64_t size_bytes;
   uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth]
@@ -76,12 +77,14 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
   const uint32_t words_channel = has_words_form(plan) ? 4 * plan.world * kWordsSlotBytes : 0;
   const uint64_t ring_offset = words_offset + blocks * words_channel;
   const uint32_t slot = slot_bytes(plan);
-  const uint32_t ring_channel = kRingDepth * plan.world * slot;
+  const uint32_t area_slots = plan.tuning.pushes != 0 ? 2 * plan.world : plan.world;
+  const uint32_t ring_channel = kRingDepth * area_slots * slot;
   return {
       .words_offset = static_cast<uint32_t>(words_offset),
       .words_channel_bytes = words_channel,
       .ring_offset = static_cast<uint32_t>(ring_offset),
       .ring_channel_bytes = ring_channel,
+      .area_slots = area_slots,
       .slot_bytes = slot,
       .size_bytes = ring_offset + blocks * ring_channel,
       .near_bytes = staging_is_far(plan) ? blocks * kRingDepth * slot : 0,

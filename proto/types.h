@@ -43,6 +43,17 @@ enum class Executor : uint8_t { kAuto, kInline, kDaemon };
 enum class Link : uint8_t { kAuto, kPeer, kHost };
 enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot };
 
+// What lies between two GPUs, from the nearest to the farthest.
+enum class Path : uint8_t {
+  kSelf,
+  kNvlink,
+  kXgmi,
+  kUnknown,  // the vendor's library or sysfs cannot tell
+  kPcieSwitch,
+  kHostBridge,  // a CPU's root complex
+  kOtherSocket,
+};
+
 enum class BufferId : uint32_t { kNone };
 
 // Ordinals differ between processes, so a GPU is named by this. All zero for the CPU.

@@ -1,8 +1,10 @@
 // One rank of `qreduce doctor`, which starts it as:
-//   qreduce-doctor-rank ANSWER_FD RUNTIME_DIR GROUP BACKEND DEVICE RANK WORLD
+//   qreduce-doctor-rank ANSWER_FD RUNTIME_DIR GROUP BACKEND DEVICE RANK WORLD sum|order|compare
 #include <cstdio>
 #include <vector>
 
+#include "client/doctor/checks.h"
+#include "client/must.h"
 #include "kernels/backend.h"
 #include "proto/names.h"
 #include "qreduce.hpp"
@@ -18,18 +20,9 @@ bool has_mps(BackendKind kind, int ordinal) {
   return device && (*device)->info().mps != 0;
 }
 
-std::string sum(const std::vector<std::string>& words) {
-  const Result<BackendKind> kind = parse<BackendKind>(words.at(4), "the back end");
-  if (!kind) throw std::invalid_argument(kind.error().message);
-  const int rank = std::stoi(words.at(6));
-  const int world = std::stoi(words.at(7));
-  qr_comm_options options{};
-  options.runtime_dir = words[2].c_str();
-  options.backend = static_cast<qr_backend>(*kind);
-  options.device = words[5].c_str();
-  options.timeout_ms = 30'000;
-  const qreduce::Communicator comm(words[3], rank, world, options);
-
+std::string sum(const Seat& seat) {
+  const auto& [group, rank, world, options] = seat;
+  const qreduce::Communicator comm(group, rank, world, options);
   const qreduce::Buffer buffer = comm.allocate(kCount * sizeof(int32_t));
   std::vector<int32_t> values(kCount, rank + 1);
   qreduce::check(qr_memory_copy(buffer.data(), values.data(), buffer.size_bytes()));
@@ -43,20 +36,31 @@ std::string sum(const std::vector<std::string>& words) {
   return std::string("library ") + qr_version() + ", " +
          name(static_cast<Executor>(plan.executor)) + " executor, " +
          name(static_cast<Link>(plan.link)) + " link" +
-         (has_mps(*kind, plan.ordinal) ? ", with MPS" : "");
+         (has_mps(static_cast<BackendKind>(plan.backend), plan.ordinal) ? ", with MPS\n" : "\n");
+}
+
+std::string answer(const std::vector<std::string>& words) {
+  Seat seat{words[3], std::stoi(words[6]), std::stoi(words[7]), {}};
+  seat.options.runtime_dir = words[2].c_str();
+  seat.options.backend =
+      static_cast<qr_backend>(must(parse<BackendKind>(words[4], "the back end")));
+  seat.options.device = words[5].c_str();
+  seat.options.timeout_ms = 30'000;
+  if (words[8] == "order") return check_ordering(seat);
+  return words[8] == "compare" ? compare_with_nccl(seat) : sum(seat);
 }
 
 }  // namespace
 }  // namespace qr::client
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only wrong arguments throw
-  if (argc != 8) {
+  if (argc != 9) {
     (void)std::fputs("Only `qreduce doctor` runs this.\n", stderr);
     return 2;
   }
   const int answers = std::stoi(argv[1]);
   try {
-    dprintf(answers, "%s\n", qr::client::sum({argv, argv + argc}).c_str());
+    dprintf(answers, "%s", qr::client::answer({argv, argv + argc}).c_str());
     return 0;
   } catch (const std::exception& failure) {
     dprintf(answers, "rank %s: %s\n", argv[6], failure.what());

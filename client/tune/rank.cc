@@ -4,6 +4,7 @@
 #include <csignal>
 #include <random>
 
+#include "client/must.h"
 #include "kernels/backend.h"
 #include "proto/names.h"
 #include "proto/socket.h"
@@ -13,12 +14,6 @@
 
 namespace qr::client {
 namespace {
-
-template <class T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message);
-  return std::move(*result);
-}
 
 // Values of bf16 between 1/8 and 2, of both signs.
 std::vector<uint16_t> random_values(int seed) {

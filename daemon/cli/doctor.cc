@@ -1,18 +1,16 @@
 #include "daemon/cli/doctor.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <fstream>
-#include <random>
 
 #include "daemon/cli/control_client.h"
+#include "daemon/cli/doctor_ranks.h"
+#include "daemon/cli/output.h"
 #include "daemon/cli/private_daemon.h"
-#include "daemon/cli/process.h"
 #include "proto/attach.h"
 #include "proto/error.h"
-#include "proto/fd.h"
 #include "proto/names.h"
 
 namespace qr::cli {
@@ -55,17 +53,22 @@ class Doctor {
     return is_well_;
   }
 
+  // For a report: all that has been printed, and the topology.
+  std::string transcript() const { return findings_ + "\n" + topology_; }
+
  private:
-  static void print(const char* verdict, const char* subject, const std::string& finding,
-                    const std::string& fix) {
-    fmt::print("{:<8}{:<13}{}\n", verdict, subject, finding);
-    if (!fix.empty()) fmt::print("{:<8}{:<13}{}\n", "", "  to fix it:", fix);
+  void print(const char* verdict, const char* subject, const std::string& finding,
+             const std::string& fix) {
+    std::string text = fmt::format("{:<8}{:<13}{}\n", verdict, subject, finding);
+    if (!fix.empty()) text += fmt::format("{:<8}{:<13}{}\n", "", "  to fix it:", fix);
+    fmt::print("{}", text);
     (void)std::fflush(stdout);
+    findings_ += text;
   }
-  static void passed(const char* subject, const std::string& finding) {
+  void passed(const char* subject, const std::string& finding) {
     print("ok", subject, finding, "");
   }
-  static void noted(const char* subject, const std::string& finding, const std::string& fix) {
+  void noted(const char* subject, const std::string& finding, const std::string& fix) {
     print("note", subject, finding, fix);
   }
   void failed(const char* subject, const std::string& finding, const std::string& fix) {
@@ -103,6 +106,7 @@ class Doctor {
     }
     all_reduce("cpu", {"", ""});
     const api::Topology topology = QR_TRY(client.call(&Stub::GetTopology));
+    topology_ = format_topology(topology);
     for (const Vendor& vendor : kVendors) {
       const auto found = std::ranges::find(topology.backends(), vendor.backend, &Backend::name);
       if (found != topology.backends().end() && has_driver(vendor, *found)) examine_gpus(*found);
@@ -140,61 +144,112 @@ class Doctor {
     const bool is_shared = devices.size() == 1;
     devices.resize(std::clamp<size_t>(devices.size(), 2, kMaxGpuRanks), devices[0]);
     const std::string plan = all_reduce(backend.name(), devices);
-    if (plan.find("host link") != std::string::npos) {
-      noted("peer access", "writes between GPUs do not arrive, so calls take the slower host link",
-            "where the hardware allows it, turn off PCIe ACS and set the IOMMU to pass-through");
-    } else if (!plan.empty()) {
-      passed("peer access", is_shared ? "there is one GPU" : "writes arrive between all GPUs");
+    if (plan.empty()) return;
+    report_peer_access(backend, plan.find("host link") != std::string::npos);
+    const bool has_mps = plan.find("with MPS") != std::string::npos;
+    if (has_mps) {
+      passed("MPS", "it is running");
+    } else if (backend.name() == "cuda") {
+      noted("MPS", "it is off, so ranks that share a GPU take turns, and cannot use graphs",
+            "only if ranks share a GPU: `nvidia-cuda-mps-control -d`");
     }
-    if (backend.name() != "cuda" || plan.empty()) return;
-    if (plan.find("with MPS") != std::string::npos) return passed("MPS", "it is running");
-    noted("MPS", "it is off, so ranks that share a GPU take turns, and cannot use graphs",
-          "only if ranks share a GPU: `nvidia-cuda-mps-control -d`");
+    // Ranks that take turns would show nothing of either.
+    if (is_shared && !has_mps) return;
+    if (check_ordering(backend.name(), devices)) compare_with_nccl(backend.name(), devices);
+  }
+
+  void report_peer_access(const Backend& backend, bool takes_host_link) {
+    const auto is_far = [](const std::string& path) {
+      return path == name(Path::kHostBridge) || path == name(Path::kOtherSocket);
+    };
+    if (!backend.path_problem().empty()) {
+      noted("topology", "plans take the GPUs' links to be fast, since " + backend.path_problem(),
+            "let the daemon load the driver's management library, and read /sys");
+    }
+    if (!takes_host_link) {
+      passed("peer access",
+             backend.gpus_size() == 1 ? "there is one GPU" : "writes arrive between all GPUs");
+    } else if (backend.gpus(0).peers_size() + 1 < backend.gpus_size()) {
+      noted("peer access", "the driver gives none, so calls take the slower host link", "");
+    } else if (std::ranges::any_of(backend.gpus(0).paths(), is_far)) {
+      passed("peer access", "groups that span a host bridge take the host link, as NCCL's do");
+    } else {
+      noted("peer access", "writes between GPUs do not arrive, so calls take the slower host link",
+            "let each rank see all GPUs; where the hardware allows it, turn off PCIe ACS and set "
+            "the IOMMU to pass-through");
+    }
   }
 
   // Returns how it ran; nothing if it failed.
   std::string all_reduce(const std::string& backend, const std::vector<std::string>& devices) {
-    const std::string group = fmt::format("doctor-{}", std::random_device()());
-    const Fd answers(memfd_create("answers", 0));
-    if (!answers || fcntl(answers.get(), F_SETFL, O_APPEND) != 0) {
-      failed("all-reduce", os_error(Status::kOutOfMemory, "cannot make a memfd").message, "");
-      return "";
-    }
-    std::vector<Result<pid_t>> ranks;
-    ranks.reserve(devices.size());
-    for (const std::string& device : devices) {
-      ranks.push_back(spawn(
-          {sibling_program("qreduce-doctor-rank"), std::to_string(answers.get()), runtime_dir_,
-           group, backend, device, std::to_string(ranks.size()), std::to_string(devices.size())},
-          Terminal::kShared));
-    }
-    bool is_right = true;
-    std::string line;
-    for (const Result<pid_t>& rank : ranks) {
-      const Result<int> code = rank ? wait_for_exit(*rank) : rank.error();
-      is_right = is_right && code && *code == 0;
-      if (!code) line = code.error().message;
-    }
-    // The first failure is the cause of the rest.
-    std::ifstream lines(fmt::format("/proc/self/fd/{}", answers.get()));
-    for (bool is_cause = !line.empty(); !is_cause && std::getline(lines, line);)
-      is_cause = is_right || line.starts_with("rank");
-    const std::string finding = fmt::format("{} ranks on {}: {}", devices.size(), backend, line);
-    if (!is_right) {
+    const auto lines = run_check("sum", runtime_dir_, backend, devices);
+    const std::string finding = fmt::format("{} ranks on {}: {}", devices.size(), backend,
+                                            lines ? lines->at(0) : lines.error().message);
+    if (!lines) {
       failed("all-reduce", finding,
              "see to that cause, and to any QREDUCE_* or *_VISIBLE_DEVICES variable that is set");
       return "";
     }
     passed("all-reduce", finding);
-    return line;
+    return lines->at(0);
   }
 
+  bool check_ordering(const std::string& backend, const std::vector<std::string>& devices) {
+    const auto links = run_check("order", runtime_dir_, backend, devices);
+    if (!links) {
+      failed("ordering", links.error().message,
+             "run jobs with QREDUCE_LINK=host, and send us the file of `qreduce doctor --report`");
+      return false;
+    }
+    const auto on_peer_link = std::ranges::count(*links, name(Link::kPeer));
+    passed("ordering",
+           fmt::format("no flag overtook its data; pairs of GPUs: {} on the peer link, {} on the "
+                       "host link",
+                       on_peer_link, std::ssize(*links) - on_peer_link));
+    return true;
+  }
+
+  void compare_with_nccl(const std::string& backend, const std::vector<std::string>& devices) {
+    const auto lines = run_check("compare", runtime_dir_, backend, devices);
+    if (!lines && lines.error().status == Status::kTimeout)
+      return noted("speed", lines.error().message + " in NCCL", "try NCCL_P2P_DISABLE=1");
+    if (!lines) return failed("speed", lines.error().message, "");
+    for (const std::string& line : *lines) {
+      if (line.starts_with("no ")) {
+        noted("speed", line, "");
+      } else if (line.ends_with("than planned")) {
+        noted("speed", line, "`qreduce tune`, and send us the file of `qreduce doctor --report`");
+      } else {
+        passed("speed", line);
+      }
+    }
+  }
+
+  std::string findings_;
+  std::string topology_;
   std::filesystem::path runtime_dir_;
   bool is_well_ = true;
 };
 
 }  // namespace
 
-bool run_doctor(const std::filesystem::path& runtime_dir) { return Doctor().run(runtime_dir); }
+Result<bool> run_doctor(const std::filesystem::path& runtime_dir,
+                        const std::filesystem::path& report_file) {
+  const auto unwritable = [&] {
+    return os_error(Status::kInvalidArgument, "cannot write {}", in_quotes(report_file.native()));
+  };
+  // Before the checks, which take a while. An older report stays until there is a new one.
+  if (!report_file.empty() && !std::ofstream(report_file, std::ios::app)) return unwritable();
+  Doctor doctor;
+  const bool is_well = doctor.run(runtime_dir);
+  if (report_file.empty()) return is_well;
+  utsname system{};
+  uname(&system);
+  std::ofstream report(report_file);
+  report << fmt::format("qreduce {} on Linux {}, {}\n\n{}", QR_RELEASE, system.release,
+                        system.machine, doctor.transcript());
+  if (!report.flush()) return unwritable();
+  return is_well;
+}
 
 }  // namespace qr::cli

@@ -101,10 +101,13 @@ int main(int argc, char** argv) {
       add_query(app, "status", "Show whether the daemon runs, and its load", options);
   const CLI::App& groups =
       add_query(app, "groups", "List your groups; all of them, for root", options);
-  const CLI::App& topology =
-      add_query(app, "topology", "List the back ends and their GPUs", options);
-  const CLI::App& doctor =
+  const CLI::App& topology = add_query(
+      app, "topology", "List the back ends, their GPUs and the paths between those", options);
+  CLI::App& doctor =
       add_query(app, "doctor", "Check this node, and say how to fix it", options, false);
+  std::filesystem::path report_file;
+  doctor.add_option("--report", report_file,
+                    "Also write the findings and the topology to this file");
 
   TopOptions top_options;
   CLI::App& top =
@@ -159,7 +162,10 @@ int main(int argc, char** argv) {
   if (status) return finish(show_status(options));
   if (groups) return finish(show_groups(options));
   if (topology) return finish(show_topology(options));
-  if (doctor) return run_doctor(options.runtime_dir) ? 0 : 1;
+  if (doctor) {
+    const Result<bool> is_well = run_doctor(options.runtime_dir, report_file);
+    return !is_well ? report(is_well.error()) : static_cast<int>(!*is_well);
+  }
   if (top) return finish(show_top(options, top_options));
   if (inspect_command) return finish(inspect(options, target));
   if (abort) return finish(abort_group(options, target, reason));

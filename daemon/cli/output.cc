@@ -10,6 +10,28 @@
 #include "proto/names.h"
 
 namespace qr::cli {
+namespace {
+
+std::string format_paths(const api::Topology::Backend& backend) {
+  std::vector<Row> rows{{backend.name()}};
+  bool is_any_cut_off = false;
+  for (int number = 0; number < backend.gpus_size(); ++number) {
+    const api::Topology::Gpu& gpu = backend.gpus(number);
+    rows[0].push_back(fmt::format("GPU {}", number));
+    Row& row = rows.emplace_back(Row{rows[0].back()});
+    for (int peer = 0; peer < backend.gpus_size(); ++peer) {
+      const bool is_cut_off =
+          peer != number && std::ranges::count(gpu.peers(), backend.gpus(peer).uuid()) == 0;
+      row.push_back(printable(gpu.paths(peer)) + (is_cut_off ? "*" : ""));
+      is_any_cut_off |= is_cut_off;
+    }
+  }
+  std::string text = format_table(rows) + (is_any_cut_off ? "* no peer access\n" : "");
+  if (backend.path_problem().empty()) return text;
+  return text + fmt::format("unknown: {}\n", printable(backend.path_problem()));
+}
+
+}  // namespace
 
 Result<> print_json(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
@@ -24,15 +46,38 @@ Result<> print_json(const google::protobuf::Message& message) {
   return Ok{};
 }
 
-void print_table(const std::vector<Row>& rows) {
+std::string format_table(const std::vector<Row>& rows) {
   std::vector<size_t> widths(rows.front().size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
+  std::string text;
   for (const Row& row : rows) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
-    fmt::print("{}\n", row.back());
+    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:<{}}  ", row[i], widths[i]);
+    text += row.back() + "\n";
   }
+  return text;
+}
+
+void print_table(const std::vector<Row>& rows) { fmt::print("{}", format_table(rows)); }
+
+std::string format_topology(const api::Topology& topology) {
+  std::vector<Row> rows;
+  std::string matrices;
+  for (const api::Topology::Backend& backend : topology.backends()) {
+    if (backend.gpus().empty()) {
+      rows.push_back(
+          {backend.name(), backend.problem().empty() ? "ready" : printable(backend.problem())});
+    }
+    for (const api::Topology::Gpu& gpu : backend.gpus()) {
+      rows.push_back({backend.name(), fmt::format("{}  {}, reaches {} peers", gpu.uuid(),
+                                                  printable(gpu.model()), gpu.peers_size())});
+    }
+    // An older daemon sends no paths.
+    if (backend.gpus_size() > 1 && backend.gpus(0).paths_size() == backend.gpus_size())
+      matrices += fmt::format("\n{}", format_paths(backend));
+  }
+  return format_table(rows) + matrices;
 }
 
 std::string mebibytes(uint64_t bytes) {

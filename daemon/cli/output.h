@@ -11,7 +11,11 @@ namespace qr::cli {
 using Row = std::vector<std::string>;
 
 Result<> print_json(const google::protobuf::Message& message);
+std::string format_table(const std::vector<Row>& rows);
 void print_table(const std::vector<Row>& rows);
+
+// The GPUs, and then the matrix of what lies between them, in the same order.
+std::string format_topology(const api::Topology& topology);
 
 std::string mebibytes(uint64_t bytes);
 std::string or_dash(const std::string& text);

@@ -87,6 +87,8 @@ Result<> show_groups(const QueryOptions& options) {
   for (const api::Group& group : listed.groups()) rows.push_back(row_of(group));
   print_table(rows);
   for (const api::Group& group : listed.groups()) {
+    if (!group.plan().reason().empty())
+      fmt::print("group {}: {}\n", group.id(), printable(group.plan().reason()));
     if (!group.has_failure()) continue;
     fmt::print("group {} failed with {}: {}\n", group.id(), group.failure().status(),
                printable(group.failure().message()));
@@ -98,18 +100,7 @@ Result<> show_topology(const QueryOptions& options) {
   const ControlClient client = QR_TRY(ControlClient::connect(options.runtime_dir));
   const api::Topology topology = QR_TRY(client.call(&Stub::GetTopology));
   if (options.json) return print_json(topology);
-  std::vector<Row> rows;
-  for (const api::Topology::Backend& backend : topology.backends()) {
-    if (backend.gpus().empty()) {
-      rows.push_back(
-          {backend.name(), backend.problem().empty() ? "ready" : printable(backend.problem())});
-    }
-    for (const api::Topology::Gpu& gpu : backend.gpus()) {
-      rows.push_back({backend.name(), fmt::format("{}  {}, reaches {} peers", gpu.uuid(),
-                                                  printable(gpu.model()), gpu.peers_size())});
-    }
-  }
-  print_table(rows);
+  fmt::print("{}", format_topology(topology));
   return Ok{};
 }
 

@@ -252,6 +252,7 @@ class CpuBackend final : public Backend {
  public:
   BackendKind kind() const override { return BackendKind::kCpu; }
   Result<std::vector<GpuDescription>> gpus() override { return std::vector<GpuDescription>{}; }
+  Result<Path> path_between(int, int) override { return Path::kSelf; }
   std::optional<int> current_gpu() override { return std::nullopt; }
 
   std::optional<int> gpu_holding(const void*) override { return std::nullopt; }

@@ -11,11 +11,13 @@
 #include "kernels/gpu/atom.h"
 
 // Lets a kernel take references into its argument without a copy on the stack.
-#define QR_KERNEL_ARGUMENT const __grid_constant__
+#define QR_KERNEL_ARGUMENT(Type) const __grid_constant__ Type
 #define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 1)
 // For code that seldom runs. A kernel starts with a cold instruction cache, so the length of its
 // usual path decides the time of a small call.
 #define QR_COLD __device__ __noinline__ inline
+// Declares a variable in shared memory. Its type comes last.
+#define QR_SHARED(name, ...) __shared__ __align__(kLineBytes) std::type_identity_t<__VA_ARGS__> name
 
 namespace qr::gpu {
 

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/nvml.h"
 #include "kernels/gpu/vendor.h"
+#include "kernels/pci.h"
 #include "proto/error.h"
 
 namespace qr::gpu::vendor {
@@ -40,6 +42,13 @@ Result<int> attribute(CUdevice_attribute which, int ordinal) {
   return value;
 }
 
+Result<std::string> pci_address(int ordinal) {
+  std::array<char, 32> address{};
+  QR_TRY(
+      check_driver(cuDeviceGetPCIBusId(address.data(), address.size(), ordinal), "locate a GPU"));
+  return std::string(address.data());
+}
+
 }  // namespace
 
 // These ask the driver, since the runtime's first call may load every kernel.
@@ -65,6 +74,12 @@ Result<bool> has_peer_access(int ordinal, int peer) {
   int reaches = 0;
   QR_TRY(check_driver(cuDeviceCanAccessPeer(&reaches, ordinal, peer), "ask about peer access"));
   return reaches != 0;
+}
+
+Result<Path> path_between(int ordinal, int peer) {
+  const std::string ours = QR_TRY(pci_address(ordinal));
+  const std::string theirs = QR_TRY(pci_address(peer));
+  return QR_TRY(has_nvlink(ours, theirs)) ? Path::kNvlink : pci_path_between(ours, theirs);
 }
 
 Result<uint32_t> max_shared_bytes(int ordinal) {
@@ -128,7 +143,7 @@ Result<> launch(const Launch& launch) {
   config.stream = launch.stream;
   config.attrs = &overlap;
   config.numAttrs = launch.may_overlap ? 1 : 0;
-  void* argument = launch.argument;
+  void* argument = launch.argument.data;
   return check(cudaLaunchKernelExC(&config, launch.kernel, &argument), "launch a kernel");
 }
 

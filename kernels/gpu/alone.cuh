@@ -16,7 +16,7 @@ QR_DEVICE void each_part(uint64_t size, uint32_t part, Body body) {
 }
 
 template <class Float, class Loader>
-__global__ __launch_bounds__(kThreads) void sum_slabs_alone(QR_KERNEL_ARGUMENT MoveArgs args) {
+__global__ __launch_bounds__(kThreads) void sum_slabs_alone(QR_KERNEL_ARGUMENT(MoveArgs) args) {
   constexpr int kAtoms = Float::kValues / 4;
   await_previous_kernel();
   each_part(args.size_bytes, kSlabsBlockBytes, [&](uint64_t start) {
@@ -36,7 +36,7 @@ __global__ __launch_bounds__(kThreads) void sum_slabs_alone(QR_KERNEL_ARGUMENT M
 
 // For aligned rows of whole atoms.
 template <class Loader>
-__global__ __launch_bounds__(kThreads) void permute_atoms(QR_KERNEL_ARGUMENT Permutation args) {
+__global__ __launch_bounds__(kThreads) void permute_atoms(QR_KERNEL_ARGUMENT(Permutation) args) {
   constexpr uint32_t kPartAtoms = kPermuteBlockBytes / kAtomBytes;
   const uint64_t row_atoms = args.row_bytes / kAtomBytes;
   const uint64_t atoms = args.rows() * row_atoms;

@@ -37,6 +37,7 @@ struct KernelArgs {
   LocalState* state;
   uint32_t only_step;
   bool staging_is_far;
+  bool pushes;
   Collective collective;
   Dtype dtype;
   uint8_t root;

@@ -63,10 +63,18 @@ struct Channel {
     return mailbox(owner).greetings[calls_before % 2][sender];
   }
 
+  // With `kReleasesInput`, a peer that acquires the greeting may read what earlier kernels wrote.
+  template <bool kReleasesInput = false>
   QR_DEVICE void greet() const {
     const GreetingWord mine = GreetingWord::of_this_thread();
     if (!ok || !mine.exists(world)) return;
-    store_relaxed(greeting(mine.peer, rank) + mine.word, args.greeting[mine.word] | tag());
+    uint64_t* const to = greeting(mine.peer, rank) + mine.word;
+    const uint64_t word = args.greeting[mine.word] | tag();
+    if constexpr (kReleasesInput) {
+      store_release(to, word);
+    } else {
+      store_relaxed(to, word);
+    }
     if (this_block() == 0 && threadIdx.x == kThreads - 1) args.state->call = calls_before + 1;
   }
 

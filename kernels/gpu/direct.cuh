@@ -13,7 +13,7 @@ namespace qr::gpu {
 template <class Sum, class Shape>
 struct Direct {
   static QR_DEVICE void run(Channel& channel) {
-    __shared__ Places of_blocks[kMaxPackedBlocks];
+    QR_SHARED(of_blocks, Places[kMaxPackedBlocks]);
     Places& places = of_blocks[threadIdx.y];
     if (!meet(channel, places)) return withdraw_greeting(channel);
     QR_NO_UNROLL
@@ -45,9 +45,9 @@ struct Direct {
   static QR_DEVICE bool meet(Channel& channel, Places& places) {
     uint64_t offset = 0;
     if (channel.waits()) {
-      // This kernel has written nothing yet, and the end of the work before it has released the
-      // input. So the greeting needs no fence, which would take as long as a small call.
-      channel.greet();
+      // Pairs with the peers' acquire below. Stream order makes the input visible to this kernel,
+      // and only a release at system scope passes that on to another GPU.
+      channel.greet<true>();
       // After a long wait for one peer, another may have withdrawn its greeting.
       do {
         channel.has_stalled = false;

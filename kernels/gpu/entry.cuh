@@ -33,7 +33,7 @@ QR_COLD void poison_output(const KernelArgs& args) {
 // A `kWorld` of 0 serves any number of ranks.
 template <class Algorithm, uint32_t kWorld>
 QR_KERNEL(kThreads* kMaxPackedBlocks)
-void collective(QR_KERNEL_ARGUMENT KernelArgs args) {
+void collective(QR_KERNEL_ARGUMENT(KernelArgs) args) {
   await_previous_kernel();
   if (this_block() >= args.route.blocks) return;
   Channel channel(args, kWorld != 0 ? kWorld : args.rule.world);

@@ -98,6 +98,7 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   }
   gpu->packed_blocks_ = std::min(vendor::kMaxPackedBlocks, allowed / needed);
   info.resident_blocks = info.multiprocessors * gpu->packed_blocks_;
+  info.can_push = 1;
   return gpu;
 }
 
@@ -198,6 +199,7 @@ KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
   KernelArgs args{};
   args.rule.world = plan.world;
   args.staging_is_far = staging_is_far(plan);
+  args.pushes = plan.tuning.pushes != 0;
   args.multiprocessors = plan.executor == Executor::kInline ? plan.multiprocessors : kMaxBlocks;
   args.layout = staging_layout(plan);
   std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });

@@ -43,7 +43,7 @@ template <int kAtoms, int kDepth>
 struct TileLoader {
   template <class Sources, class Consume>
   static QR_DEVICE void stream(uint32_t count, Sources source_of, Consume consume) {
-    __shared__ __align__(kLineBytes) Atom stages[kDepth][kThreads * kAtoms];
+    QR_SHARED(stages, Atom[kDepth][kThreads * kAtoms]);
     const auto start = [&](uint32_t tile) {
       QR_UNROLL
       for (int i = 0; i < kAtoms && tile < count; ++i) {

@@ -19,7 +19,7 @@ QR_DEVICE uint32_t part_bytes(uint64_t size_bytes, uint64_t at, uint32_t most) {
 }
 
 // A plain side may be the bounce buffer, which the daemon shares.
-QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT MoveArgs args) {
+QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT(MoveArgs) args) {
   const Ends& ends = args.ends;
   const bool copies = (args.done == nullptr || daemon_finished(args)) && args.from != nullptr;
   each_part(args.size_bytes, kMoveBlockBytes, [&](uint64_t at) {
@@ -45,7 +45,7 @@ QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT MoveArgs args) {
   });
 }
 
-__global__ void copy_word(CopyWordArgs args) {
+__global__ void copy_word(QR_KERNEL_ARGUMENT(CopyWordArgs) args) {
   if (threadIdx.x == 0)
     store_relaxed(args.to, args.from != nullptr ? load_acquire(args.from) : args.value);
 }
@@ -118,9 +118,9 @@ class RowNorm {
 
 // A block for each row, of any length and alignment.
 template <class Float>
-__global__ __launch_bounds__(kThreads) void normalize(QR_KERNEL_ARGUMENT NormArgs args) {
+__global__ __launch_bounds__(kThreads) void normalize(QR_KERNEL_ARGUMENT(NormArgs) args) {
   constexpr int kBatch = RowNorm<Float>::kBatch;
-  __shared__ float squares[kChunkLanes];
+  QR_SHARED(squares, float[kChunkLanes]);
   await_previous_kernel();
   const RowScaler<Float> scaler(args.norm);
   each_part(args.rows, 1, [&](uint64_t number) {

@@ -149,7 +149,7 @@ Result<> LocalSteps::move(MoveArgs args) const {
                 &args);
 }
 
-Result<> LocalSteps::launch(const void* kernel, uint64_t blocks, void* argument,
+Result<> LocalSteps::launch(const void* kernel, uint64_t blocks, vendor::Argument argument,
                             bool awaits) const {
   // AMD counts a grid's threads in 32 bits.
   constexpr uint64_t kMostBlocks = 1 << 20;

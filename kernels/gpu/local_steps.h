@@ -30,7 +30,8 @@ class LocalSteps {
  private:
   Result<> move(MoveArgs args) const;
   // `awaits` says that the kernel calls await_previous_kernel().
-  Result<> launch(const void* kernel, uint64_t blocks, void* argument, bool awaits = false) const;
+  Result<> launch(const void* kernel, uint64_t blocks, vendor::Argument argument,
+                  bool awaits = false) const;
 
   const Gpu& gpu_;
   Stream stream_;

@@ -36,6 +36,7 @@ struct Stage {
   bool stores_plainly = false;
   Addresses sources{};  // of each plain input and each wire of a pass
   Addresses targets{};
+  uint32_t copies = 1;        // that it sends of each run, to consecutive targets
   std::byte* near = nullptr;  // for a copy of what it sends
 
   QR_DEVICE uint32_t rank_at(uint32_t turn, uint32_t world) const {
@@ -172,7 +173,11 @@ class StageLoop {
 
   QR_DEVICE void send(Cursor at, const EncodedRun& encoded) const {
     const auto packed = Wire::pack(encoded);
-    Wire::write(stage_.targets.of(at.turn), at.pass, packed);
+    uint32_t copy = 0;
+    QR_NO_UNROLL
+    do {
+      Wire::write(stage_.targets.of(at.turn + copy), at.pass, packed);
+    } while (++copy < stage_.copies);
     if (stage_.near != nullptr) Wire::write(stage_.near, at.pass, packed);
   }
 

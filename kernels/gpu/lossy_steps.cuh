@@ -89,6 +89,7 @@ class LossySteps {
     }
     stage.targets = {stage.sends ? link.outbox(sent, share, 0).base
                                  : tile.start(out, share) + share * ends.out.share_pitch};
+    if (args.pushes && sent != Exchange::kShares) stage.copies = channel.world;
     if (args.staging_is_far && sent != Exchange::kShares) stage.near = link.near_outbox();
 
     StageLoop<kCodec, kValueBytes>(args, stage).run();

@@ -63,7 +63,7 @@ class TileNorm : public ResidualEnd<Float> {
   // `each_atom(body)` calls `body(at, sum, residual)` for this thread's atoms of the tile.
   template <class Atoms>
   QR_DEVICE void normalize(Atoms each_atom) const {
-    __shared__ float of_blocks[kMaxPackedBlocks][kNormRowChunks];
+    QR_SHARED(of_blocks, float[kMaxPackedBlocks][kNormRowChunks]);
     float* const squares = of_blocks[threadIdx.y];
     const RowScaler<Float> scaler(args_.ends.norm);
     // Exact for these few chunks.
@@ -121,7 +121,7 @@ class SpreadNorm : public TileNorm<Float> {
   template <int kShares, class Sources>
   QR_DEVICE void store_tile(Sources, Packet<1> (&sums)[kShares][1],
                             Packet<1> (&)[kShares][1]) const {
-    __shared__ __align__(kAtomBytes) Atom of_blocks[kMaxPackedBlocks][kPackets * kThreads];
+    QR_SHARED(of_blocks, Atom[kMaxPackedBlocks][kPackets * kThreads]);
     Atom* const spread = of_blocks[threadIdx.y];
     QR_UNROLL
     for (int share = 0; share < kShares; ++share) {

@@ -58,7 +58,7 @@ QR_DEVICE Atom gather_atom(const Permutation& args, Index at, uint32_t first, ui
 
 // For rows of any size at any address. A thread puts together aligned atoms of the output.
 template <class Index>
-__global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT Permutation args) {
+__global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT(Permutation) args) {
   const uint32_t skew = reinterpret_cast<uintptr_t>(args.out) % kAtomBytes;
   const auto size = static_cast<Index>(args.size_bytes() + skew);
   each_part(size, kPermuteBlockBytes, [&](Index start) {
@@ -83,8 +83,8 @@ __global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT Per
 
 // One round of the permutation in place. Finding a row's partner takes long, so one thread does it.
 template <class Unit>
-__global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT SwapArgs args) {
-  __shared__ uint64_t partners[kThreads];
+__global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT(SwapArgs) args) {
+  QR_SHARED(partners, uint64_t[kThreads]);
   const Permutation& whole = args.permutation;
   const uint64_t parts = ceil_div<uint64_t>(whole.row_bytes, args.part_bytes);
   each_part(ceil_div<uint64_t>(whole.rows(), args.rows) * parts, 1, [&](uint64_t job) {

@@ -1,4 +1,6 @@
 // The GPU back end, built once for each vendor.
+#include <map>
+#include <mutex>
 #include <string_view>
 
 #include "kernels/gpu/engine.h"
@@ -98,6 +100,15 @@ class GpuBackend final : public Backend {
     return gpus;
   }
 
+  // Every join asks, and the answers are slow to get.
+  Result<Path> path_between(int gpu, int peer) override {
+    if (gpu == peer) return Path::kSelf;
+    const std::scoped_lock lock(paths_mutex_);
+    const std::pair<int, int> pair = std::minmax(gpu, peer);
+    if (!paths_.contains(pair)) paths_[pair] = QR_TRY(vendor::path_between(gpu, peer));
+    return paths_[pair];
+  }
+
   std::optional<int> current_gpu() override { return vendor::current_gpu(); }
 
   std::optional<int> gpu_holding(const void* memory) override {
@@ -145,6 +156,10 @@ class GpuBackend final : public Backend {
                                               std::vector<Mapping> staging) override {
     return gpu::make_runner(plan, devices, std::move(staging));
   }
+
+ private:
+  std::mutex paths_mutex_;
+  std::map<std::pair<int, int>, Path> paths_;
 };
 
 }  // namespace

@@ -54,8 +54,7 @@ template <class Float>
 class SummedTile : public TileEnd {
  public:
   QR_DEVICE SummedTile(const Channel& channel, const Tile& tile) : TileEnd(channel, tile) {
-    __shared__ __align__(kAtomBytes) Packet<1> of_blocks[kMaxPackedBlocks]
-                                                        [kSmallTileBytes / kAtomBytes];
+    QR_SHARED(of_blocks, Packet<1>[kMaxPackedBlocks][kSmallTileBytes / kAtomBytes]);
     sums_ = of_blocks[threadIdx.y];
     each_pass<Packet<1>, 2>(tile.size_bytes(), [&](uint32_t first) {
       Packet<1> sums[2];

@@ -3,7 +3,8 @@
 // Step s writes area s and reads area s - 1, of kRingDepth. A block starts to write area s once its
 // peers have published step s - 2, in which they last read it.
 //
-// Shares are pushed to their owner. What goes to all is written once, at home, and pulled.
+// Shares are pushed to their owner. What goes to all is written once, at home, and pulled; or, if
+// the plan pushes, it is written to every rank, which then reads only its own memory.
 #pragma once
 
 #include "kernels/gpu/link.h"
@@ -29,16 +30,16 @@ class TileLink {
     return channel_.waits() ? steps : min(steps, first_step() + 1);
   }
 
-  // Where this step's data goes; `to` counts only for shares.
+  // Where this step's data goes. `to` does not count for data that is pulled.
   QR_DEVICE Window outbox(Exchange exchange, uint32_t to, uint32_t size_bytes) const {
-    return slot(exchange == Exchange::kShares ? to : channel_.rank, area_,
-                exchange == Exchange::kInputs ? 0 : channel_.rank, size_bytes);
+    return slot(is_pushed(exchange) ? to : channel_.rank, area_,
+                slot_number(exchange, channel_.rank), size_bytes);
   }
 
   // What a rank sent in the step before.
   QR_DEVICE Window inbox(Exchange exchange, uint32_t from, uint32_t size_bytes) const {
-    return slot(exchange == Exchange::kShares ? channel_.rank : from, last_area(),
-                exchange == Exchange::kInputs ? 0 : from, size_bytes);
+    return slot(is_pushed(exchange) ? channel_.rank : from, last_area(),
+                slot_number(exchange, from), size_bytes);
   }
 
   // The same two for the rank's own copy, where staging is far.
@@ -54,6 +55,13 @@ class TileLink {
   template <Exchange kExchange>
   QR_DEVICE void send_to_all(uint32_t size_bytes, uint32_t index, const Packet<1>& packet) const {
     send<kExchange>(channel_.rank, size_bytes, index, packet);
+    if (__builtin_expect(!channel_.args.pushes, 1)) return;
+    // Each rank starts at its neighbour, so that no two write to the same peer at once.
+    QR_NO_UNROLL
+    for (uint32_t ahead = channel_.rank + 1; ahead < channel_.rank + channel_.world; ++ahead) {
+      send<kExchange>(ahead < channel_.world ? ahead : ahead - channel_.world, size_bytes, index,
+                      packet);
+    }
   }
 
   template <Exchange kExchange, int kSources, int kPackets, class Sources>
@@ -104,6 +112,17 @@ class TileLink {
   }
 
  private:
+  QR_DEVICE bool is_pushed(Exchange exchange) const {
+    return exchange == Exchange::kShares || channel_.args.pushes;
+  }
+
+  // A pulled input may fill all W slots. A pulled sum takes the one that no peer's share needs,
+  // and pushed sums have W of their own.
+  QR_DEVICE uint32_t slot_number(Exchange exchange, uint32_t sender) const {
+    if (exchange == Exchange::kInputs) return channel_.args.pushes ? sender : 0;
+    return exchange == Exchange::kSums && channel_.args.pushes ? channel_.world + sender : sender;
+  }
+
   QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
 
   QR_DEVICE std::byte* near_slot(uint32_t area) const {
@@ -114,7 +133,7 @@ class TileLink {
   QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t size_bytes) const {
     const StagingLayout& layout = channel_.args.layout;
     const uint32_t offset = layout.ring_offset + this_block() * layout.ring_channel_bytes +
-                            (area * channel_.world + number) * layout.slot_bytes;
+                            (area * layout.area_slots + number) * layout.slot_bytes;
     // After a failure the counters stand still, so a send would overwrite what a late peer reads.
     return {channel_.args.staging[owner] + offset,
             channel_.ok ? round_up(size_bytes, kAtomBytes) : 0};

@@ -21,10 +21,11 @@ namespace vendor {
 
 std::optional<int> current_gpu();
 std::optional<int> gpu_holding(const void* address);
-// These five load no kernel.
+// These six load no kernel.
 Result<int> count_gpus();
 Result<GpuDescription> describe(int ordinal);  // without its peers
 Result<bool> has_peer_access(int ordinal, int peer);
+Result<Path> path_between(int ordinal, int peer);
 // The most that a block can have, if it asks.
 Result<uint32_t> max_shared_bytes(int ordinal);
 // Starts the GPU for this process, and adds to `info` what only that can tell.
@@ -49,11 +50,20 @@ Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes);
 Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& handle,
                               size_t size_bytes);
 
+// A kernel's only argument, which a launch copies.
+struct Argument {
+  template <class T>
+  Argument(T* value) : data(value), size_bytes(sizeof(T)) {}
+
+  void* data;
+  size_t size_bytes;
+};
+
 struct Launch {
   const void* kernel;
   dim3 grid;
   dim3 block;
-  void* argument;
+  Argument argument;
   Stream stream;
   // The kernel calls await_previous_kernel(), so it may start before the last one has ended.
   bool may_overlap;

@@ -11,11 +11,13 @@
 #include "kernels/hip/runtime.h"
 #include "kernels/minifloat.h"
 
-#define QR_KERNEL_ARGUMENT const
+#define QR_KERNEL_ARGUMENT(Type) const Type
 // Leaves registers for a second wave on each SIMD.
 #define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 2)
 // A real call would need a stack, in scratch memory.
 #define QR_COLD QR_DEVICE
+// Declares a variable in shared memory. Its type comes last.
+#define QR_SHARED(name, ...) __shared__ __align__(kLineBytes) std::type_identity_t<__VA_ARGS__> name
 
 namespace qr::gpu {
 

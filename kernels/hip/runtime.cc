@@ -6,6 +6,7 @@
 
 #include "kernels/gpu/vendor.h"
 #include "kernels/hip/identity.h"
+#include "kernels/pci.h"
 #include "proto/error.h"
 #include "proto/text_field.h"
 
@@ -19,6 +20,13 @@ bool runtime_has_started() {
                              [&](const auto& entry) {
                                return std::filesystem::read_symlink(entry, ignored) == "/dev/kfd";
                              });
+}
+
+// Like "0000:c1:00.3".
+Result<std::string> pci_address(int ordinal) {
+  std::array<char, 32> address{};
+  QR_TRY(check(hipDeviceGetPCIBusId(address.data(), address.size(), ordinal), "locate a GPU"));
+  return std::string(address.data());
 }
 
 }  // namespace
@@ -56,10 +64,8 @@ Result<GpuDescription> describe(int ordinal) {
   QR_TRY(check(hipGetDeviceProperties(&properties, ordinal), "describe a GPU"));
   hipUUID uuid{};
   QR_TRY(check(hipDeviceGetUuid(&uuid, ordinal), "identify a GPU"));
-  // Like "0000:c1:00.3". The properties lack the function.
-  std::array<char, 32> bus_id{};
-  QR_TRY(check(hipDeviceGetPCIBusId(bus_id.data(), bus_id.size(), ordinal), "identify a GPU"));
-  const int function = std::string_view(bus_id.data()).back() - '0';
+  // The properties lack the PCI function.
+  const int function = QR_TRY(pci_address(ordinal)).back() - '0';
 
   GpuDescription gpu{};
   gpu.info.uuid = identify(std::bit_cast<Uuid>(uuid), {properties.pciDomainID, properties.pciBusID,
@@ -74,6 +80,18 @@ Result<bool> has_peer_access(int ordinal, int peer) {
   int reaches = 0;
   QR_TRY(check(hipDeviceCanAccessPeer(&reaches, ordinal, peer), "ask about peer access"));
   return reaches != 0;
+}
+
+// The runtime has this from the same kernel driver as AMD SMI, which is often not installed.
+Result<Path> path_between(int ordinal, int peer) {
+  constexpr uint32_t kXgmi = 4;  // HSA_AMD_LINK_INFO_TYPE_XGMI
+  uint32_t type = 0;
+  uint32_t hops = 0;
+  QR_TRY(check(hipExtGetLinkTypeAndHopCount(ordinal, peer, &type, &hops), "tell two GPUs' link"));
+  if (type == kXgmi) return Path::kXgmi;
+  const std::string ours = QR_TRY(pci_address(ordinal));
+  const std::string theirs = QR_TRY(pci_address(peer));
+  return pci_path_between(ours, theirs);
 }
 
 Result<uint32_t> max_shared_bytes(int ordinal) {
@@ -129,7 +147,7 @@ bool can_reach(int ordinal, const void* address) {
 }
 
 Result<> launch(const Launch& launch) {
-  void* argument = launch.argument;
+  void* argument = launch.argument.data;
   return check(hipLaunchKernel(launch.kernel, launch.grid, launch.block, &argument,
                                launch.shared_bytes, launch.stream),
                "launch a kernel");

@@ -159,10 +159,10 @@ TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
   const char* const uuid = found->first.device;
   Job(4, options(), [&](Rank& me) {
     const bool cuda = backend_under_test() == QR_BACKEND_CUDA;
-    // By UUID, narrowed, permuted, and unset. In each, the rank's own number leads to the first
+    // Unset, permuted, narrowed, and by UUID. In each, the rank's own number leads to the first
     // GPU.
-    const std::array<std::string, 4> lists{cuda ? std::string("GPU-") + uuid : "0",
-                                           found->has_second ? "1,0" : "0", "0", ""};
+    const std::array<std::string, 4> lists{"", found->has_second ? "1,0" : "0", "0",
+                                           cuda ? std::string("GPU-") + uuid : "0"};
     const std::string& list = lists[me.rank()];
     const char* const variable = cuda ? "CUDA_VISIBLE_DEVICES" : "HIP_VISIBLE_DEVICES";
     if (!list.empty()) setenv(variable, list.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)

@@ -29,6 +29,7 @@ class BrokenPeerAccess final : public Backend {
 
   BackendKind kind() const override { return real_->kind(); }
   Result<std::vector<GpuDescription>> gpus() override { return real_->gpus(); }
+  Result<Path> path_between(int gpu, int peer) override { return real_->path_between(gpu, peer); }
   std::optional<int> current_gpu() override { return real_->current_gpu(); }
   std::optional<int> gpu_holding(const void* memory) override { return real_->gpu_holding(memory); }
   Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) override {

@@ -16,19 +16,45 @@ void must(QR_GPU(Error_t) code) {
 
 QR_GPU(Stream_t) native(Stream stream) { return static_cast<QR_GPU(Stream_t)>(stream); }
 
-__global__ void delay_kernel(uint64_t ticks) {
+// synchronize() finds a launch's error.
+template <auto kKernel, class Args>
+void launch(unsigned blocks, unsigned threads, Args args, Stream stream) {
+#ifdef QR_SIMULATED
+  (void)sim::launch(reinterpret_cast<const void*>(kKernel), blocks, threads, &args, sizeof args, 0,
+                    native(stream));
+#else
+  void* argument = &args;
+  (void)QR_GPU(LaunchKernel)(reinterpret_cast<const void*>(kKernel), blocks, threads, &argument, 0,
+                             native(stream));
+#endif
+}
+
+struct Comparison {
+  const char* a;
+  const char* b;
+  size_t size;
+  int* different;
+};
+
+struct Copy {
+  uint4* to;
+  const uint4* from;
+  size_t count;
+};
+
+__global__ void delay_kernel(QR_KERNEL_ARGUMENT(uint64_t) ticks) {
   for (const uint64_t start = gpu::clock_ticks(); gpu::clock_ticks() - start < ticks;) continue;
 }
 
-__global__ void compare_kernel(const char* a, const char* b, size_t size, int* different) {
-  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < size; i += gridDim.x * kThreads) {
-    if (a[i] != b[i]) *different = 1;
+__global__ void compare_kernel(QR_KERNEL_ARGUMENT(Comparison) args) {
+  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < args.size; i += gridDim.x * kThreads) {
+    if (args.a[i] != args.b[i]) *args.different = 1;
   }
 }
 
-__global__ void copy_kernel(uint4* to, const uint4* from, size_t count) {
-  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
-    to[i] = from[i];
+__global__ void copy_kernel(QR_KERNEL_ARGUMENT(Copy) args) {
+  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < args.count; i += gridDim.x * kThreads) {
+    args.to[i] = args.from[i];
   }
 }
 
@@ -83,16 +109,18 @@ class GpuPlatform final : public Platform {
                       Stream stream) override {
     const size_t count = size_bytes / sizeof(uint4);
     if (blocks == 0) blocks = static_cast<unsigned>(count / kThreads + 1);
-    copy_kernel<<<blocks, kThreads, 0, native(stream)>>>(static_cast<uint4*>(to),
-                                                         static_cast<const uint4*>(from), count);
+    launch<copy_kernel>(blocks, kThreads,
+                        Copy{static_cast<uint4*>(to), static_cast<const uint4*>(from), count},
+                        stream);
   }
   void delay(std::chrono::microseconds time, Stream stream) override {
-    delay_kernel<<<1, 1, 0, native(stream)>>>(time.count() * gpu::vendor::kUsualTicksPerUs);
+    launch<delay_kernel>(1, 1, uint64_t{gpu::vendor::kUsualTicksPerUs} * time.count(), stream);
   }
   void compare(const void* a, const void* b, size_t size_bytes, Stream stream) override {
-    compare_kernel<<<32, kThreads, 0, native(stream)>>>(static_cast<const char*>(a),
-                                                        static_cast<const char*>(b), size_bytes,
-                                                        static_cast<int*>(different_on_device_));
+    launch<compare_kernel>(32, kThreads,
+                           Comparison{static_cast<const char*>(a), static_cast<const char*>(b),
+                                      size_bytes, static_cast<int*>(different_on_device_)},
+                           stream);
   }
 
   void synchronize() override {

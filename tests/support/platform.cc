@@ -89,11 +89,14 @@ std::unique_ptr<Platform> open_platform(qr_backend backend, int rank) {
     }
   }
   std::string problem;
+  const char* const vendor = is_simulated() ? "simulated" : name(static_cast<BackendKind>(backend));
   const auto open = reinterpret_cast<Platform* (*)(int)>(
-      find_in_module(std::string("qr_platform_") + name(static_cast<BackendKind>(backend)),
-                     "qr_open_platform", problem));
+      find_in_module(std::string("qr_platform_") + vendor, "qr_open_platform", problem));
   return std::unique_ptr<Platform>(open != nullptr ? open(rank) : nullptr);
 }
+
+// NOLINTNEXTLINE(concurrency-mt-unsafe)
+bool is_simulated() { return std::getenv("QREDUCE_SIM_NODE") != nullptr; }
 
 qr_backend backend_under_test() {
   const char* const wanted = std::getenv("QREDUCE_BACKEND");  // NOLINT(concurrency-mt-unsafe)

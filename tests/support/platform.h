@@ -60,6 +60,9 @@ class Platform {
 // there is one. Null if the back end has no device.
 std::unique_ptr<Platform> open_platform(qr_backend backend, int rank);
 
+// Whether this program runs under tests/simulator/run.
+bool is_simulated();
+
 // The back end that QREDUCE_BACKEND names; the CPU if none.
 qr_backend backend_under_test();
 

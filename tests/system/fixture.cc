@@ -111,6 +111,7 @@ bool SystemTest::is_slow() {
 }
 
 int SystemTest::repeats(int full) {
+  if (is_simulated()) return std::clamp(full / 8 / mpi_world(), std::min(full, 4), 40);
   if (!ranks_take_turns()) return full;
   return std::max(4, full / (is_slow() ? 8 * mpi_world() : mpi_world()));
 }

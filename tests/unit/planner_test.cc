@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "daemon/link_choice.h"
 #include "proto/staging.h"
 
 namespace qr::daemon {
@@ -19,6 +20,7 @@ std::vector<Join> ranks_on(int world, int gpus, bool mps) {
     joins[rank].device.uuid[0] = static_cast<uint8_t>(1 + rank % gpus);
     joins[rank].device.multiprocessors = kMultiprocessors;
     joins[rank].device.resident_blocks = 2 * kMultiprocessors;
+    joins[rank].device.can_push = 1;
     joins[rank].device.mps = mps ? 1 : 0;
   }
   return joins;
@@ -36,6 +38,14 @@ std::vector<GpuDescription> seen_of(const std::vector<Join>& joins, bool has_pee
   return gpus;
 }
 
+Survey survey_of(const std::vector<Join>& joins, const Result<std::vector<GpuDescription>>& seen,
+                 const Result<Path>& path = Path::kNvlink) {
+  // Only the last pair is that far apart.
+  return Survey::of(joins, seen, [&](int gpu, int peer) -> Result<Path> {
+    return std::min(gpu, peer) + 2 == std::ssize(joins) ? path : Path::kNvlink;
+  });
+}
+
 class Planning : public testing::Test {
  protected:
   // The group lives as long as the test.
@@ -48,6 +58,16 @@ class Planning : public testing::Test {
     return planner.settle(joins, policy, after_probe, groups.back(), survey);
   }
 
+  Plan settle_across(const Result<Path>& path, const std::vector<Join>& joins,
+                     bool has_peer_access = true) {
+    const Survey survey = survey_of(joins, seen_of(joins, has_peer_access), path);
+    groups.clear();
+    const Plan plan = *settle(joins, {}, survey);
+    reason = explain(plan, survey, ranks_take_turns(joins));
+    return plan;
+  }
+
+  std::string reason;
   Planner planner;
   std::vector<std::shared_ptr<Board>> groups;
 };
@@ -118,34 +138,88 @@ TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
   for (const Seen& seen :
        {Seen(Error{Status::kUnsupported, "no device"}), Seen(std::vector{twice[0]}), Seen(twice)}) {
     groups.clear();
-    const Plan plan = *settle(ranks_on(4, 2, false), {}, Survey::of(joins, seen));
+    const Plan plan = *settle(ranks_on(4, 2, false), {}, survey_of(joins, seen));
     EXPECT_EQ(plan.executor, Executor::kInline);
     EXPECT_EQ(plan.link, Link::kHost);
     EXPECT_EQ(plan.fallback, Fallback::kHiddenGpu);
   }
   for (Join& join : joins) join.wishes.link = Link::kPeer;
-  EXPECT_THAT(settle(joins, {}, Survey::of(joins, twice)).error().message,
+  EXPECT_THAT(settle(joins, {}, survey_of(joins, twice)).error().message,
               testing::HasSubstr("2 GPUs with the UUID"));
 }
 
 TEST_F(Planning, GpusWhoseFlagsCanOvertakeTheirDataNeverGetThePeerLink) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   std::vector<GpuDescription> seen = seen_of(joins, true);
-  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen))->link, Link::kPeer);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, Link::kPeer);
   seen[1].orders_peer_writes = false;
-  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen))->link, Link::kHost);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, Link::kHost);
   for (Join& join : joins) join.wishes.link = Link::kPeer;
-  EXPECT_EQ(settle(joins, {}, Survey::of(joins, seen)).error().status, Status::kUnsupported);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen)).error().status, Status::kUnsupported);
 }
 
-TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCallsIfItCanUsePeerAccess) {
+TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCalls) {
   const std::vector<Join> joins = ranks_on(2, 2, false);
-  for (const bool has_peer_access : {true, false}) {
-    const Survey survey = Survey::of(joins, seen_of(joins, has_peer_access));
-    const Plan plan = *settle(joins, {}, survey, Link::kHost);
-    EXPECT_EQ(plan.fallback, Fallback::kFailedProbe);
-    EXPECT_EQ(plan.takeover_max_bytes == 0, has_peer_access);
+  const Plan plan = *settle(joins, {}, survey_of(joins, seen_of(joins, true)), Link::kHost);
+  EXPECT_EQ(plan.fallback, Fallback::kFailedProbe);
+  EXPECT_EQ(plan.takeover_max_bytes, 0U);
+}
+
+TEST_F(Planning, WithoutPeerAccessNcclHasNoBetterLinkThanOurs) {
+  std::vector<Join> joins = ranks_on(2, 2, false);
+  const Plan plan = settle_across(Path::kPcieSwitch, joins, false);
+  EXPECT_EQ(plan.link, Link::kHost);
+  EXPECT_EQ(plan.fallback, Fallback::kNoPeerAccess);
+  EXPECT_EQ(plan.takeover_max_bytes, kNoLimit);
+  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  EXPECT_THAT(settle(joins, {}, survey_of(joins, seen_of(joins, false))).error().message,
+              testing::HasSubstr("no peer access"));
+}
+
+TEST_F(Planning, TheFarthestPairDecidesTheLinkAndWhoMovesTheData) {
+  const std::vector<Join> joins = ranks_on(4, 4, false);
+  const Plan fabric = settle_across(Path::kNvlink, joins);
+  EXPECT_EQ(reason, "peer link, since NVLink joins all the GPUs");
+  EXPECT_EQ(fabric.tuning.pushes, 0U);
+
+  const Plan behind_switch = settle_across(Path::kPcieSwitch, joins);
+  EXPECT_THAT(reason, testing::ContainsRegex("peer link.*PCIe switch.*push"));
+  EXPECT_EQ(behind_switch.tuning.pushes, 1U);
+  EXPECT_EQ(behind_switch.tuning.direct_min_bytes, kNoLimit);
+  EXPECT_LT(behind_switch.tuning.blocks, fabric.tuning.blocks);
+  EXPECT_LT(behind_switch.takeover_max_bytes, fabric.takeover_max_bytes);
+
+  for (const Path path : {Path::kHostBridge, Path::kOtherSocket}) {
+    const Plan far = settle_across(path, joins);
+    EXPECT_EQ(far.link, Link::kHost);
+    EXPECT_EQ(far.fallback, Fallback::kNone);
+    EXPECT_EQ(far.tuning.pushes, 0U);
+    EXPECT_NE(far.takeover_max_bytes, 0U);
   }
+}
+
+TEST_F(Planning, AnUnknownPathKeepsThePeerLinkAndSaysWhyItIsUnknown) {
+  const Plan plan = settle_across(Error{Status::kUnsupported, "no NVML"}, ranks_on(2, 2, false));
+  EXPECT_EQ(plan.link, Link::kPeer);
+  EXPECT_THAT(reason, testing::HasSubstr("no NVML"));
+}
+
+TEST_F(Planning, ALinkThatIsAskedForAgainstTheTopologyLeavesMostCallsToNccl) {
+  std::vector<Join> joins = ranks_on(4, 4, false);
+  for (Join& join : joins) join.wishes.link = Link::kHost;
+  EXPECT_EQ(settle_across(Path::kNvlink, joins).takeover_max_bytes, 0U);
+  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  const Plan plan = settle_across(Path::kOtherSocket, joins);
+  EXPECT_EQ(plan.link, Link::kPeer);
+  EXPECT_EQ(plan.tuning.pushes, 1U);
+  EXPECT_LT(plan.takeover_max_bytes, kMiB);
+}
+
+TEST_F(Planning, NobodyPushesIfOneRankHasAnOlderLibrary) {
+  std::vector<Join> joins = ranks_on(2, 2, false);
+  joins[1].device.can_push = 0;
+  EXPECT_EQ(settle_across(Path::kPcieSwitch, joins).tuning.pushes, 0U);
+  EXPECT_THAT(reason, testing::HasSubstr("cannot push"));
 }
 
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {

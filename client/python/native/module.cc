@@ -117,9 +117,10 @@ PyObject* info(PyObject*, PyObject* capsule) {
   const auto member = unwrap<Member>(capsule, kMemberName);
   if (!member) return nullptr;
   const qr_comm_info of = info_of(member->comm());
-  return Py_BuildValue("(iiiii)(iiIIKKKKiis)", of.backend, of.executor, of.link, of.algorithm,
+  return Py_BuildValue("(iiiii)(iiIIKKKKiisK)", of.backend, of.executor, of.link, of.algorithm,
                        of.codec, of.rank, of.world, of.blocks, of.timeout_ms, of.staging_bytes,
-                       of.codec_min_bytes, of.calls, of.bytes, of.culprit, of.ordinal, of.device);
+                       of.codec_min_bytes, of.calls, of.bytes, of.culprit, of.ordinal, of.device,
+                       of.takeover_max_bytes);
 }
 
 template <class T>

@@ -52,6 +52,7 @@ class Info:
     culprit: int
     ordinal: int
     device: str
+    takeover_max_bytes: int = 0
 
 
 def _launchers_place() -> tuple[int, int]:

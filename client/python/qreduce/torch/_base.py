@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._communicator import Communicator
 from .._errors import Error, InvalidArgumentError
-from . import _bindings, _inner, _rendezvous
+from . import _bindings, _inner, _rendezvous, _takeover
 from ._backend_view import BackendView
 from ._lanes import GpuLane, HostLane, Lane
 from ._recorder import Log
@@ -56,7 +56,7 @@ class GroupBase(dist.ProcessGroup):
         self._inner.gloo.barrier().wait()
         self._inner_calls_before = self._inner.calls()
         self._log = Log(name, global_ranks, global_ranks[rank])
-        self._token = token
+        self._token, self._store = token, store
         is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
         self._host = HostLane(self._join("cpu")) if is_ours else None
         self._gpu: GpuLane | None = None
@@ -94,7 +94,8 @@ class GroupBase(dist.ProcessGroup):
         if self._gpu is None:
             if self._is_shut_down:
                 raise InvalidArgumentError("this process group has been destroyed")
-            self._gpu = GpuLane(self._join(tensor.device))
+            place = self._store, self._rank, self._size, tensor.device
+            self._gpu = GpuLane(*_takeover.join(*place, lambda: self._join(tensor.device)))
             self._log.watch(self._gpu.comm)
         return self._gpu
 

@@ -1,7 +1,7 @@
 """The methods that torch.distributed calls on a process group.
 
 Parameters have the names of PyTorch's own. A call goes to Gloo or NCCL only for reasons that all
-ranks share, such as its type or operation.
+ranks share, such as its type, operation or size.
 """
 
 import inspect
@@ -31,21 +31,30 @@ _ALL_REDUCE = inspect.unwrap(dist.all_reduce).__code__
 _ENDED = Work([])
 
 
+def _size_bytes(tensors: object) -> int:
+    """Of a tensor, or of lists of them. What is malformed is refused later."""
+    if isinstance(tensors, Tensor):
+        return tensors.numel() * tensors.element_size()
+    return sum(map(_size_bytes, tensors)) if isinstance(tensors, list | tuple) else 0
+
+
 @untraced
 class ProcessGroup(RunningGroup):
     """What `init_process_group("qreduce")`, `new_group` and `split_group` make."""
 
-    def _route(self, tensors: Tensors, opts: Any, most: int = 1) -> Lane | None:
+    def _route(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Lane | None:
+        """`whole` has the call's tensors of the side whose size is the same on every rank."""
         if len(tensors) > most or (HAS_CONFIG and getattr(opts, "config", None) is not None):
             return None
-        return self._lane(tensors)
+        lane = self._lane(tensors)
+        return lane if lane is not None and _size_bytes(whole) < lane.max_bytes else None
 
-    def _reduction(self, tensors: Tensors, opts: Any, most: int = 1) -> Lane | None:
+    def _reduction(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Lane | None:
         is_served = all(
             isinstance(tensor, Tensor) and Reduction(opts.reduceOp, tensor.dtype).name
             for tensor in tensors
         )
-        return self._route(tensors, opts, most) if is_served else None
+        return self._route(tensors, opts, whole, most) if is_served else None
 
     def allreduce(self, *arguments: Any, **named: Any) -> dist.Work:
         if len(arguments) == 2 and type(opts := arguments[1]) is dist.AllreduceOptions:
@@ -60,13 +69,13 @@ class ProcessGroup(RunningGroup):
     @also(_short_forms.allreduce)
     def _allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.AllreduceOptions(), _short_forms.listed(tensors)
-        if (lane := self._reduction(tensors, opts)) is None:
+        if (lane := self._reduction(tensors, opts, tensors)) is None:
             return self._inner.collective("allreduce", "all_reduce", tensors, tensors, opts)
         return self._all_reduce_each(lane, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.AllreduceCoalescedOptions()
-        if (lane := self._reduction(tensors, opts, len(tensors))) is None:
+        if (lane := self._reduction(tensors, opts, tensors, len(tensors))) is None:
             method = "allreduce_coalesced"
             return self._inner.collective(method, "all_reduce", tensors, tensors, opts)
         _checks.one_kind(tensors)
@@ -80,7 +89,7 @@ class ProcessGroup(RunningGroup):
     @also(_short_forms.reduce)
     def reduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.ReduceOptions()
-        if (lane := self._reduction(tensors, opts)) is None:
+        if (lane := self._reduction(tensors, opts, tensors)) is None:
             return self._inner.collective("reduce", "reduce", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Reduction(opts.reduceOp, own.dtype).reduce, values=own, out=own, root=root)
@@ -91,7 +100,7 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
     ) -> dist.Work:
         opts, title = opts or dist.ReduceScatterOptions(), "reduce_scatter"
-        if (lane := self._reduction(output_tensors, opts)) is None:
+        if (lane := self._reduction(output_tensors, opts, input_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._inner.collective(title, title, output_tensors, *arguments)
         (out,) = output_tensors
@@ -104,7 +113,7 @@ class ProcessGroup(RunningGroup):
         self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None
     ) -> dist.Work:
         opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
-        if (lane := self._reduction(outs, opts)) is None:
+        if (lane := self._reduction(outs, opts, wholes)) is None:
             arguments = outputTensor, inputTensor, opts
             return self._inner.collective(
                 "_reduce_scatter_base", "reduce_scatter", wholes, *arguments
@@ -116,7 +125,7 @@ class ProcessGroup(RunningGroup):
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.ReduceScatterOptions()
-        if (lane := self._reduction(outputs, opts, len(outputs))) is None:
+        if (lane := self._reduction(outputs, opts, inputs, len(outputs))) is None:
             method = "reduce_scatter_tensor_coalesced"
             return self._inner.collective(method, "reduce_scatter", inputs, outputs, inputs, opts)
         return self._reduce_scatter_each(lane, list(outputs), list(inputs), opts)
@@ -136,7 +145,7 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or AllgatherOptions()
-        if (lane := self._route(input_tensors, opts)) is None:
+        if (lane := self._route(input_tensors, opts, output_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._inner.collective("allgather", "all_gather", input_tensors, *arguments)
         (own,) = input_tensors
@@ -147,7 +156,7 @@ class ProcessGroup(RunningGroup):
     @formerly(whole="output", own="input")
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
-        if (lane := self._route([input], opts)) is None:
+        if (lane := self._route([input], opts, output)) is None:
             return self._inner.collective(method, "all_gather", [input], output, input, opts)
         return self._all_gather_each(lane, [output], [input], opts)
 
@@ -156,7 +165,7 @@ class ProcessGroup(RunningGroup):
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "allgather_into_tensor_coalesced"
-        if (lane := self._route(inputs, opts, len(inputs))) is None:
+        if (lane := self._route(inputs, opts, outputs, len(inputs))) is None:
             return self._inner.collective(method, "all_gather", inputs, outputs, inputs, opts)
         return self._all_gather_each(lane, list(outputs), list(inputs), opts)
 
@@ -175,7 +184,7 @@ class ProcessGroup(RunningGroup):
     @also(_short_forms.broadcast)
     def broadcast(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.BroadcastOptions(), _short_forms.listed(tensors)
-        if (lane := self._route(tensors, opts)) is None:
+        if (lane := self._route(tensors, opts, tensors)) is None:
             return self._inner.collective("broadcast", "broadcast", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Communicator.broadcast, values=own, root=root)
@@ -186,7 +195,7 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.ScatterOptions()
-        if (lane := self._route(output_tensors, opts)) is None:
+        if (lane := self._route(output_tensors, opts, [output_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._inner.collective("scatter", "scatter", output_tensors, *arguments)
         (out,), root = output_tensors, _checks.root(opts, self._size)
@@ -199,7 +208,7 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.GatherOptions()
-        if (lane := self._route(input_tensors, opts)) is None:
+        if (lane := self._route(input_tensors, opts, [input_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._inner.collective("gather", "gather", input_tensors, *arguments)
         (own,), root = input_tensors, _checks.root(opts, self._size)
@@ -216,7 +225,8 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts, outs, parts = opts or dist.AllToAllOptions(), [*output_tensors], [*input_tensors]
-        if (lane := self._route(parts, opts, len(parts))) is None:
+        # Its size may differ from rank to rank, so that cannot decide.
+        if (lane := self._route(parts, opts, None, len(parts))) is None:
             return self._inner.collective("alltoall", "all_to_all", parts, outs, parts, opts)
         _checks.one_for_each_rank(parts, self._size)
         _checks.one_for_each_rank(outs, self._size)
@@ -241,7 +251,7 @@ class ProcessGroup(RunningGroup):
             output_split_sizes,
             input_split_sizes,
         )
-        if (lane := self._route([input], opts)) is None:
+        if (lane := self._route([input], opts, None)) is None:
             arguments = output, input, receives, sends, opts
             return self._inner.collective("alltoall_base", "all_to_all", [input], *arguments)
         _checks.one_kind([input, output])

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -29,6 +30,7 @@ class HostLane:
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
+        self.max_bytes = math.inf
         self._queue: queue.Queue[tuple[Task, HostWork] | None] = queue.Queue()
         self._thread: threading.Thread | None = None
         self._is_closing = False
@@ -96,8 +98,9 @@ class HostLane:
 class GpuLane:
     """Long asynchronous calls go to a stream of the lane's own, and so run beside compute."""
 
-    def __init__(self, comm: Communicator) -> None:
+    def __init__(self, comm: Communicator, max_bytes: float) -> None:
         self.comm = comm
+        self.max_bytes = max_bytes  # NCCL gets the calls from this size on
         self.ordinal = comm.info.ordinal
         self._stream = torch.cuda.Stream(self.ordinal, priority=-1)
         self._known: dict[int, Any] = {}

@@ -94,6 +94,8 @@ class RunningGroup(GroupBase):
         if HAS_CONFIG and opts.config is not None:
             return False
         if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
+            if tensor.nbytes >= gpu.max_bytes:
+                return False
             member, on_gpu = gpu.comm._member, True
             log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
         elif (host := self._host) is not None and tensor.is_cpu and host.is_free():

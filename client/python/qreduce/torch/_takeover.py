@@ -1,0 +1,37 @@
+"""Which of a group's GPU calls NCCL should get, because the plan expects it to be faster."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+
+from .._communicator import Communicator
+
+
+def join(
+    store: dist.Store, rank: int, size: int, device: torch.device, make: Callable[[], Communicator]
+) -> tuple[Communicator, float]:
+    """Calls `make`, and adds the size from which calls go to NCCL. All ranks get the same."""
+    keys = [f"gpu{peer}" for peer in range(size)]
+    if dist.is_nccl_available() and os.environ.get("QREDUCE_TORCH_TAKE_ALL", "0") in ("", "0"):
+        store.set(keys[rank], str(torch.cuda.get_device_properties(device).uuid))
+        # Setting does not wait for the store.
+        store.get(keys[rank])
+    comm = make()
+    # Every rank has joined, so a key that is missing now will never come: that rank takes all
+    # calls, as older releases do. And NCCL refuses ranks that share a GPU.
+    if not store.check(keys) or len(set(store.multi_get(keys))) < size:
+        return comm, math.inf
+    most = comm.info.takeover_max_bytes
+    if most != 0:
+        return comm, most + 1
+    if rank == 0:
+        message = (
+            "qreduce: NCCL gets all of this group's GPU calls, since it should be faster here. "
+            "`qreduce groups` says why, and QREDUCE_TORCH_TAKE_ALL=1 keeps them"
+        )
+        warnings.warn(message, stacklevel=1)
+    return comm, 0
