@@ -109,9 +109,9 @@ void run_apart(const SeparateKernels& kernels, const qreduce::Communicator& comm
 void add_separate(const Arena& arena, const qreduce::Communicator& comm,
                   std::vector<Contender>& contenders) {
   const Options& options = arena.options;
-  if (!options.peers || arena.platform.backend() != QR_BACKEND_CUDA || options.dtype != QR_BF16 ||
-      options.columns / test::mpi_world() % 8 != 0 || options.columns > kMostSeparateColumns ||
-      std::ranges::none_of(options.forms, is_fused)) {
+  if (!options.peers || arena.platform.backend() != QR_BACKEND_CUDA || test::is_simulated() ||
+      options.dtype != QR_BF16 || options.columns / test::mpi_world() % 8 != 0 ||
+      options.columns > kMostSeparateColumns || std::ranges::none_of(options.forms, is_fused)) {
     return;
   }
   std::string problem;
@@ -152,6 +152,7 @@ std::string add_peer(const Arena& arena, std::vector<Contender>& contenders) {
   if (!arena.options.peers || arena.platform.backend() == QR_BACKEND_HIP ||
       std::ranges::none_of(arena.options.forms, is_plain))
     return "none";
+  if (arena.platform.is_gpu() && test::is_simulated()) return "none: simulated times mean nothing";
   return arena.platform.is_gpu() ? add_nccl(arena, contenders) : add_mpi(arena, contenders);
 }
 

@@ -15,6 +15,14 @@ namespace {
 
 QR_FAULT_SUITE(Surroundings);
 
+// For a rank to tell the test something.
+template <class T>
+std::shared_ptr<T> shared_with_ranks() {
+  void* const memory =
+      mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  return {static_cast<T*>(memory), [](T* held) { munmap(held, sizeof(T)); }};
+}
+
 // The pid namespace is that of the next child.
 bool enter_container() {
   constexpr int kSpaces = CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWNET;
@@ -89,6 +97,9 @@ TEST_P(Surroundings, CountersMayPassTheirPowersOfTwo) {
 
 TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
   if (!on_gpu()) GTEST_SKIP() << "the CPU has no peer link";
+  const auto usual = shared_with_ranks<qr_link>();
+  Job(2, options(), [&](Rank& me) { *usual = me.join().info().link; });
+  if (*usual != QR_LINK_PEER) GTEST_SKIP() << "these GPUs take the host link anyway";
   start_daemon({"--broken-peer-access"});
   Job(2, options(), [](Rank& me) {
     const qreduce::Communicator comm = me.join();
@@ -147,10 +158,7 @@ TEST_P(Surroundings, RanksMayNameTheirGpuInDifferentWays) {
     qr_comm_info first;
     bool has_second;
   };
-  const std::shared_ptr<Found> found(
-      static_cast<Found*>(
-          mmap(nullptr, sizeof(Found), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
-      [](Found* memory) { munmap(memory, sizeof(Found)); });
+  const auto found = shared_with_ranks<Found>();
   Job(1, options(), [&](Rank& me) {
     found->first = me.join().info();
     me.options().device = "1";

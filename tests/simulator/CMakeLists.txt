@@ -26,7 +26,7 @@ add_library(qr_simulated_kernels STATIC ${gpu_kernels} ${gpu_host})
 target_link_libraries(qr_simulated_kernels PUBLIC qr_simulated_vendor qr_proto)
 target_link_options(qr_simulated_kernels INTERFACE LINKER:--undefined=qr_plugin_backend)
 
-add_library(qr_simulated_runtime OBJECT vendor/memory.cc vendor/runtime.cc)
+add_library(qr_simulated_runtime OBJECT vendor/handles.cc vendor/memory.cc vendor/runtime.cc)
 target_link_libraries(qr_simulated_runtime PUBLIC qr_simulated_kernels)
 
 add_library(qr_simulated_plugin MODULE)
@@ -38,3 +38,35 @@ target_compile_definitions(qr_platform_simulated PRIVATE QR_SIMULATED)
 target_link_libraries(qr_platform_simulated PRIVATE qr_simulated_vendor qr_reference)
 
 add_subdirectory(mutants)
+
+add_executable(qreduce-simulator-tests device_test.cc)
+target_link_libraries(qreduce-simulator-tests PRIVATE qr_simulated_vendor qr_gtest GTest::gtest_main)
+
+function(qr_add_simulated_test name machine)
+  add_test(NAME simulator.${machine}.${name}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${machine} -- ${ARGN})
+  set_tests_properties(simulator.${machine}.${name} PROPERTIES
+    LABELS simulator TIMEOUT 900 ENVIRONMENT QREDUCE_BUILD=${PROJECT_BINARY_DIR} RUN_SERIAL ON)
+endfunction()
+
+function(qr_add_sample machine world filter)
+  qr_add_simulated_test(system.${world} ${machine}
+    mpirun -np ${world} qreduce-system-tests --gtest_filter=${filter})
+endfunction()
+
+# A sample of what `suite` runs. Each machine gets the tests of what is special about it.
+set(random Exact.Random*:Collectives.Random*:Fused.RandomSplit*:Ordering.*)
+qr_add_sample(h100-nvswitch 8 Exact.Random*_auto:Collectives.RandomAll*inline_auto:Ordering.*inline_auto)
+qr_add_sample(h100-nvswitch 2 Fused.*inline_auto:Timing.*Stream*inline_auto:Mismatch.*_auto)
+qr_add_sample(mi300x-xgmi 3 ${random}:Lossy.A*Overflow*:Lossy.Zeros*-*_host)
+qr_add_sample(l40s-two-sockets 2 ${random}:Fused.RandomNorms*inline*-*_host)
+qr_add_sample(l40s-two-sockets 5 Exact.Random*_auto:Ordering.NoStep*_auto)
+qr_add_sample(rtx4090-no-peer 4 Exact.Random*_auto:Arguments.*_auto)
+qr_add_sample(one-gpu-a-task 2 Exact.Random*_auto:Arguments.*_auto)
+qr_add_simulated_test(fault h100-nvswitch qreduce-fault-tests --gtest_filter=RankLoss.*:Surroundings.*)
+foreach(machine h100-nvswitch mi300x-xgmi)
+  qr_add_simulated_test(device ${machine} $<TARGET_FILE:qreduce-simulator-tests>)
+endforeach()
+
+qr_add_pytest(simulator ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(simulator PROPERTIES LABELS simulator RUN_SERIAL ON)

@@ -96,7 +96,7 @@ std::unique_ptr<Platform> open_platform(qr_backend backend, int rank) {
 }
 
 // NOLINTNEXTLINE(concurrency-mt-unsafe)
-bool is_simulated() { return std::getenv("QREDUCE_SIM_NODE") != nullptr; }
+bool is_simulated() { return std::getenv("QREDUCE_SIM_FOLDER") != nullptr; }
 
 qr_backend backend_under_test() {
   const char* const wanted = std::getenv("QREDUCE_BACKEND");  // NOLINT(concurrency-mt-unsafe)

@@ -41,7 +41,7 @@ TEST_P(Ordering, PeersReadTheInputThatTheKernelBeforeHasWritten) {
                     QR_CODEC_EXACT, stream.get());
   };
   if (GetParam().executor == QR_EXECUTOR_INLINE) work = platform().capture(stream.get(), work);
-  for (int round = 0; round < 8; ++round) {
+  for (int round = 0; round < 12; ++round) {
     const Array values = input(QR_I32, kCount, round, Kind::kAnyBits);
     // The ranks take turns to be late.
     if (round % mpi_world() == mpi_rank())

@@ -63,7 +63,7 @@ const Machine& machine() {
       .gpus_per_socket = number("GPUS_PER_SOCKET"),
       .has_peer_access = number("PEER_ACCESS") != 0,
       .has_peer_imports = number("PEER_IMPORTS") != 0,
-      .node = text("NODE"),
+      .folder = text("FOLDER"),
       .seed = std::stoull(text("SEED")),
       .traffic_file = text("TRAFFIC"),
   };

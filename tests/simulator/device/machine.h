@@ -29,7 +29,7 @@ struct Machine {
   bool has_peer_access;
   bool has_peer_imports;
 
-  std::string node;  // tells this run's memory from that of others
+  std::string folder;  // this run's own, which every user may write
   uint64_t seed;
   std::string traffic_file;  // empty if nobody asked for the counts
 

@@ -17,10 +17,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string name_of(int gpu) { return fmt::format("simulated-{}-gpu-{}.", machine().node, gpu); }
+std::string name_of(int gpu) {
+  return fmt::format("{}-gpu-{}.", fs::path(machine().folder).filename().native(), gpu);
+}
 
 bool is_on(int gpu, std::string_view path) {
-  return path.find("/memfd:" + name_of(gpu)) != std::string_view::npos;
+  const size_t name = path.find("/memfd:");
+  return name != std::string_view::npos && path.find(name_of(gpu), name) != std::string_view::npos;
 }
 
 // Adds the sizes of the allocations that a process holds, by inode. It may exit meanwhile.
