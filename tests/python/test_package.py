@@ -62,6 +62,19 @@ def test_a_job_on_nccl_runs_through_the_drop_in():
         assert int(re.search(r"took (\d+) calls", output)[1]) >= 24
 
 
+@pytest.mark.parametrize("taker", [None, 1])
+def test_nccl_gets_the_calls_past_the_plans_size_unless_a_rank_takes_all(taker):
+    if not ON_GPU:
+        pytest.skip("it needs a GPU")
+    common = {"QREDUCE_MAX_BLOCKS": "8", "QREDUCE_EXECUTOR": "inline", "NCCL_MAX_CTAS": "8"}
+
+    def variables(rank):
+        return common | {"QREDUCE_TORCH_TAKE_ALL": str(int(rank == taker))}
+
+    job = (HERE / "each_rank/jobs.py", "split_with_nccl", str(taker))
+    expect_success(run_ranks(2, *job, each=variables))
+
+
 def test_a_tensor_may_be_made_in_a_capture_by_cudas_own_allocator():
     if not ON_GPU:
         pytest.skip("it needs a GPU")

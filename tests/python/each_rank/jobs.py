@@ -7,6 +7,8 @@ import sys
 import time
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -77,6 +79,44 @@ def on_nccl():
     graph.replay()
     same(own, 2 * total(1000))
     del graph
+    dist.destroy_process_group()
+
+
+def split_with_nccl(taker):
+    """The ranks claim a GPU each, so that NCCL gets what is past the plan's 256 KiB."""
+    uuid = SimpleNamespace(uuid=RANK)
+    dist.init_process_group("qreduce")
+    with mock.patch("torch.cuda.get_device_properties", return_value=uuid):
+        comm = dist.group.WORLD.communicator(DEVICE)
+    most = comm.info.takeover_max_bytes // 4
+    assert 0 < most < 1 << 20
+
+    # NCCL's first call is in a capture.
+    own, graph = values(most + 1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(own, async_op=True).wait()
+        dist.all_reduce(own[:8])
+    graph.replay()
+    same(own[:8], 2 * total(most + 1)[:8])
+    del graph
+
+    for count in (most, most + 1):
+        before, own, whole = comm.info.calls, values(count), values(count).repeat(WORLD)
+        dist.all_reduce(own)
+        same(own, total(count))
+        dist.all_gather_into_tensor(whole, own)
+        assert comm.info.calls - before == (int(count == most) if taker == "None" else 2)
+
+    # Each call reads what the one before writes, while a late rank holds that one up.
+    for last_is_async in (False, True):
+        own = values(1 << 20)
+        expected = total(1 << 20)
+        for part, is_async in ((own, True), (own[:8], True), (own, True), (own[:8], last_is_async)):
+            time.sleep(0.05 * RANK)
+            work = dist.all_reduce(part, async_op=is_async)
+        if last_is_async:
+            work.wait()
+        same(own, torch.cat([8 * expected[:8], 2 * expected[8:]]))
     dist.destroy_process_group()
 
 

@@ -52,9 +52,7 @@ class GroupBase(dist.ProcessGroup):
         self._timeout_seconds, self._extra_seconds = seconds(timeout), 0.0
         self._inner = _inner.Inner(store, rank, global_ranks, name, timeout, options)
         self._inner.register_with(self)
-        # The store may end with the rank that serves it.
-        self._inner.gloo.barrier().wait()
-        self._inner_calls_before = self._inner.calls()
+        self._inner.start_gloo()
         self._log = Log(name, global_ranks, global_ranks[rank])
         self._token, self._store = token, store
         is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
@@ -97,6 +95,8 @@ class GroupBase(dist.ProcessGroup):
             place = self._store, self._rank, self._size, tensor.device
             self._gpu = GpuLane(*_takeover.join(*place, lambda: self._join(tensor.device)))
             self._log.watch(self._gpu.comm)
+            if self._gpu.shares_calls:
+                self._inner.start_nccl(tensor.device)
         return self._gpu
 
     def communicator(self, device: torch.device | str) -> Communicator | None:
@@ -206,7 +206,7 @@ class GroupBase(dist.ProcessGroup):
         super()._set_group_desc(description)
 
     def _get_sequence_number_for_group(self) -> int:
-        return self._log.calls + self._inner.calls() - self._inner_calls_before
+        return self._log.calls + self._inner.calls()
 
     def _get_backend(self, device: torch.device) -> Any:
         return BackendView(self, self._inner.group._get_backend(device), device)

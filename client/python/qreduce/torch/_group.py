@@ -5,6 +5,7 @@ ranks share, such as its type, operation or size.
 """
 
 import inspect
+import math
 import sys
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from torch.distributed.distributed_c10d import AllgatherOptions
 from .._communicator import Communicator
 from . import _checks, _short_forms, _tasks
 from ._lanes import Lane
-from ._running import HAS_CONFIG, RunningGroup
+from ._running import HAS_CONFIG, RunningGroup, tensors_in
 from ._short_forms import also, formerly, value_for_options
 from ._tasks import Reduction
 from ._untraced import untraced
@@ -31,13 +32,6 @@ _ALL_REDUCE = inspect.unwrap(dist.all_reduce).__code__
 _ENDED = Work([])
 
 
-def _size_bytes(tensors: object) -> int:
-    """Of a tensor, or of lists of them. What is malformed is refused later."""
-    if isinstance(tensors, Tensor):
-        return tensors.numel() * tensors.element_size()
-    return sum(map(_size_bytes, tensors)) if isinstance(tensors, list | tuple) else 0
-
-
 @untraced
 class ProcessGroup(RunningGroup):
     """What `init_process_group("qreduce")`, `new_group` and `split_group` make."""
@@ -47,7 +41,10 @@ class ProcessGroup(RunningGroup):
         if len(tensors) > most or (HAS_CONFIG and getattr(opts, "config", None) is not None):
             return None
         lane = self._lane(tensors)
-        return lane if lane is not None and _size_bytes(whole) < lane.max_bytes else None
+        if lane is None or lane.max_bytes == math.inf:
+            return lane
+        size_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(whole))
+        return lane if size_bytes < lane.max_bytes else None
 
     def _reduction(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Lane | None:
         is_served = all(
@@ -70,14 +67,14 @@ class ProcessGroup(RunningGroup):
     def _allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.AllreduceOptions(), _short_forms.listed(tensors)
         if (lane := self._reduction(tensors, opts, tensors)) is None:
-            return self._inner.collective("allreduce", "all_reduce", tensors, tensors, opts)
+            return self._pass_on("allreduce", "all_reduce", tensors, tensors, opts)
         return self._all_reduce_each(lane, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.AllreduceCoalescedOptions()
         if (lane := self._reduction(tensors, opts, tensors, len(tensors))) is None:
             method = "allreduce_coalesced"
-            return self._inner.collective(method, "all_reduce", tensors, tensors, opts)
+            return self._pass_on(method, "all_reduce", tensors, tensors, opts)
         _checks.one_kind(tensors)
         return self._all_reduce_each(lane, tensors, opts)
 
@@ -90,7 +87,7 @@ class ProcessGroup(RunningGroup):
     def reduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.ReduceOptions()
         if (lane := self._reduction(tensors, opts, tensors)) is None:
-            return self._inner.collective("reduce", "reduce", tensors, tensors, opts)
+            return self._pass_on("reduce", "reduce", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Reduction(opts.reduceOp, own.dtype).reduce, values=own, out=own, root=root)
         return self._run(lane, "reduce", task, [own], [own], opts)
@@ -102,7 +99,7 @@ class ProcessGroup(RunningGroup):
         opts, title = opts or dist.ReduceScatterOptions(), "reduce_scatter"
         if (lane := self._reduction(output_tensors, opts, input_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
-            return self._inner.collective(title, title, output_tensors, *arguments)
+            return self._pass_on(title, title, output_tensors, *arguments)
         (out,) = output_tensors
         parts = _checks.shares(input_tensors, out, self._rank, self._size)
         task = partial(Reduction(opts.reduceOp, out.dtype).scatter_list, parts=parts, out=out)
@@ -115,9 +112,7 @@ class ProcessGroup(RunningGroup):
         opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
         if (lane := self._reduction(outs, opts, wholes)) is None:
             arguments = outputTensor, inputTensor, opts
-            return self._inner.collective(
-                "_reduce_scatter_base", "reduce_scatter", wholes, *arguments
-            )
+            return self._pass_on("_reduce_scatter_base", "reduce_scatter", wholes, *arguments)
         return self._reduce_scatter_each(lane, outs, wholes, opts)
 
     @formerly(outs="outputs", wholes="inputs")
@@ -127,7 +122,7 @@ class ProcessGroup(RunningGroup):
         opts = opts or dist.ReduceScatterOptions()
         if (lane := self._reduction(outputs, opts, inputs, len(outputs))) is None:
             method = "reduce_scatter_tensor_coalesced"
-            return self._inner.collective(method, "reduce_scatter", inputs, outputs, inputs, opts)
+            return self._pass_on(method, "reduce_scatter", inputs, outputs, inputs, opts)
         return self._reduce_scatter_each(lane, list(outputs), list(inputs), opts)
 
     def _reduce_scatter_each(self, lane: Lane, outs: Tensors, wholes: Tensors, opts: Any) -> Work:
@@ -147,7 +142,7 @@ class ProcessGroup(RunningGroup):
         opts = opts or AllgatherOptions()
         if (lane := self._route(input_tensors, opts, output_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
-            return self._inner.collective("allgather", "all_gather", input_tensors, *arguments)
+            return self._pass_on("allgather", "all_gather", input_tensors, *arguments)
         (own,) = input_tensors
         parts = _checks.shares(output_tensors, own, self._rank, self._size)
         task = partial(_tasks.all_gather_list, own=own, parts=parts)
@@ -157,7 +152,7 @@ class ProcessGroup(RunningGroup):
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
         if (lane := self._route([input], opts, output)) is None:
-            return self._inner.collective(method, "all_gather", [input], output, input, opts)
+            return self._pass_on(method, "all_gather", [input], output, input, opts)
         return self._all_gather_each(lane, [output], [input], opts)
 
     @formerly(wholes="outputs", owns="inputs")
@@ -166,7 +161,7 @@ class ProcessGroup(RunningGroup):
     ) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "allgather_into_tensor_coalesced"
         if (lane := self._route(inputs, opts, outputs, len(inputs))) is None:
-            return self._inner.collective(method, "all_gather", inputs, outputs, inputs, opts)
+            return self._pass_on(method, "all_gather", inputs, outputs, inputs, opts)
         return self._all_gather_each(lane, list(outputs), list(inputs), opts)
 
     def _all_gather_each(self, lane: Lane, wholes: Tensors, owns: Tensors, opts: Any) -> Work:
@@ -178,14 +173,14 @@ class ProcessGroup(RunningGroup):
         self, output_lists: list[Tensors], input_list: Tensors, opts: Any = None
     ) -> dist.Work:
         arguments = output_lists, input_list, opts or AllgatherOptions()
-        return self._inner.collective("allgather_coalesced", "all_gather", input_list, *arguments)
+        return self._pass_on("allgather_coalesced", "all_gather", input_list, *arguments)
 
     @value_for_options
     @also(_short_forms.broadcast)
     def broadcast(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.BroadcastOptions(), _short_forms.listed(tensors)
         if (lane := self._route(tensors, opts, tensors)) is None:
-            return self._inner.collective("broadcast", "broadcast", tensors, tensors, opts)
+            return self._pass_on("broadcast", "broadcast", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Communicator.broadcast, values=own, root=root)
         return self._run(lane, "broadcast", task, [own], [own], opts)
@@ -197,7 +192,7 @@ class ProcessGroup(RunningGroup):
         opts = opts or dist.ScatterOptions()
         if (lane := self._route(output_tensors, opts, [output_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
-            return self._inner.collective("scatter", "scatter", output_tensors, *arguments)
+            return self._pass_on("scatter", "scatter", output_tensors, *arguments)
         (out,), root = output_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(input_tensors, out, self._size, root == self._rank)
         task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received={root: out})
@@ -210,7 +205,7 @@ class ProcessGroup(RunningGroup):
         opts = opts or dist.GatherOptions()
         if (lane := self._route(input_tensors, opts, [input_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
-            return self._inner.collective("gather", "gather", input_tensors, *arguments)
+            return self._pass_on("gather", "gather", input_tensors, *arguments)
         (own,), root = input_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(output_tensors, own, self._size, root == self._rank)
         task = partial(_tasks.exchange, sent={root: own}, received=dict(enumerate(parts)))
@@ -218,7 +213,7 @@ class ProcessGroup(RunningGroup):
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         arguments = output, input, opts or dist.GatherOptions()
-        return self._inner.collective("gather_single", "gather", [input], *arguments)
+        return self._pass_on("gather_single", "gather", [input], *arguments)
 
     @formerly(outs="output_tensors", parts="input_tensors")
     def alltoall(
@@ -227,7 +222,7 @@ class ProcessGroup(RunningGroup):
         opts, outs, parts = opts or dist.AllToAllOptions(), [*output_tensors], [*input_tensors]
         # Its size may differ from rank to rank, so that cannot decide.
         if (lane := self._route(parts, opts, None, len(parts))) is None:
-            return self._inner.collective("alltoall", "all_to_all", parts, outs, parts, opts)
+            return self._pass_on("alltoall", "all_to_all", parts, outs, parts, opts)
         _checks.one_for_each_rank(parts, self._size)
         _checks.one_for_each_rank(outs, self._size)
         _checks.one_kind([*parts, *outs])
@@ -253,7 +248,7 @@ class ProcessGroup(RunningGroup):
         )
         if (lane := self._route([input], opts, None)) is None:
             arguments = output, input, receives, sends, opts
-            return self._inner.collective("alltoall_base", "all_to_all", [input], *arguments)
+            return self._pass_on("alltoall_base", "all_to_all", [input], *arguments)
         _checks.one_kind([input, output])
         _checks.splits(input, sends, self._size, "the input")
         _checks.splits(output, receives, self._size, "the output")

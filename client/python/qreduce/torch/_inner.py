@@ -64,6 +64,7 @@ class Inner:
         # Where collectives have run since the last barrier. All ranks have the same kinds here.
         self._used: dict[str, torch.device] = {}
         self._in_gloo: list[dist.Work] = []
+        self._own_calls = 0
 
     def register_with(self, group: dist.ProcessGroup) -> None:
         group._set_default_backend(_GLOO)
@@ -71,9 +72,22 @@ class Inner:
         if self.nccl is not None:
             group._register_backend(_CUDA, _NCCL, self.nccl)
 
+    def start_gloo(self) -> None:
+        """The store may end with the rank that serves it."""
+        self.gloo.barrier().wait()
+        self._own_calls += self.calls()
+
+    def start_nccl(self, device: torch.device) -> None:
+        """Its first call makes its communicator, which must not happen in a graph capture."""
+        before, opts = self.calls(), dist.AllreduceOptions()
+        opts.asyncOp = False
+        self.group.allreduce([torch.zeros(1, device=device)], opts)
+        self._own_calls += self.calls() - before
+
     def calls(self) -> int:
-        backends = (self.gloo, self.nccl)
-        return sum(one._get_sequence_number_for_group() for one in backends if one is not None)
+        """Those that the user has made."""
+        backends = [one for one in (self.gloo, self.nccl) if one is not None]
+        return int(sum(one._get_sequence_number_for_group() for one in backends) - self._own_calls)
 
     def point_to_point(self, method: str, title: str, tensors: list[Tensor], *rest: Any) -> Any:
         with _profiler.marked(title, tensors):

@@ -101,6 +101,10 @@ class GpuLane:
     def __init__(self, comm: Communicator, max_bytes: float) -> None:
         self.comm = comm
         self.max_bytes = max_bytes  # NCCL gets the calls from this size on
+        self.shares_calls = 0 < max_bytes < math.inf
+        # The communicator orders only its own calls. Where NCCL gets some, the lane's stream
+        # orders the asynchronous ones of both, and the next blocking call waits for that stream.
+        self.is_ahead = False
         self.ordinal = comm.info.ordinal
         self._stream = torch.cuda.Stream(self.ordinal, priority=-1)
         self._known: dict[int, Any] = {}
@@ -111,16 +115,40 @@ class GpuLane:
             self._known[handle] = torch.cuda.current_stream(self.ordinal)
         return self._known[handle]
 
-    def run(self, task: Task, used: list[Tensor], outputs: list[Tensor], later: bool) -> Work:
-        if not later or sum(tensor.nbytes for tensor in used) < _OVERLAP_BYTES:
-            task(self.comm)
-            return GpuWork(outputs, self.comm, self._current_stream())
+    def _own_stream(self, used: list[Tensor]) -> Any:
         self._stream.wait_stream(self._current_stream())
         for tensor in used:
             tensor.record_stream(self._stream)
+        self.is_ahead = self.shares_calls
+        return torch.cuda.stream(self._stream)
+
+    def _catch_up(self) -> None:
+        if not self.is_ahead:
+            return
+        self.is_ahead = False
         with torch.cuda.stream(self._stream):
-            task(self.comm)
-        return GpuWork(outputs, self.comm, self._stream)
+            is_captured = torch.cuda.is_current_stream_capturing()
+        # A capture cannot wait for work outside it.
+        if is_captured == torch.cuda.is_current_stream_capturing():
+            self._current_stream().wait_stream(self._stream)
+
+    def run(self, task: Task, used: list[Tensor], outputs: list[Tensor], later: bool) -> Work:
+        if later and (self.is_ahead or sum(tensor.nbytes for tensor in used) >= _OVERLAP_BYTES):
+            with self._own_stream(used):
+                task(self.comm)
+            return GpuWork(outputs, self.comm, self._stream)
+        self._catch_up()
+        task(self.comm)
+        return GpuWork(outputs, self.comm, self._current_stream())
+
+    def run_in_nccl(self, call: Callable[[], Any], used: list[Tensor], later: bool) -> Any:
+        if not later:
+            self._catch_up()
+            return call()
+        with self._own_stream(used):
+            work = call()
+            work.wait()
+        return GpuWork(work.get_future().value(), self.comm, self._stream)
 
     def in_turn(self, task: Task) -> None:
         task(self.comm)

@@ -1,6 +1,7 @@
 """What surrounds each of a group's calls: its timeout, its profiler range and its record."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,6 +29,13 @@ _OP_NUMBERS = {
     for op, name in _tasks.OPS.items()
     if op != dist.ReduceOp.PREMUL_SUM
 }
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    """Those of nested lists. Anything else is left for the call's own checks."""
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in tensors_in(part)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 @untraced
@@ -80,6 +88,16 @@ class RunningGroup(GroupBase):
             work.register()
         return work
 
+    def _pass_on(self, method: str, title: str, inputs: list[Tensor], *arguments: Any) -> Any:
+        """Gives a call to Gloo or NCCL. The last argument is its options."""
+        call = partial(self._inner.collective, method, title, inputs, *arguments)
+        gpu, used = self._gpu, tensors_in(arguments)
+        if gpu is None or not gpu.shares_calls or not used:
+            return call()
+        if not all(tensor.is_cuda and tensor.layout is torch.strided for tensor in used):
+            return call()
+        return gpu.run_in_nccl(call, used, arguments[-1].asyncOp and not self._is_coalescing)
+
     def _reduced_at_once(self, tensor: Tensor, opts: Any) -> bool:
         """The commonest call, in as little Python as it can be. False if it has not been made."""
         if type(tensor) is not Tensor or tensor.layout is not torch.strided:
@@ -94,7 +112,7 @@ class RunningGroup(GroupBase):
         if HAS_CONFIG and opts.config is not None:
             return False
         if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
-            if tensor.nbytes >= gpu.max_bytes:
+            if tensor.nbytes >= gpu.max_bytes or gpu.is_ahead:
                 return False
             member, on_gpu = gpu.comm._member, True
             log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
