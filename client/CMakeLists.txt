@@ -1,6 +1,7 @@
 add_library(qreduce SHARED
-  arguments.cc c_api.cc device_choice.cc fallback.cc fork_guard.cc membership.cc outbox.cc
-  session.cc settings.cc shared_memory.cc submit.cc tally.cc watcher.cc)
+  core/arguments.cc core/c_api.cc core/device_choice.cc core/fallback.cc core/fork_guard.cc
+  core/membership.cc core/outbox.cc core/session.cc core/settings.cc core/shared_memory.cc
+  core/submit.cc core/tally.cc core/watcher.cc)
 target_include_directories(qreduce
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(qreduce PRIVATE qr_highway_runtime qr_kernels)
@@ -12,19 +13,22 @@ qr_limit_exports(qreduce)
 qr_hide_cpp_runtime(qreduce)
 
 foreach(command doctor tune)
-  add_executable(qreduce-${command}-rank ${command}/rank.cc)
+  add_executable(qreduce-${command}-rank tools/${command}/rank.cc)
   target_link_libraries(qreduce-${command}-rank PRIVATE qreduce qr_kernels)
 endforeach()
-target_sources(qreduce-doctor-rank PRIVATE doctor/comparison.cc doctor/ordering.cc)
+target_sources(qreduce-doctor-rank PRIVATE tools/doctor/comparison.cc tools/doctor/ordering.cc)
 
 add_library(qreduce::qreduce ALIAS qreduce)
 export(TARGETS qreduce NAMESPACE qreduce:: FILE ${PROJECT_BINARY_DIR}/qreduceConfig.cmake)
 
-add_subdirectory(nccl)
+add_subdirectory(adapters/nccl)
 if(QREDUCE_MPI AND MPI_FOUND)
-  add_subdirectory(mpi)
+  add_subdirectory(adapters/mpi)
 endif()
 if(Python_FOUND)
-  add_subdirectory(python)
+  add_subdirectory(adapters/python)
   qr_hide_cpp_runtime(qreduce_python)
+endif()
+if(MPI_FOUND AND (QREDUCE_MPI OR QREDUCE_TESTS))
+  add_subdirectory(tools/bench)
 endif()

@@ -4,18 +4,21 @@ find_package(tomlplusplus REQUIRED)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
-add_library(qr_tuning STATIC tuning.cc tuning_file.cc)
+add_library(qr_tuning STATIC planning/tuning.cc planning/tuning_file.cc)
 target_link_libraries(qr_tuning PUBLIC qr_proto PRIVATE tomlplusplus::tomlplusplus)
 
 # What the daemon and the command both use.
-add_library(qr_program STATIC runtime_folder.cc standard_streams.cc)
+add_library(qr_program STATIC service/runtime_folder.cc service/standard_streams.cc)
 target_link_libraries(qr_program PUBLIC qr_proto)
 
 add_library(qr_daemon STATIC
-  acceptor.cc attach_server.cc block_budget.cc conduit.cc config.cc control_server.cc
-  control_service.cc daemon.cc events.cc executor.cc group.cc group_description.cc group_memory.cc
-  group_resources.cc grpc_refusal.cc headroom.cc impatience.cc link_choice.cc log.cc metrics.cc
-  planner.cc policies.cc quotas.cc registry.cc spare_threads.cc survey.cc systemd.cc user_server.cc)
+  attach/attach_server.cc config.cc control/conduit.cc control/control_server.cc
+  control/control_service.cc control/grpc_refusal.cc control/metrics.cc control/user_server.cc
+  daemon.cc executor/executor.cc group/events.cc group/group.cc group/group_description.cc
+  group/group_memory.cc group/group_resources.cc group/policies.cc group/registry.cc
+  planning/block_budget.cc planning/link_choice.cc planning/planner.cc planning/survey.cc
+  service/acceptor.cc service/headroom.cc service/impatience.cc service/log.cc service/quotas.cc
+  service/spare_threads.cc service/systemd.cc)
 target_link_libraries(qr_daemon
   PUBLIC qr_kernels qr_control qr_program qr_tuning spdlog::spdlog ${GRPC_REFLECTION}
   PRIVATE Boost::headers PkgConfig::prometheus PkgConfig::systemd tomlplusplus::tomlplusplus)

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "daemon/toml_file.h"
+#include "daemon/service/toml_file.h"
 
 namespace qr::daemon {
 namespace {

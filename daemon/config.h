@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "daemon/quotas.h"
-#include "daemon/tuning_file.h"
+#include "daemon/planning/tuning_file.h"
+#include "daemon/service/quotas.h"
 
 namespace qr::daemon {
 

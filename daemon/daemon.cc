@@ -5,17 +5,17 @@
 #include <csignal>
 #include <future>
 
-#include "daemon/attach_server.h"
-#include "daemon/control_server.h"
-#include "daemon/headroom.h"
-#include "daemon/impatience.h"
-#include "daemon/log.h"
-#include "daemon/metrics.h"
-#include "daemon/spare_threads.h"
-#include "daemon/systemd.h"
-#include "proto/error.h"
-#include "proto/names.h"
-#include "proto/socket.h"
+#include "daemon/attach/attach_server.h"
+#include "daemon/control/control_server.h"
+#include "daemon/control/metrics.h"
+#include "daemon/service/headroom.h"
+#include "daemon/service/impatience.h"
+#include "daemon/service/log.h"
+#include "daemon/service/spare_threads.h"
+#include "daemon/service/systemd.h"
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/wire/names.h"
 
 namespace qr::daemon {
 namespace {

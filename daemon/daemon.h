@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "daemon/config.h"
-#include "kernels/backend.h"
+#include "kernels/api/backend.h"
 
 namespace qr::daemon {
 

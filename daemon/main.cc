@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "daemon/daemon.h"
-#include "daemon/standard_streams.h"
-#include "proto/error.h"
+#include "daemon/service/standard_streams.h"
+#include "proto/base/error.h"
 
 namespace {
 

@@ -1,22 +1,22 @@
 add_library(qr_kernels STATIC
-  loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc
+  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc
   cpu/pipeline.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
-set_source_files_properties(loader.cc PROPERTIES
+set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
 
 add_library(qr_highway_runtime OBJECT cpu/highway_runtime.cc)
 target_link_libraries(qr_highway_runtime PRIVATE qr_headers PkgConfig::hwy)
 
-add_library(qr_topology STATIC cuda/nvml.cc pci.cc)
+add_library(qr_topology STATIC cuda/nvml.cc gpu/host/pci.cc)
 target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 
 set(gpu_kernels
-  exact_kernels.cu fused_kernels.cu local_kernels.cu lossy_kernels.cu permute_kernels.cu
-  share_kernels.cu)
+  algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/lossy_kernels.cu
+  algorithm/share_kernels.cu local/local_kernels.cu local/permute_kernels.cu)
 set(gpu_host engine.cc gpu.cc local_steps.cc plugin.cc runner.cc stopwatch.cc stream_order.cc)
 list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
-list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
+list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/host/)
 # For tests/simulator.
 set(gpu_kernels ${gpu_kernels} PARENT_SCOPE)
 set(gpu_host ${gpu_host} PARENT_SCOPE)

@@ -4,7 +4,8 @@ target_include_directories(qr_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(qr_headers INTERFACE QR_RELEASE="${PROJECT_VERSION}")
 
 add_library(qr_proto STATIC
-  attach.cc bell.cc board.cc call.cc error.cc host_memory.cc names.cc plan.cc socket.cc)
+  base/bell.cc base/error.cc base/host_memory.cc base/socket.cc shared/board.cc wire/attach.cc
+  wire/call.cc wire/names.cc wire/plan.cc)
 target_link_libraries(qr_proto
   PUBLIC qr_headers fmt::fmt-header-only Threads::Threads
   PRIVATE Boost::headers)
@@ -16,7 +17,8 @@ function(qr_limit_exports target)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${map})
 endfunction()
 
-# The gRPC service is a library apart, which libqreduce never links.
+# The gRPC service is a library apart, which libqreduce never links. It is compiled through the link
+# proto/control.proto, since reflection shows that name to clients.
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)

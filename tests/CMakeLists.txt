@@ -14,27 +14,13 @@ function(qr_add_pytest name folder)
     LABELS cpu ENVIRONMENT "QREDUCE_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endfunction()
 
-add_library(qr_reference STATIC
-  reference/array.cc reference/exact.cc reference/fused.cc reference/inputs.cc
-  reference/judge.cc reference/quickreduce.cc)
-target_include_directories(qr_reference PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
-target_link_libraries(qr_reference PUBLIC qr_headers)
-target_compile_options(qr_reference PRIVATE -ffp-contract=off)
-
-add_library(qr_platform STATIC support/platform.cc)
-target_link_libraries(qr_platform PUBLIC qreduce qr_reference qr_proto ${CMAKE_DL_LIBS})
-
-add_library(qr_jury STATIC support/jury.cc)
-target_link_libraries(qr_jury PUBLIC qr_platform MPI::MPI_CXX)
+add_library(qr_quickreduce STATIC reference/quickreduce.cc)
+target_link_libraries(qr_quickreduce PUBLIC qr_reference)
+target_compile_options(qr_quickreduce PRIVATE -ffp-contract=off)
 
 set(backends cpu)
 if(QREDUCE_HAS_CUDA)
   list(APPEND backends cuda)
-  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-  add_library(qr_platform_cuda MODULE support/gpu_platform.cu)
-  target_include_directories(qr_platform_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels/cuda)
-  target_link_libraries(qr_platform_cuda PRIVATE qr_reference)
 endif()
 if(QREDUCE_HAS_HIP)
   list(APPEND backends hip)

@@ -3,10 +3,10 @@
 #include <grpcpp/create_channel_posix.h>
 #include <sys/socket.h>
 
-#include "proto/attach.h"
-#include "proto/error.h"
-#include "proto/names.h"
-#include "proto/socket.h"
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/wire/attach.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 

@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
+#include "proto/base/result.h"
 #include "proto/control.grpc.pb.h"
-#include "proto/result.h"
 
 namespace qr::cli {
 

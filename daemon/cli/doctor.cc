@@ -9,9 +9,9 @@
 #include "daemon/cli/doctor_ranks.h"
 #include "daemon/cli/output.h"
 #include "daemon/cli/private_daemon.h"
-#include "proto/attach.h"
-#include "proto/error.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/wire/attach.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

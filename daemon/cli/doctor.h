@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::cli {
 

@@ -8,8 +8,8 @@
 #include <random>
 
 #include "daemon/cli/process.h"
-#include "proto/error.h"
-#include "proto/fd.h"
+#include "proto/base/error.h"
+#include "proto/base/fd.h"
 
 namespace qr::cli {
 

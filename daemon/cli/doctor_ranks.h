@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::cli {
 
-// Returns the lines with which the ranks answered. client/doctor/rank.cc names the checks.
+// Returns the lines with which the ranks answered. client/tools/doctor/rank.cc names the checks.
 Result<std::vector<std::string>> run_check(const char* check,
                                            const std::filesystem::path& runtime_dir,
                                            const std::string& backend,

@@ -9,10 +9,10 @@
 #include "daemon/cli/run.h"
 #include "daemon/cli/tune.h"
 #include "daemon/cli/watch.h"
-#include "daemon/standard_streams.h"
-#include "daemon/tuning_file.h"
-#include "proto/attach.h"
-#include "proto/error.h"
+#include "daemon/planning/tuning_file.h"
+#include "daemon/service/standard_streams.h"
+#include "proto/base/error.h"
+#include "proto/wire/attach.h"
 
 namespace qr::cli {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "proto/error.h"
-#include "proto/limits.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/base/limits.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "daemon/cli/policies.h"
 
 #include "daemon/cli/output.h"
-#include "proto/error.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/fd.h"
-#include "proto/result.h"
+#include "proto/base/fd.h"
+#include "proto/base/result.h"
 
 namespace qr::cli {
 

@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "proto/error.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "daemon/cli/output.h"
-#include "proto/error.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::cli {
 

@@ -11,8 +11,8 @@
 
 #include "daemon/cli/private_daemon.h"
 #include "daemon/cli/process.h"
-#include "proto/error.h"
-#include "proto/names.h"
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::cli {
 

@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 extern "C" __attribute__((visibility("default"))) int pthread_create(
     pthread_t* thread, const pthread_attr_t* attributes, void* (*function)(void*),

@@ -10,10 +10,10 @@
 #include "daemon/cli/process.h"
 #include "daemon/cli/tune_ranks.h"
 #include "daemon/cli/tune_search.h"
-#include "daemon/tuning_file.h"
-#include "proto/control_tuning.h"
-#include "proto/error.h"
-#include "proto/names.h"
+#include "daemon/planning/tuning_file.h"
+#include "proto/base/error.h"
+#include "proto/wire/control_tuning.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "daemon/cli/process.h"
-#include "proto/error.h"
-#include "proto/names.h"
-#include "proto/socket.h"
-#include "proto/text_field.h"
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/fd.h"
-#include "proto/trial.h"
+#include "proto/base/fd.h"
+#include "proto/wire/trial.h"
 
 namespace qr::cli {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "proto/trial.h"
+#include "proto/wire/trial.h"
 
 namespace qr::cli {
 

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "daemon/cli/output.h"
-#include "daemon/standard_streams.h"
-#include "proto/error.h"
-#include "proto/limits.h"
-#include "proto/names.h"
+#include "daemon/service/standard_streams.h"
+#include "proto/base/error.h"
+#include "proto/base/limits.h"
+#include "proto/wire/names.h"
 
 namespace qr::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels/numbers.h"
-#include "proto/types.h"
+#include "kernels/codec/numbers.h"
+#include "proto/wire/types.h"
 
 namespace qr::cpu {
 

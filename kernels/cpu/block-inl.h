@@ -12,7 +12,7 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/codec.h"
+#include "kernels/codec/codec.h"
 #include "kernels/cpu/floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/api/host_access.h"
 #include "kernels/cpu/pipeline.h"
-#include "kernels/host_access.h"
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 namespace qr::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/api/backend.h"
 
 namespace qr::cpu {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/minifloat.h"
+#include "kernels/codec/minifloat.h"
 
 namespace qr::cpu {
 namespace {

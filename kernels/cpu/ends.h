@@ -1,7 +1,7 @@
 // The load and store steps on the CPU, and the steps that need no peer.
 #pragma once
 
-#include "kernels/backend.h"
+#include "kernels/api/backend.h"
 #include "kernels/cpu/arithmetic.h"
 
 namespace qr::cpu {

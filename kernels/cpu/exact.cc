@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "kernels/cpu/arithmetic.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/exact.cc"

@@ -11,7 +11,7 @@
 
 #include <limits>
 
-#include "kernels/numbers.h"
+#include "kernels/codec/numbers.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {

@@ -9,7 +9,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
-#include "proto/page.h"
+#include "proto/shared/page.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {

@@ -7,9 +7,9 @@
 
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/ends.h"
-#include "proto/host_memory.h"
-#include "proto/plan.h"
-#include "proto/staging.h"
+#include "proto/base/host_memory.h"
+#include "proto/shared/staging.h"
+#include "proto/wire/plan.h"
 
 namespace qr::cpu {
 

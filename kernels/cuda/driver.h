@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::gpu::vendor {
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "kernels/cuda/runtime.h"
-#include "kernels/gpu/atom.h"
+#include "kernels/gpu/device/atom.h"
 
 // Lets a kernel take references into its argument without a copy on the stack.
 #define QR_KERNEL_ARGUMENT(Type) const __grid_constant__ Type

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "kernels/cuda/driver.h"
-#include "kernels/gpu/vendor.h"
-#include "proto/limits.h"
+#include "kernels/gpu/host/vendor.h"
+#include "proto/base/limits.h"
 
 namespace qr::gpu::vendor {
 namespace {

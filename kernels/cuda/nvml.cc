@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 namespace qr::gpu {
 namespace {

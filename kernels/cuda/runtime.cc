@@ -2,9 +2,9 @@
 
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/nvml.h"
-#include "kernels/gpu/vendor.h"
-#include "kernels/pci.h"
-#include "proto/error.h"
+#include "kernels/gpu/host/pci.h"
+#include "kernels/gpu/host/vendor.h"
+#include "proto/base/error.h"
 
 namespace qr::gpu::vendor {
 

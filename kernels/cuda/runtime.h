@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include "proto/types.h"
+#include "proto/wire/types.h"
 
 #define QR_GPU(name) cuda##name
 

@@ -1,6 +1,6 @@
 // The rank's side of a hand-off to the daemon. hipStreamWaitValue is in beta, so a kernel waits.
 #include "intrinsics.cuh"
-#include "kernels/gpu/vendor.h"
+#include "kernels/gpu/host/vendor.h"
 
 namespace qr::gpu::vendor {
 namespace {

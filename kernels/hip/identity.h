@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "proto/types.h"
+#include "proto/wire/types.h"
 
 namespace qr::gpu::vendor {
 

@@ -7,9 +7,9 @@
 
 #include <type_traits>
 
-#include "kernels/gpu/atom.h"
+#include "kernels/codec/minifloat.h"
+#include "kernels/gpu/device/atom.h"
 #include "kernels/hip/runtime.h"
-#include "kernels/minifloat.h"
 
 #define QR_KERNEL_ARGUMENT(Type) const Type
 // Leaves registers for a second wave on each SIMD.

@@ -2,8 +2,8 @@
 // by IPC handle. Freeing it while a rank still maps it is undefined, so the daemon frees it last.
 #include <bit>
 
-#include "kernels/gpu/vendor.h"
-#include "proto/limits.h"
+#include "kernels/gpu/host/vendor.h"
+#include "proto/base/limits.h"
 
 namespace qr::gpu::vendor {
 namespace {

@@ -4,11 +4,11 @@
 #include <bit>
 #include <filesystem>
 
-#include "kernels/gpu/vendor.h"
+#include "kernels/gpu/host/pci.h"
+#include "kernels/gpu/host/vendor.h"
 #include "kernels/hip/identity.h"
-#include "kernels/pci.h"
-#include "proto/error.h"
-#include "proto/text_field.h"
+#include "proto/base/error.h"
+#include "proto/base/text_field.h"
 
 namespace qr::gpu::vendor {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <hip/hip_runtime_api.h>
 
-#include "proto/types.h"
+#include "proto/wire/types.h"
 
 #define QR_GPU(name) hip##name
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "kernels/gpu/alone.cuh"
-#include "kernels/gpu/lossy.cuh"
+#include "kernels/gpu/codec/lossy.cuh"
+#include "kernels/gpu/local/alone.cuh"
 
 namespace qr::gpu {
 namespace {

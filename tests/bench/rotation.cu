@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <random>
 
-#include "kernels/gpu/rotation.cuh"
+#include "kernels/gpu/codec/rotation.cuh"
 
 namespace qr::gpu {
 namespace {

@@ -1,9 +1,9 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "proto/attach.h"
-#include "proto/socket.h"
-#include "proto/text_field.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/attach.h"
 #include "tests/control/fixture.h"
 
 namespace qr::test {

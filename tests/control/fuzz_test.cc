@@ -2,7 +2,7 @@
 #include <random>
 
 #include "daemon/cli/control_client.h"
-#include "proto/bell.h"
+#include "proto/base/bell.h"
 #include "tests/control/fixture.h"
 #include "tests/control/raw_rank.h"
 #include "tests/support/setting.h"

@@ -3,11 +3,11 @@
 
 #include <sys/socket.h>
 
-#include "proto/attach.h"
-#include "proto/host_memory.h"
-#include "proto/page.h"
-#include "proto/socket.h"
-#include "proto/text_field.h"
+#include "proto/base/host_memory.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/shared/page.h"
+#include "proto/wire/attach.h"
 #include "tests/support/must.h"
 
 namespace qr::test {

@@ -1,8 +1,7 @@
 // GPUs unlike the one at hand, by way of a driver that answers as theirs would.
 #include "tests/cuda/driver.h"
 #include "tests/fault/job.h"
-#include "tests/reference/inputs.h"
-#include "tests/reference/judge.h"
+#include "tests/support/bench.h"
 
 namespace {
 

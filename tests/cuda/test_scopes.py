@@ -12,7 +12,7 @@ from harness import BUILD, LIB, must_run
 (COMPILE,) = (
     shlex.split(entry["command"])
     for entry in json.loads((BUILD / "compile_commands.json").read_text())
-    if entry["file"].endswith("gpu/exact_kernels.cu") and "nvcc" in entry["command"]
+    if entry["file"].endswith("/exact_kernels.cu") and "nvcc" in entry["command"]
 )
 NVCC = next(Path(word) for word in COMPILE if word.endswith("nvcc"))
 CUOBJDUMP = shutil.which("cuobjdump", path=NVCC.parent) or shutil.which("cuobjdump")
@@ -57,8 +57,8 @@ def test_every_kernel_has_its_flags_and_fences_at_system_scope():
 
 
 PROBE = """
-#include "kernels/gpu/direct.cuh"
-#include "kernels/gpu/select.cuh"
+#include "kernels/gpu/algorithm/direct.cuh"
+#include "kernels/gpu/algorithm/select.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
 const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<1, 2>>>, 2>(),

@@ -8,9 +8,8 @@
 #include <csignal>
 #include <thread>
 
-#include "proto/socket.h"
-#include "tests/reference/exact.h"
-#include "tests/reference/inputs.h"
+#include "proto/base/socket.h"
+#include "tests/support/bench.h"
 
 namespace qr::test {
 namespace {

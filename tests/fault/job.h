@@ -8,7 +8,7 @@
 #include <chrono>
 
 #include "daemon/cli/private_daemon.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 #include "tests/support/outcome.h"
 #include "tests/support/way.h"
 

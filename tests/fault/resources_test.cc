@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "proto/fd.h"
+#include "proto/base/fd.h"
 #include "tests/fault/holdings.h"
 #include "tests/support/setting.h"
 

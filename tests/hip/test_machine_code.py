@@ -132,11 +132,11 @@ def test_every_kernel_keeps_subnormals(built):
 
 
 PROBE = """
-#include "kernels/gpu/direct.cuh"
-#include "kernels/gpu/entry.cuh"
-#include "kernels/gpu/steps.cuh"
-#include "kernels/gpu/tile_link.cuh"
-#include "kernels/gpu/two_shot.cuh"
+#include "kernels/gpu/algorithm/direct.cuh"
+#include "kernels/gpu/algorithm/entry.cuh"
+#include "kernels/gpu/algorithm/steps.cuh"
+#include "kernels/gpu/protocol/tile_link.cuh"
+#include "kernels/gpu/algorithm/two_shot.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
 const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<2, 2>>>, 2>(),
@@ -148,9 +148,9 @@ const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<2, 2>>>, 2
 @pytest.mark.parametrize(
     ("file", "old", "new", "fault"),
     [
-        ("gpu/wait.cuh", "finish_own_accesses();", "", "each wave's wait"),
-        ("gpu/wait.cuh", "store_release(&channel", "store_relaxed(&channel", "the release"),
-        ("gpu/wait.cuh", "load_acquire(flag)", "load_relaxed(flag)", "the acquire"),
+        ("gpu/channel/wait.cuh", "finish_own_accesses();", "", "each wave's wait"),
+        ("gpu/channel/wait.cuh", "store_release(&channel", "store_relaxed(&channel", "the release"),
+        ("gpu/channel/wait.cuh", "load_acquire(flag)", "load_relaxed(flag)", "the acquire"),
         ("hip/intrinsics.cuh", ": kSharedLoad", ": 0", "a 16-byte load of a peer's data"),
     ],
 )

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "tests/reference/array.h"
+#include "tests/support/bench.h"
 
 namespace qr::test {
 

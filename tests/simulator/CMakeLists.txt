@@ -19,7 +19,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(qr_simulated_vendor INTERFACE -mf16c -mfma)
 endif()
 
-set(platform ${PROJECT_SOURCE_DIR}/tests/support/gpu_platform.cu)
+set(platform ${PROJECT_SOURCE_DIR}/client/tools/bench/gpu_platform.cu)
 set_source_files_properties(${gpu_kernels} ${platform} PROPERTIES LANGUAGE CXX)
 
 add_library(qr_simulated_kernels STATIC ${gpu_kernels} ${gpu_host})

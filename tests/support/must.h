@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "proto/result.h"
+#include "proto/base/result.h"
 
 namespace qr::test {
 

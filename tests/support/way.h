@@ -4,8 +4,9 @@
 #include <ostream>
 #include <vector>
 
-#include "proto/names.h"
-#include "tests/support/platform.h"
+#include "proto/wire/names.h"
+#include "tests/support/backend.h"
+#include "tests/support/bench.h"
 
 namespace qr::test {
 

@@ -1,9 +1,18 @@
 #include <cmath>
 
+#include "tests/reference/quickreduce.h"
 #include "tests/system/fixture.h"
 
 namespace qr::test {
 namespace {
+
+// Collective. The relative error of QuickReduce's arithmetic on the ranks' inputs.
+double quickreduce_error(const Judge& judge, int bits) {
+  const Array wide = quickreduce_sum(judge.inputs(), bits);
+  Array result(judge.exact().dtype(), wide.count());
+  for (size_t i = 0; i < wide.count(); ++i) result.set(i, wide.get(i));
+  return total(judge.judge(result, std::nullopt)).relative_error();
+}
 
 QR_SYSTEM_SUITE(Accuracy);
 
@@ -22,7 +31,7 @@ TEST_P(Accuracy, IsNeverWorseThanQuickReduceAndFarBetterWithOutliers) {
     const Jury jury(values, QR_SUM);
     for (size_t i = 0; i < kBits.size(); ++i) {
       const double error = rig.check(values, {.codec = kIntegerCodecs[i]}, jury).relative_error();
-      const double gain_db = 20 * std::log10(jury.quickreduce_error(kBits[i]) / error);
+      const double gain_db = 20 * std::log10(quickreduce_error(jury.own_judge(), kBits[i]) / error);
       // A lone rank has no share to spare, so on flat data the two tie.
       EXPECT_GT(gain_db, mpi_world() == 1 ? -0.1 : 0)
           << "q" << kBits[i] << ", kind " << static_cast<int>(kind);

@@ -2,8 +2,7 @@
 
 #include <numeric>
 
-#include "tests/reference/exact.h"
-#include "tests/reference/fused.h"
+#include "tests/support/bench.h"
 #include "tests/system/stage.h"
 
 namespace qr::test {

@@ -5,8 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "qreduce.hpp"
-#include "tests/reference/inputs.h"
-#include "tests/support/jury.h"
+#include "tests/support/bench.h"
 #include "tests/support/way.h"
 
 namespace qr::test {

@@ -1,6 +1,4 @@
-#include "tests/reference/fused.h"
-
-#include "tests/reference/exact.h"
+#include "tests/support/bench.h"
 #include "tests/system/stage.h"
 
 namespace qr::test {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tests/reference/microscaling.h"
+#include "tests/support/bench.h"
 #include "tests/system/fixture.h"
 
 namespace qr::test {

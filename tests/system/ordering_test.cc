@@ -1,7 +1,7 @@
 // Short runs that lean on each fence. tests/simulator shows that they fail without any one of them.
 #include <thread>
 
-#include "tests/reference/exact.h"
+#include "tests/support/bench.h"
 #include "tests/support/outcome.h"
 #include "tests/system/fixture.h"
 

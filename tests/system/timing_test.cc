@@ -1,7 +1,7 @@
 // Long runs of calls with no synchronization between them. The device compares each result.
 #include <random>
 
-#include "tests/reference/exact.h"
+#include "tests/support/bench.h"
 #include "tests/support/outcome.h"
 #include "tests/system/fixture.h"
 

@@ -1,13 +1,12 @@
-#include "kernels/codec.h"
+#include "kernels/codec/codec.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
 #include <cmath>
 
-#include "kernels/minifloat.h"
-#include "tests/reference/array.h"
-#include "tests/reference/microscaling.h"
+#include "kernels/codec/minifloat.h"
+#include "tests/support/bench.h"
 
 namespace qr {
 namespace {

@@ -5,9 +5,7 @@
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/pipeline.h"
 #include "kernels/cpu/supported_targets.h"
-#include "tests/reference/exact.h"
-#include "tests/reference/inputs.h"
-#include "tests/reference/judge.h"
+#include "tests/support/bench.h"
 
 namespace qr::test {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <random>
 
-#include "kernels/minifloat.h"
-#include "kernels/permutation.h"
-#include "tests/reference/microscaling.h"
+#include "kernels/api/permutation.h"
+#include "kernels/codec/minifloat.h"
+#include "tests/support/bench.h"
 
 namespace qr {
 namespace {

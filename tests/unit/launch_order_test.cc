@@ -1,4 +1,4 @@
-#include "client/nccl/launch_order.h"
+#include "client/adapters/nccl/launch_order.h"
 
 #include <gmock/gmock.h>
 

@@ -1,10 +1,10 @@
 // Machines that the tests cannot have: eight GPUs, or sixteen ranks.
-#include "daemon/planner.h"
+#include "daemon/planning/planner.h"
 
 #include <gmock/gmock.h>
 
-#include "daemon/link_choice.h"
-#include "proto/staging.h"
+#include "daemon/planning/link_choice.h"
+#include "proto/shared/staging.h"
 
 namespace qr::daemon {
 namespace {

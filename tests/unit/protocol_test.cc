@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
-#include "daemon/tuning.h"
-#include "proto/names.h"
-#include "proto/staging.h"
+#include "daemon/planning/tuning.h"
+#include "proto/shared/staging.h"
+#include "proto/wire/names.h"
 
 namespace qr {
 namespace {

@@ -1,10 +1,8 @@
 // The reference judges everything else, so it is checked against figures worked out elsewhere.
 #include <gtest/gtest.h>
 
-#include "tests/reference/exact.h"
-#include "tests/reference/inputs.h"
-#include "tests/reference/judge.h"
 #include "tests/reference/quickreduce.h"
+#include "tests/support/bench.h"
 
 namespace qr::test {
 namespace {

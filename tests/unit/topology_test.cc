@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "kernels/cuda/nvml.h"
-#include "kernels/pci.h"
+#include "kernels/gpu/host/pci.h"
 
 namespace qr {
 namespace {

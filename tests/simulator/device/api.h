@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "proto/types.h"
+#include "proto/wire/types.h"
 #include "tests/simulator/device/kernel_calls.h"
 
 namespace qr::sim {

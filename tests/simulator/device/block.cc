@@ -9,7 +9,7 @@
 #include <numeric>
 #include <span>
 
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 namespace qr::sim {
 

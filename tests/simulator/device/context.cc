@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 #include "tests/simulator/device/gpu.h"
 
 namespace qr::sim {

@@ -5,7 +5,7 @@
 
 #include <atomic>
 
-#include "proto/fd.h"
+#include "proto/base/fd.h"
 
 namespace qr::sim {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "proto/limits.h"
-#include "proto/names.h"
+#include "proto/base/limits.h"
+#include "proto/wire/names.h"
 
 namespace qr::sim {
 namespace {

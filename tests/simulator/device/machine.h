@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/types.h"
+#include "proto/wire/types.h"
 
 namespace qr::sim {
 

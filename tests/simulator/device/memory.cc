@@ -8,8 +8,8 @@
 #include <fstream>
 #include <mutex>
 
-#include "proto/error.h"
-#include "proto/limits.h"
+#include "proto/base/error.h"
+#include "proto/base/limits.h"
 #include "tests/simulator/device/block.h"
 
 namespace qr::sim {

@@ -7,8 +7,8 @@
 #include <optional>
 #include <shared_mutex>
 
-#include "proto/fd.h"
-#include "proto/result.h"
+#include "proto/base/fd.h"
+#include "proto/base/result.h"
 #include "tests/simulator/device/machine.h"
 
 namespace qr::sim {

@@ -1,7 +1,7 @@
 // The runtime's allocations and copies.
 #include <cstring>
 
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 #include "tests/simulator/device/context.h"
 #include "tests/simulator/device/memory.h"
 

@@ -18,15 +18,15 @@ function(qr_add_mutant name file sound faulty)
 endfunction()
 
 set(intrinsics tests/simulator/vendor/intrinsics.cuh)
-qr_add_mutant(step_release kernels/gpu/wait.cuh
+qr_add_mutant(step_release kernels/gpu/channel/wait.cuh
   "store_release(&channel.mailbox" "store_relaxed(&channel.mailbox")
-qr_add_mutant(step_acquire kernels/gpu/wait.cuh "load_acquire(flag)" "load_relaxed(flag)")
-qr_add_mutant(entry_release kernels/gpu/direct.cuh "greet<true>" "greet<false>")
-qr_add_mutant(entry_acquire kernels/gpu/direct.cuh "await_greeting<true>" "await_greeting<false>")
-qr_add_mutant(wave_wait kernels/gpu/wait.cuh "finish_own_accesses()" "(void)0")
+qr_add_mutant(step_acquire kernels/gpu/channel/wait.cuh "load_acquire(flag)" "load_relaxed(flag)")
+qr_add_mutant(entry_release kernels/gpu/algorithm/direct.cuh "greet<true>" "greet<false>")
+qr_add_mutant(entry_acquire kernels/gpu/algorithm/direct.cuh "await_greeting<true>" "await_greeting<false>")
+qr_add_mutant(wave_wait kernels/gpu/channel/wait.cuh "finish_own_accesses()" "(void)0")
 qr_add_mutant(release_scope ${intrinsics}
   "kReleaseScope = sim::FenceScope::kSystem" "kReleaseScope = sim::FenceScope::kDevice")
 qr_add_mutant(acquire_scope ${intrinsics}
   "kAcquireScope = sim::FenceScope::kSystem" "kAcquireScope = sim::FenceScope::kDevice")
-qr_add_mutant(short_ring proto/staging.h "kRingDepth = 3" "kRingDepth = 2")
+qr_add_mutant(short_ring proto/shared/staging.h "kRingDepth = 3" "kRingDepth = 2")
 qr_add_mutant(32_lanes ${intrinsics} "(sim::running->lane & ~7U)" "(threadIdx.x & 24)" WITH_CODEC)

@@ -1,8 +1,8 @@
 // The kernels of the Ordering tests, compiled from source with one fault. The linker keeps the
 // first copy of each template, so these replace the sound ones.
-#include "kernels/gpu/direct.cuh"
-#include "kernels/gpu/lossy_steps.cuh"
-#include "kernels/gpu/select.cuh"
+#include "kernels/gpu/algorithm/direct.cuh"
+#include "kernels/gpu/algorithm/lossy_steps.cuh"
+#include "kernels/gpu/algorithm/select.cuh"
 
 namespace qr::gpu {
 

@@ -1,0 +1,96 @@
+#include "client/adapters/nccl/batch.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/adapters/nccl/launch_order.h"
+#include "client/adapters/nccl/real.h"
+#include "client/adapters/nccl/report.h"
+
+namespace qr::nccl {
+namespace {
+
+Code pass_on(const Request& call) {
+  count_call(false);
+  const auto [collective, send, receive, count, type, operation, comm, stream] = call;
+  if (collective == QR_ALL_GATHER)
+    return QR_REAL(ncclAllGather, send, receive, count, type, comm, stream);
+  if (collective == QR_ALL_REDUCE) {
+    return QR_REAL(ncclAllReduce, send, receive, count, type, operation, comm, stream);
+  }
+  return QR_REAL(ncclReduceScatter, send, receive, count, type, operation, comm, stream);
+}
+
+Code run(const Request& request, const std::shared_ptr<Twin>& twin) {
+  const std::optional<Code> code = twin ? twin->run(request) : std::nullopt;
+  if (!code) return pass_on(request);
+  count_call(true);
+  return *code;
+}
+
+}  // namespace
+
+Batch& Batch::of_this_thread() {
+  thread_local Batch batch;
+  return batch;
+}
+
+Code Batch::serve(const Request& request) {
+  if (is_from_real()) return pass_on(request);
+  std::shared_ptr<Twin> twin = twin_of(request.comm);
+  note_stream(request.comm, request.stream);
+  if (!is_open() || !twin || !twin->wants(request)) return run(request, twin);
+  held_.push_back({request, std::move(twin)});
+  return Code::kSuccess;
+}
+
+void Batch::note_stream(Comm comm, Stream stream) {
+  if (!is_open() || is_from_real()) return;
+  auto known = std::ranges::find(streams_, comm, &Streams::comm);
+  if (known == streams_.end()) known = streams_.insert(known, {comm, {}});
+  if (std::ranges::count(known->all, stream) == 0) known->all.push_back(stream);
+}
+
+Code Batch::close() {
+  if (is_from_real() || !is_open() || --depth_ != 0) return QR_REAL(ncclGroupEnd);
+  return std::exchange(*this, {}).launch();
+}
+
+// Nothing runs, and the estimate is NCCL's own.
+Code Batch::simulate(void* estimate) {
+  if (!is_from_real() && is_open() && --depth_ == 0) {
+    for (const Held& held : std::exchange(held_, {})) pass_on(held.request);
+    streams_.clear();
+  }
+  return QR_REAL(ncclGroupSimulateEnd, estimate);
+}
+
+Code Batch::launch() const {
+  Code first_error = Code::kSuccess;
+  const auto note = [&](Code code) {
+    if (first_error == Code::kSuccess) first_error = code;
+  };
+  // In NCCL a communicator's calls are one kernel, which waits for all their streams and which all
+  // of those wait for.
+  const auto join_streams = [&](auto join) {
+    for (const auto& [comm, streams] : streams_) {
+      if (streams.size() < 2) continue;
+      const auto held = std::ranges::find(held_, comm, [](auto& one) { return one.request.comm; });
+      if (held != held_.end()) note(((*held->twin).*join)(streams));
+    }
+  };
+
+  std::vector<Caller> callers;
+  callers.reserve(held_.size());
+  for (const auto& [request, twin] : held_) callers.push_back({twin->name(), request.comm});
+  // Ours go first. NCCL may launch its own from a thread, and all ranks need the same order.
+  join_streams(&Twin::join_streams);
+  for (const size_t call : launch_order(callers)) note(run(held_[call].request, held_[call].twin));
+  join_streams(&Twin::join_streams);
+  const Code code = QR_REAL(ncclGroupEnd);
+  join_streams(code == Code::kInProgress ? &Twin::join_streams_when_ready : &Twin::join_streams);
+  settle(births_, code);
+  return first_error != Code::kSuccess ? first_error : code;
+}
+
+}  // namespace qr::nccl

@@ -1,0 +1,47 @@
+// A thread's collectives: run at once, or held from ncclGroupStart to ncclGroupEnd.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/adapters/nccl/directory.h"
+
+namespace qr::nccl {
+
+class Batch {
+ public:
+  static Batch& of_this_thread();
+
+  bool is_open() const { return depth_ != 0; }
+  void open() { ++depth_; }
+  // These two stand for ncclGroupEnd and ncclGroupSimulateEnd.
+  Code close();
+  Code simulate(void* estimate);
+
+  Code serve(const Request& request);
+  // For a call that NCCL gets.
+  void note_stream(Comm comm, Stream stream);
+  void add(std::shared_ptr<Birth> birth) { births_.push_back(std::move(birth)); }
+  // Its group is left when the batch has ended.
+  void keep(std::shared_ptr<Twin> aborted) { aborted_.push_back(std::move(aborted)); }
+
+ private:
+  struct Held {
+    Request request;
+    std::shared_ptr<Twin> twin;
+  };
+  struct Streams {
+    Comm comm;
+    std::vector<Stream> all;
+  };
+
+  Code launch() const;
+
+  int depth_ = 0;
+  std::vector<Held> held_;
+  std::vector<Streams> streams_;
+  Births births_;
+  std::vector<std::shared_ptr<Twin>> aborted_;
+};
+
+}  // namespace qr::nccl

@@ -1,0 +1,73 @@
+// The rest of the interface, for programs that open this library by name and look functions up.
+#include <array>
+
+#include "client/adapters/nccl/batch.h"
+#include "client/adapters/nccl/real.h"
+
+// All take at most eleven integers or pointers, and the calling conventions let a function be
+// handed more than it takes.
+#define QR_FORWARD_AFTER(name, if_missing, first_step)                                           \
+  extern "C" [[gnu::visibility("default")]] qr::nccl::Code name(                                 \
+      void* a, void* b, void* c, void* d, void* e, void* f, void* g, void* h, void* i, void* j,  \
+      void* k) {                                                                                 \
+    [[maybe_unused]] const std::array arguments{a, b, c, d, e, f, g, h, i, j, k};                \
+    first_step;                                                                                  \
+    return qr::nccl::call_real(QR_FIND_REAL(name), qr::nccl::Code::if_missing, a, b, c, d, e, f, \
+                               g, h, i, j, k);                                                   \
+  }
+#define QR_FORWARD_OR(name, if_missing) QR_FORWARD_AFTER(name, if_missing, (void)0)
+#define QR_FORWARD(name) QR_FORWARD_OR(name, kSystemError)
+// For a call on a stream, which follows the communicator. That is argument `place`, from 0.
+#define QR_FORWARD_QUEUED(name, place)                            \
+  QR_FORWARD_AFTER(name, kSystemError,                            \
+                   qr::nccl::Batch::of_this_thread().note_stream( \
+                       static_cast<qr::nccl::Comm>(arguments[place]), arguments[(place) + 1]))
+
+// They only save memory, and vLLM calls them wherever it finds them. RCCL has neither.
+QR_FORWARD_OR(ncclCommResume, kSuccess)
+QR_FORWARD_OR(ncclCommSuspend, kSuccess)
+
+QR_FORWARD(ncclCommCount)
+QR_FORWARD(ncclCommCuDevice)
+QR_FORWARD(ncclCommDeregister)
+QR_FORWARD(ncclCommFinalize)
+QR_FORWARD(ncclCommGetUniqueId)
+QR_FORWARD(ncclCommGrow)
+QR_FORWARD(ncclCommMemStats)
+QR_FORWARD(ncclCommQueryProperties)
+QR_FORWARD(ncclCommRegister)
+QR_FORWARD(ncclCommUserRank)
+QR_FORWARD(ncclCommWindowDeregister)
+QR_FORWARD(ncclCommWindowRegister)
+QR_FORWARD(ncclDevCommCreate)
+QR_FORWARD(ncclDevCommDestroy)
+QR_FORWARD(ncclGetUniqueId)
+QR_FORWARD(ncclGetVersion)
+QR_FORWARD(ncclMemAlloc)
+QR_FORWARD(ncclMemFree)
+QR_FORWARD(ncclRedOpCreatePreMulSum)
+QR_FORWARD(ncclRedOpDestroy)
+QR_FORWARD(ncclSetEncryption)
+QR_FORWARD(ncclWinGetUserPtr)
+
+QR_FORWARD_QUEUED(ncclAllGatherConfig, 4)
+QR_FORWARD_QUEUED(ncclAllReduceConfig, 5)
+QR_FORWARD_QUEUED(ncclAlltoAll, 4)
+QR_FORWARD_QUEUED(ncclAllToAll, 4)
+QR_FORWARD_QUEUED(ncclAlltoAllConfig, 4)
+QR_FORWARD_QUEUED(ncclAllToAllv, 7)
+QR_FORWARD_QUEUED(ncclBcast, 4)
+QR_FORWARD_QUEUED(ncclBroadcast, 5)
+QR_FORWARD_QUEUED(ncclBroadcastConfig, 5)
+QR_FORWARD_QUEUED(ncclGather, 5)
+QR_FORWARD_QUEUED(ncclGatherConfig, 5)
+QR_FORWARD_QUEUED(ncclPutSignal, 9)
+QR_FORWARD_QUEUED(ncclRecv, 4)
+QR_FORWARD_QUEUED(ncclReduce, 6)
+QR_FORWARD_QUEUED(ncclReduceConfig, 6)
+QR_FORWARD_QUEUED(ncclReduceScatterConfig, 5)
+QR_FORWARD_QUEUED(ncclScatter, 5)
+QR_FORWARD_QUEUED(ncclScatterConfig, 5)
+QR_FORWARD_QUEUED(ncclSend, 4)
+QR_FORWARD_QUEUED(ncclSignal, 4)
+QR_FORWARD_QUEUED(ncclWaitSignal, 2)

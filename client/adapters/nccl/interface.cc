@@ -1,0 +1,168 @@
+// The NCCL functions that the drop-in has a part in.
+#include <algorithm>
+#include <random>
+#include <span>
+#include <utility>
+
+#include "client/adapters/nccl/batch.h"
+#include "client/adapters/nccl/real.h"
+#include "client/adapters/nccl/report.h"
+
+namespace qr::nccl {
+namespace {
+
+Batch& batch() { return Batch::of_this_thread(); }
+
+// `make(where)` is NCCL's own call.
+template <class Make>
+Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
+  if (is_from_real() || name.empty()) return make(wanted_at);
+  const auto birth = std::make_shared<Birth>();
+  birth->name = std::move(name);
+  birth->wanted_at = wanted_at;
+  birth->parent = parent;
+  const Code code = make(wanted_at != nullptr ? &birth->comm : nullptr);
+  birth->tell();
+  const bool has_begun = code == Code::kSuccess || code == Code::kInProgress;
+  if (!has_begun) return code;
+  if (batch().is_open()) {
+    batch().add(birth);
+  } else {
+    settle({birth}, code);
+  }
+  return code;
+}
+
+std::string name_for(const UniqueId* id, int rank) {
+  return is_from_real() || id == nullptr ? "" : name_of_new(*id, rank);
+}
+
+std::shared_ptr<Twin> abort_twin(Comm comm) {
+  if (is_from_real()) return nullptr;
+  std::shared_ptr<Twin> twin = twin_of(comm, true);
+  if (twin) twin->abort();
+  return twin;
+}
+
+}  // namespace
+}  // namespace qr::nccl
+
+using namespace qr::nccl;  // NOLINT(google-build-using-namespace)
+
+extern "C" {
+#pragma GCC visibility push(default)
+
+Code ncclAllReduce(const void* send, void* receive, size_t count, Type type, Operation operation,
+                   Comm comm, Stream stream) {
+  return batch().serve({QR_ALL_REDUCE, send, receive, count, type, operation, comm, stream});
+}
+
+Code ncclReduceScatter(const void* send, void* receive, size_t count, Type type,
+                       Operation operation, Comm comm, Stream stream) {
+  return batch().serve({QR_REDUCE_SCATTER, send, receive, count, type, operation, comm, stream});
+}
+
+Code ncclAllGather(const void* send, void* receive, size_t count, Type type, Comm comm,
+                   Stream stream) {
+  return batch().serve({QR_ALL_GATHER, send, receive, count, type, Operation::kSum, comm, stream});
+}
+
+Code ncclGroupStart() {
+  if (!is_from_real()) batch().open();
+  return QR_REAL(ncclGroupStart);
+}
+
+Code ncclGroupEnd() { return batch().close(); }
+
+Code ncclGroupSimulateEnd(void* estimate) { return batch().simulate(estimate); }
+
+Code ncclCommInitRank(Comm* comm, int world, UniqueId id, int rank) {
+  return create(comm, name_for(&id, rank), nullptr,
+                [&](Comm* at) { return QR_REAL(ncclCommInitRank, at, world, id, rank); });
+}
+
+Code ncclCommInitRankConfig(Comm* comm, int world, UniqueId id, int rank, void* config) {
+  return create(comm, name_for(&id, rank), nullptr, [&](Comm* at) {
+    return QR_REAL(ncclCommInitRankConfig, at, world, id, rank, config);
+  });
+}
+
+Code ncclCommInitRankScalable(Comm* comm, int world, int rank, int id_count, UniqueId* ids,
+                              void* config) {
+  return create(comm, name_for(id_count > 0 ? ids : nullptr, rank), nullptr, [&](Comm* at) {
+    return QR_REAL(ncclCommInitRankScalable, at, world, rank, id_count, ids, config);
+  });
+}
+
+Code ncclCommInitAll(Comm* comms, int world, const int* ordinals) {
+  const Code code = QR_REAL(ncclCommInitAll, comms, world, ordinals);
+  if (code != Code::kSuccess || is_from_real()) return code;
+  std::random_device random;
+  const std::string name = std::to_string(uint64_t{random()} << 32 | random());
+  Births births;
+  for (Comm comm : std::span(comms, world))
+    births.emplace_back(new Birth{name, nullptr, nullptr, comm});
+  if (!batch().is_open()) settle(births, code);
+  return code;
+}
+
+Code ncclCommSplit(Comm parent, int color, int key, Comm* comm, void* config) {
+  const auto twin = is_from_real() ? nullptr : twin_of(parent);
+  const std::string name = twin ? twin->name_of_split(color) : "";
+  return create(comm, color != kNoColor ? name : "", parent,
+                [&](Comm* at) { return QR_REAL(ncclCommSplit, parent, color, key, at, config); });
+}
+
+Code ncclCommShrink(Comm parent, int* excluded, int count, Comm* comm, void* config, int flags) {
+  if ((flags & kShrinkAborts) != 0) abort_twin(parent);
+  const auto twin = is_from_real() || excluded == nullptr ? nullptr : twin_of(parent);
+  std::vector<int> sorted(excluded, excluded + (twin ? std::max(count, 0) : 0));
+  std::ranges::sort(sorted);
+  std::string list;
+  for (const int rank : sorted) list += std::to_string(rank) + ",";
+  return create(comm, twin ? twin->name_of_shrunk(list) : "", parent, [&](Comm* at) {
+    return QR_REAL(ncclCommShrink, parent, excluded, count, at, config, flags);
+  });
+}
+
+Code ncclCommDestroy(Comm comm) {
+  if (!is_from_real() && twin_of(comm)) remove_twin(comm);
+  return QR_REAL(ncclCommDestroy, comm);
+}
+
+// Leaving waits for the GPU, so NCCL's kernels must have been ended first.
+Code ncclCommAbort(Comm comm) {
+  const std::shared_ptr<Twin> twin = abort_twin(comm) ? remove_twin(comm) : nullptr;
+  if (twin && batch().is_open()) batch().keep(twin);
+  return QR_REAL(ncclCommAbort, comm);
+}
+
+// The communicator lives on, to be split or destroyed.
+Code ncclCommRevoke(Comm comm, int flags) {
+  abort_twin(comm);
+  return QR_REAL(ncclCommRevoke, comm, flags);
+}
+
+Code ncclCommGetAsyncError(Comm comm, Code* state) {
+  // Our thread is asking NCCL then, which crashes if two see a communicator become ready.
+  if (!is_from_real() && comm != nullptr && state != nullptr && is_settling(comm)) {
+    *state = Code::kInProgress;
+    return Code::kSuccess;
+  }
+  const Code code = QR_REAL(ncclCommGetAsyncError, comm, state);
+  if (code == Code::kSuccess && *state == Code::kSuccess && !is_from_real())
+    *state = state_of(comm);
+  return code;
+}
+
+const char* ncclGetLastError(Comm comm) {
+  return last_error_after(call_real<const char*>(QR_FIND_REAL(ncclGetLastError), "", comm));
+}
+
+const char* ncclGetErrorString(Code code) {
+  return call_real<const char*>(QR_FIND_REAL(ncclGetErrorString), "qreduce's drop-in finds no NCCL",
+                                code);
+}
+
+#pragma GCC visibility pop
+}

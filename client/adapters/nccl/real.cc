@@ -1,0 +1,60 @@
+#include "client/adapters/nccl/real.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <string>
+
+#include "client/adapters/nccl/report.h"
+
+namespace qr::nccl {
+namespace {
+
+#ifdef __x86_64__
+constexpr const char* kFirstGlibc = "GLIBC_2.2.5";
+#else
+constexpr const char* kFirstGlibc = "GLIBC_2.17";
+#endif
+
+// It is not linked, since that would load another copy than the one that a framework brings.
+void* open_real() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  const char* name = std::getenv("QREDUCE_NCCL_LIBRARY");
+  if (name == nullptr || name[0] == '\0') {
+    for (const char* const loaded : {"libnccl.so.2", "librccl.so.1"}) {
+      if (void* const library = dlopen(loaded, RTLD_LAZY | RTLD_NOLOAD)) return library;
+    }
+    name = access("/dev/kfd", F_OK) == 0 ? "librccl.so.1" : "libnccl.so.2";
+  }
+  void* const library = dlopen(name, RTLD_LAZY);
+  if (library != nullptr && system_dlsym()(library, "qr_version") != nullptr) {
+    warn_once(std::string(name) +
+              " is the drop-in itself; QREDUCE_NCCL_LIBRARY names the real one");
+    return nullptr;
+  }
+  if (library == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it per thread
+    warn_once(std::string("set QREDUCE_NCCL_LIBRARY to the real library's path: ") + dlerror());
+  }
+  return library;
+}
+
+}  // namespace
+
+Dlsym system_dlsym() noexcept {
+  // It takes no lock, since an allocator may call dlsym while it starts.
+  static constinit std::atomic<void*> found = nullptr;
+  if (found == nullptr) found = dlvsym(RTLD_NEXT, "dlsym", kFirstGlibc);
+  return reinterpret_cast<Dlsym>(found.load());
+}
+
+void* find_real(const char* name) {
+  static void* const library = open_real();
+  void* const function = library != nullptr ? system_dlsym()(library, name) : nullptr;
+  if (function == nullptr) warn_once(std::string("the real NCCL has no ") + name);
+  return function;
+}
+
+}  // namespace qr::nccl

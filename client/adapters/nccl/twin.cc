@@ -1,0 +1,192 @@
+#include "client/adapters/nccl/twin.h"
+
+#include <chrono>
+#include <functional>
+#include <utility>
+
+#include "client/adapters/nccl/real.h"
+#include "client/adapters/nccl/report.h"
+#include "client/core/variables.h"
+
+namespace qr::nccl {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxRanks = 16;
+// NCCL lets its ranks go together. One that has not come by now is on another node, or lacks the
+// drop-in. Asking through NCCL would be quicker, but such a rank would take it for its own call.
+constexpr std::chrono::seconds kMeetWithin{1};
+
+struct Number {
+  qr_dtype dtype;
+  size_t bytes;
+};
+// By Type.
+constexpr std::array<Number, 12> kNumbers{{{QR_I8, 1},
+                                           {QR_U8, 1},
+                                           {QR_I32, 4},
+                                           {QR_I32, 4},
+                                           {QR_I64, 8},
+                                           {QR_I64, 8},
+                                           {QR_F16, 2},
+                                           {QR_F32, 4},
+                                           {QR_F64, 8},
+                                           {QR_BF16, 2},
+                                           {QR_U8, 1},
+                                           {QR_U8, 1}}};
+constexpr std::array kOps{QR_SUM, QR_PROD, QR_MAX, QR_MIN, QR_AVG};
+
+bool can_reduce(Type type, Operation operation) {
+  if (static_cast<size_t>(operation) >= kOps.size() || type > Type::kBf16) return false;
+  // Wrapped sums and products have the same bits with a sign or without.
+  return (type != Type::kU32 && type != Type::kU64) || operation <= Operation::kProd;
+}
+
+Code code_of(qr_status status) {
+  if (status == QR_OK) return Code::kSuccess;
+  remember_error(qr_last_error());
+  switch (status) {
+    case QR_INVALID_ARGUMENT:
+      return Code::kInvalidArgument;
+    case QR_MISMATCH:
+      return Code::kInvalidUsage;
+    case QR_PEER_LOST:
+    case QR_ABORTED:
+    case QR_TIMEOUT:
+      return Code::kRemoteError;
+    case QR_DEVICE_ERROR:
+      return Code::kDeviceError;
+    default:
+      return Code::kSystemError;
+  }
+}
+
+qr_comm_options options_with(std::function<bool()>& ends_wait) {
+  qr_comm_options options{};
+  // The name is unique, and the ranks may come from several launchers.
+  options.job = "nccl";
+  options.timeout_ms = drop_in_timeout_ms();
+  // As in NCCL, graphs are ordered unless its variable says otherwise.
+  options.order_graphs = variable("NCCL_GRAPH_MIXING_SUPPORT") == "0" ? 0 : 1;
+  options.on_wait = [](void* hook) {
+    return (*static_cast<std::function<bool()>*>(hook))() ? 1 : 0;
+  };
+  options.on_wait_context = &ends_wait;
+  return options;
+}
+
+}  // namespace
+
+std::string digest(const std::string& text) {
+  const std::hash<std::string> hash;
+  return std::to_string(hash(text)) + "-" + std::to_string(hash("+" + text));
+}
+
+std::string Twin::name_of_split(int color) {
+  return digest(name_ + " split " + std::to_string(++splits_) + " " + std::to_string(color));
+}
+
+std::string Twin::name_of_shrunk(const std::string& excluded) {
+  return digest(name_ + " shrunk " + std::to_string(++shrinks_) + " " + excluded);
+}
+
+void Twin::join(Comm comm, const std::atomic<bool>& give_up) {
+  int rank = 0;
+  int world = 0;
+  int ordinal = 0;
+  if (QR_REAL(ncclCommUserRank, comm, &rank) != Code::kSuccess ||
+      QR_REAL(ncclCommCount, comm, &world) != Code::kSuccess ||
+      QR_REAL(ncclCommCuDevice, comm, &ordinal) != Code::kSuccess || world == 1 ||
+      world > kMaxRanks) {
+    return;
+  }
+  // Starting a GPU takes long, so the ranks first meet on the CPU, and agree there on the outcome.
+  const auto deadline = Clock::now() + kMeetWithin;
+  ends_wait_ = [&] { return give_up || Clock::now() > deadline; };
+  std::optional<qreduce::Communicator> meeting;
+  try {
+    qr_comm_options options = options_with(ends_wait_);
+    options.backend = QR_BACKEND_CPU;
+    options.executor = QR_EXECUTOR_INLINE;
+    meeting.emplace("nccl-meeting-" + name_, rank, world, options);
+
+    ends_wait_ = [&] { return give_up || meeting->status() != QR_OK; };
+    const std::string device = std::to_string(ordinal);
+    options = options_with(ends_wait_);
+    options.device = device.c_str();
+    qreduce::Communicator group("nccl-" + name_, rank, world, options);
+    ends_wait_ = [&] { return give_up.load(); };
+    meeting->barrier();
+    plan_ = group.info();
+    if (plan_.takeover_max_bytes != 0) group_ = std::move(group);
+  } catch (const qreduce::Error& failure) {
+    if (meeting) meeting->abort();
+    const bool is_incomplete = failure.status() == QR_ABORTED || failure.status() == QR_PEER_LOST;
+    if (!is_incomplete) warn_once(std::string("running on plain NCCL: ") + failure.what());
+  }
+  ends_wait_ = [] { return false; };
+}
+
+std::optional<qr_call> Twin::call_for(const Request& request) const {
+  const bool reduces = request.collective != QR_ALL_GATHER;
+  if (!group_ || is_aborted_ || request.count == 0 ||
+      static_cast<size_t>(request.type) >= kNumbers.size() ||
+      (reduces && !can_reduce(request.type, request.operation))) {
+    return std::nullopt;
+  }
+  const auto [dtype, value_bytes] = kNumbers[static_cast<size_t>(request.type)];
+  const size_t shares = request.collective == QR_ALL_REDUCE ? 1 : plan_.world;
+  if (request.count > plan_.takeover_max_bytes / shares / value_bytes) return std::nullopt;
+  qr_call call{};
+  call.struct_size = sizeof call;
+  call.collective = request.collective;
+  call.dtype = dtype;
+  call.op = reduces ? kOps[static_cast<size_t>(request.operation)] : QR_SUM;
+  // What is gathered is often weights, or numbers that stand for something else.
+  call.codec = reduces ? QR_CODEC_AUTO : QR_CODEC_EXACT;
+  call.in = request.send;
+  call.out = request.receive;
+  call.count = request.count;
+  return call;
+}
+
+std::optional<Code> Twin::run(const Request& request) const {
+  const std::optional<qr_call> call = call_for(request);
+  if (!call) return std::nullopt;
+  const qr_status status = qr_submit(group_->get(), &*call, request.stream);
+  // The daemon executor, in a capture. NCCL has all ranks capture a call, or none.
+  if (status == QR_UNSUPPORTED) return std::nullopt;
+  return code_of(status);
+}
+
+Code Twin::join_streams(const std::vector<Stream>& streams) {
+  if (!group_ || is_aborted_ || streams.empty()) return Code::kSuccess;
+  return code_of(qr_comm_join_streams(group_->get(), streams.data(), streams.size()));
+}
+
+Code Twin::join_streams_when_ready(const std::vector<Stream>& streams) {
+  const std::scoped_lock lock(unjoined_mutex_);
+  unjoined_ = streams;
+  return Code::kSuccess;
+}
+
+// Many programs end with ncclCommAbort, or just exit. That is no error for a peer whose calls are
+// made.
+Code Twin::status() {
+  {
+    const std::scoped_lock lock(unjoined_mutex_);
+    const Code joined = join_streams(std::exchange(unjoined_, {}));
+    if (joined != Code::kSuccess) return joined;
+  }
+  const bool is_hit =
+      group_ && !is_aborted_ && group_->status() != QR_OK && group_->info().has_failed_call != 0;
+  return is_hit ? code_of(group_->status()) : Code::kSuccess;
+}
+
+void Twin::abort() {
+  is_aborted_ = true;
+  if (group_) qr_comm_abort(group_->get());
+}
+
+}  // namespace qr::nccl

@@ -1,0 +1,72 @@
+// The qreduce group that stands beside one NCCL communicator.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/adapters/nccl/abi.h"
+#include "qreduce.hpp"
+
+namespace qr::nccl {
+
+// An all-reduce, a reduce-scatter or an all-gather, as NCCL's caller made it.
+struct Request {
+  qr_collective collective;
+  const void* send;
+  void* receive;
+  size_t count;
+  Type type;
+  Operation operation;
+  Comm comm;
+  Stream stream;
+};
+
+class Twin {
+ public:
+  // `name` is the same on all ranks of the communicator, and on no other.
+  explicit Twin(std::string name) : name_(std::move(name)) {}
+
+  const std::string& name() const { return name_; }
+
+  // Collective. All ranks end up with a group, or none does. `give_up` ends the wait.
+  void join(Comm comm, const std::atomic<bool>& give_up);
+
+  // Each rank must ask for the same sequence of each kind.
+  std::string name_of_split(int color);
+  std::string name_of_shrunk(const std::string& excluded);
+
+  bool wants(const Request& request) const { return call_for(request).has_value(); }
+  // Empty if all ranks must leave it to NCCL after all.
+  std::optional<Code> run(const Request& request) const;
+
+  // Makes each stream wait for the others: now, or when NCCL's thread has launched a group's calls.
+  Code join_streams(const std::vector<Stream>& streams);
+  Code join_streams_when_ready(const std::vector<Stream>& streams);
+
+  // Call only when NCCL reports success.
+  Code status();
+  // From then on, all is left to NCCL.
+  void abort();
+
+ private:
+  std::optional<qr_call> call_for(const Request& request) const;
+
+  const std::string name_;
+  uint64_t splits_ = 0;
+  uint64_t shrinks_ = 0;
+  std::function<bool()> ends_wait_;
+  std::optional<qreduce::Communicator> group_;
+  qr_comm_info plan_{};
+  std::atomic<bool> is_aborted_ = false;
+  std::mutex unjoined_mutex_;
+  std::vector<Stream> unjoined_;
+};
+
+// Short, whatever the length of `text`.
+std::string digest(const std::string& text);
+
+}  // namespace qr::nccl

@@ -1,0 +1,272 @@
+#include "client/core/arguments.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "client/core/settings.h"
+#include "client/core/sized_struct.h"
+
+namespace qr::client {
+namespace {
+
+constexpr size_t kFirstNormBytes = 48;
+static_assert(sizeof(qr_norm) == kFirstNormBytes);
+
+template <class... Values>
+Error bad(fmt::format_string<Values...> words, Values&&... values) {
+  return error(Status::kInvalidArgument, words, std::forward<Values>(values)...);
+}
+
+bool overlap(uint64_t first, uint64_t first_bytes, uint64_t second, uint64_t second_bytes) {
+  return first_bytes != 0 && second_bytes != 0 &&
+         (first < second ? second - first < first_bytes : first - second < second_bytes);
+}
+
+Result<> check_apart(const Region& a, const Region& b, bool may_be_equal) {
+  if ((may_be_equal && a.data == b.data) ||
+      !overlap(reinterpret_cast<uintptr_t>(a.data), a.size_bytes,
+               reinterpret_cast<uintptr_t>(b.data), b.size_bytes)) {
+    return Ok{};
+  }
+  return bad("the {} and the {} overlap; {}", a.role, b.role,
+             may_be_equal ? "they must be the same or apart" : "in this call they must be apart");
+}
+
+// Those that validate() cannot see, since ranks need not agree on them.
+Result<> check_unused_fields(const qr_call& request, Collective what) {
+  const bool is_permute = what == Collective::kPermute;
+  const bool has_counts = request.send_counts != nullptr || request.receive_counts != nullptr;
+  const bool has_offsets = request.send_offsets != nullptr || request.receive_offsets != nullptr;
+  const bool is_fused = request.split_k != 0 || request.columns != 0 || request.norm != nullptr;
+  const bool has_shape = (request.shape[0] | request.shape[1] | request.shape[2]) != 0;
+  if (!is_permute && !has_counts && !has_offsets && !has_shape && request.root == 0 &&
+      (request.slab_pitch | request.row_pitch) == 0) {
+    return Ok{};
+  }
+  const std::pair<bool, const char*> strays[] = {
+      {request.root != 0 && !has_root(what), "a root"},
+      {request.count != 0 && is_permute, "a count; it has a shape"},
+      {is_fused && is_permute, "split_k, columns or a norm"},
+      {(request.op != 0 || request.saturate != 0) && is_permute, "an op or saturate"},
+      {request.codec != QR_CODEC_AUTO && request.codec != QR_CODEC_EXACT && is_permute, "a codec"},
+      {request.slab_pitch != 0 && request.split_k == 0, "a slab_pitch without split_k"},
+      {request.row_pitch != 0 && !is_sharded(what), "a row_pitch"},
+      {request.row_pitch != 0 && request.columns == 0, "a row_pitch without columns"},
+      {has_counts && what != Collective::kAllToAll, "send_counts or receive_counts"},
+      {has_counts && request.count != 0, "a count beside send_counts and receive_counts"},
+      {has_offsets && !has_counts, "offsets without send_counts and receive_counts"},
+      {has_shape && !is_permute, "a shape"},
+  };
+  for (const auto& [is_set, field] : strays) {
+    if (is_set) return bad("{} does not take {}", name(what), field);
+  }
+  return Ok{};
+}
+
+}  // namespace
+
+uint64_t bounded_product(uint64_t a, uint64_t b) {
+  uint64_t product = 0;
+  const bool wraps = __builtin_mul_overflow(a, b, &product);
+  return wraps || product > kMaxMessageBytes ? kMaxMessageBytes + 1 : product;
+}
+
+Result<> Arguments::read(const qr_call& request) {
+  QR_TRY(read_call(request));
+  QR_TRY(read_sides(request));
+  if (request.norm != nullptr) return read_norm(request.norm);
+  if (task_.call.is_unequal) return check_shares_apart();
+  if (is_in_place()) return Ok{};
+  return check_apart(regions_[0], regions_[1], task_.call.columns == 0 && task_.call.slabs == 0);
+}
+
+Result<> Arguments::check_shares_apart() const {
+  if (check_apart(regions_[0], regions_[1], false)) return Ok{};
+  for (const Extent& sent : task_.in.extents) {
+    for (const Extent& received : task_.out.extents) {
+      QR_TRY(check_apart({"input", task_.in.data + sent.offset, sent.size_bytes},
+                         {"output", task_.out.data + received.offset, received.size_bytes}, false));
+    }
+  }
+  return Ok{};
+}
+
+Result<> Arguments::read_call(const qr_call& request) {
+  Call& call = task_.call;
+  call.collective = QR_TRY(from_c<Collective>(request.collective, "the collective"));
+  call.dtype = QR_TRY(from_c<Dtype>(request.dtype, "the dtype"));
+  call.op = QR_TRY(from_c<Op>(request.op, "the op"));
+  const Codec codec = QR_TRY(from_c<Codec>(request.codec, "the codec"));
+  QR_TRY(check_unused_fields(request, call.collective));
+  if (request.saturate > 1) return bad("saturate is {}; it must be 0 or 1", request.saturate);
+  if (request.root < 0 || static_cast<uint32_t>(request.root) >= world_) {
+    return bad("the root is {}; it must be a rank from 0 to {}", request.root, world_ - 1);
+  }
+  if (request.split_k > kMaxSlabs) {
+    return bad("split_k is {}; the most is {}", request.split_k, kMaxSlabs);
+  }
+  if (request.columns > kMaxRowBytes / size_of(call.dtype)) {
+    return bad("a row of {} columns has more than {} bytes", request.columns, kMaxRowBytes);
+  }
+
+  if (!reduces(call.collective)) call.op = Op::kSum;
+  if (call.collective == Collective::kBarrier) {
+    call.dtype = Dtype::kF16;
+  } else {
+    call.count = request.count;
+  }
+  call.root = static_cast<uint8_t>(request.root);
+  call.columns = static_cast<uint32_t>(request.columns);
+  call.slabs = request.split_k;
+  call.is_unequal = request.send_counts != nullptr || request.receive_counts != nullptr;
+  if (request.norm != nullptr) call.norm = NormOutput::kSameType;
+  if (codec != Codec::kAuto) call.codec = codec;
+  QR_TRY(validate(call, world_));
+  call.codec = codec;
+  return Ok{};
+}
+
+Result<> Arguments::read_sides(const qr_call& request) {
+  const Call& call = task_.call;
+  Ends& ends = task_.ends = plain_ends(call, world_);
+  uint64_t in_bytes = call.size_bytes() * ends.in.shares;
+  uint64_t out_bytes = call.size_bytes() * ends.out.shares;
+  if (call.is_unequal) {
+    in_bytes = QR_TRY(read_extents(request.send_counts, request.send_offsets, 0));
+    out_bytes = QR_TRY(read_extents(request.receive_counts, request.receive_offsets, 1));
+  } else if (call.columns != 0 && scatters(call.collective)) {
+    in_bytes = QR_TRY(read_rows(request, ends.in));
+  } else if (call.columns != 0 && gathers(call.collective)) {
+    out_bytes = QR_TRY(read_rows(request, ends.out));
+  }
+  if (call.slabs != 0) in_bytes = QR_TRY(read_slabs(request, in_bytes * 4 / size_of(call.dtype)));
+  if (call.collective == Collective::kBroadcast && rank_ != call.root) in_bytes = 0;
+  if (call.collective == Collective::kReduce && rank_ != call.root) out_bytes = 0;
+
+  QR_TRY(add_region("input", request.in, in_bytes));
+  QR_TRY(add_region("output", request.out, out_bytes));
+  // The steps only read the input.
+  task_.in.data = const_cast<std::byte*>(regions_[0].data);
+  task_.out.data = const_cast<std::byte*>(regions_[1].data);
+  // The root's values are there already, and should outlast a failure.
+  if (call.collective == Collective::kBroadcast && task_.out.data == task_.in.data) {
+    task_.out.data = nullptr;
+  }
+  return Ok{};
+}
+
+Result<uint64_t> Arguments::read_rows(const qr_call& request, Layout& layout) const {
+  const Call& call = task_.call;
+  const uint64_t width = uint64_t{call.columns} * world_;
+  const uint64_t pitch = request.row_pitch != 0 ? request.row_pitch : width;
+  if (pitch < width) {
+    return bad("row_pitch is {}, less than the {} values of {} ranks' {} columns", pitch, width,
+               world_, call.columns);
+  }
+  const uint32_t value_bytes = size_of(call.dtype);
+  const uint32_t row_bytes = call.columns * value_bytes;
+  layout = {row_bytes, bounded_product(pitch, value_bytes), row_bytes, world_};
+  if (call.count == 0) return uint64_t{0};
+  return bounded_product(call.count / call.columns - 1, layout.row_pitch) + width * value_bytes;
+}
+
+Result<uint64_t> Arguments::read_slabs(const qr_call& request, uint64_t slab_bytes) {
+  uint64_t pitch = slab_bytes;
+  // The gap after a slab's last row is like any other.
+  if (request.row_pitch != 0)
+    pitch = bounded_product(request.count / request.columns, bounded_product(request.row_pitch, 4));
+  if (request.slab_pitch != 0) pitch = bounded_product(request.slab_pitch, 4);
+  if (request.slab_pitch != 0 && pitch < slab_bytes) {
+    return bad("slab_pitch is {}, less than a slab's {} values", request.slab_pitch,
+               slab_bytes / 4);
+  }
+  task_.ends.slabs = {pitch, request.split_k};
+  return slab_bytes == 0 ? 0 : bounded_product(request.split_k - 1, pitch) + slab_bytes;
+}
+
+Result<uint64_t> Arguments::read_extents(const uint64_t* counts, const uint64_t* offsets,
+                                         size_t side) {
+  if (counts == nullptr) return bad("unequal shares need both send_counts and receive_counts");
+  const uint32_t value_bytes = size_of(task_.call.dtype);
+  const auto extents = std::span(extents_[side]).first(world_);
+  uint64_t end = 0;
+  for (uint32_t rank = 0; rank < world_; ++rank) {
+    Extent& extent = extents[rank] = {0, bounded_product(counts[rank], value_bytes)};
+    if (extent.size_bytes == 0) continue;
+    extent.offset = offsets != nullptr ? bounded_product(offsets[rank], value_bytes) : end;
+    end = std::max(end, extent.offset + extent.size_bytes);
+    for (uint32_t other = 0; side == 1 && offsets != nullptr && other < rank; ++other) {
+      if (overlap(extent.offset, extent.size_bytes, extents[other].offset,
+                  extents[other].size_bytes))
+        return bad("the shares received from ranks {} and {} overlap", other, rank);
+    }
+  }
+  (side == 0 ? task_.in : task_.out).extents = extents;
+  return end;
+}
+
+Result<> Arguments::read_norm(const qr_norm* given) {
+  const qr_norm norm = QR_TRY(read_struct(given, kFirstNormBytes, "qr_norm"));
+  if (norm.fp8 > 1) return bad("qr_norm.fp8 is {}; it must be 0 or 1", norm.fp8);
+  if (norm.reserved != 0) return bad("qr_norm.reserved must be zero");
+  if (norm.fp8 == 0 && norm.fp8_scale != nullptr) return bad("an fp8_scale needs fp8 output");
+  if (!std::isfinite(norm.epsilon) || norm.epsilon < 0) {
+    return bad("epsilon is {}; it must be finite and not negative", norm.epsilon);
+  }
+  Call& call = task_.call;
+  if (norm.fp8 != 0) {
+    call.norm = NormOutput::kFp8;
+    regions_[1].size_bytes = call.count;
+  }
+  const uint32_t row_bytes = call.columns * size_of(call.dtype);
+  QR_TRY(add_region("new residual", norm.residual_out, call.size_bytes()));
+  QR_TRY(add_region("residual", norm.residual, call.size_bytes()));
+  QR_TRY(add_region("weight", norm.weight, call.count != 0 ? row_bytes : 0));
+  QR_TRY(add_region("fp8_scale", norm.fp8_scale, norm.fp8_scale != nullptr ? sizeof(float) : 0));
+
+  const auto& [in, out, new_residual, residual, weight, scale] = regions_;
+  QR_TRY(check_apart(in, out, call.slabs == 0 && norm.fp8 == 0));
+  QR_TRY(check_apart(in, new_residual, call.slabs == 0));
+  QR_TRY(check_apart(residual, out, norm.fp8 == 0));
+  QR_TRY(check_apart(residual, new_residual, true));
+  QR_TRY(check_apart(out, new_residual, false));
+  for (const Region& written : {out, new_residual}) {
+    for (const Region& read : {weight, scale}) QR_TRY(check_apart(read, written, false));
+  }
+  task_.ends.norm = {residual.data, weight.data,  norm.fp8_scale, task_.out.data,
+                     row_bytes,     norm.epsilon, norm.fp8 != 0};
+  task_.out.data = const_cast<std::byte*>(new_residual.data);
+  return Ok{};
+}
+
+Result<> Arguments::add_region(const char* role, const void* data, uint64_t size_bytes) {
+  if (size_bytes > kMaxMessageBytes) return bad("the {} does not fit in memory", role);
+  if (size_bytes != 0 && data == nullptr) return bad("the {} is NULL", role);
+  regions_[region_count_++] = {
+      role, size_bytes != 0 ? static_cast<const std::byte*>(data) : nullptr, size_bytes};
+  return Ok{};
+}
+
+// As NCCL means it.
+bool Arguments::is_in_place() const {
+  const Call& call = task_.call;
+  if (call.columns != 0 || call.slabs != 0 || scatters(call.collective) == gathers(call.collective))
+    return false;
+  const size_t whole = gathers(call.collective) ? 1 : 0;
+  return regions_[whole].data + rank_ * call.size_bytes() == regions_[1 - whole].data;
+}
+
+Result<Permutation> Arguments::read_permutation(const qr_call& request) {
+  const Dtype dtype = QR_TRY(from_c<Dtype>(request.dtype, "the dtype"));
+  QR_TRY(check_unused_fields(request, Collective::kPermute));
+  const auto [outer, inner, columns] = request.shape;
+  const uint64_t row_bytes = bounded_product(columns, size_of(dtype));
+  const uint64_t size_bytes = bounded_product(bounded_product(outer, inner), row_bytes);
+  QR_TRY(add_region("input", request.in, size_bytes));
+  QR_TRY(add_region("output", request.out, size_bytes));
+  QR_TRY(check_apart(regions_[0], regions_[1], true));
+  return Permutation{regions_[0].data, static_cast<std::byte*>(request.out), outer, inner,
+                     row_bytes};
+}
+
+}  // namespace qr::client

@@ -1,0 +1,49 @@
+// A qr_call as the back ends want it, or the reason why it makes no sense.
+#pragma once
+
+#include <array>
+
+#include "kernels/api/backend.h"
+#include "qreduce.h"
+
+namespace qr::client {
+
+// Past kMaxMessageBytes it stays past that, and does not wrap.
+uint64_t bounded_product(uint64_t a, uint64_t b);
+
+class Arguments {
+ public:
+  Arguments(int rank, uint32_t world) : rank_(rank), world_(world) {}
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+
+  // Fills in all of the task that does not depend on the plan or on the group's buffers. The codec
+  // may still be kAuto.
+  Result<> read(const qr_call& request);
+  Result<Permutation> read_permutation(const qr_call& request);
+
+  Task& task() { return task_; }
+  // The input, then the output, then a norm's. Those that this rank lacks are empty.
+  std::span<const Region> regions() const { return std::span(regions_).first(region_count_); }
+
+ private:
+  Result<> read_call(const qr_call& request);
+  Result<> read_sides(const qr_call& request);
+  Result<uint64_t> read_rows(const qr_call& request, Layout& layout) const;
+  Result<uint64_t> read_slabs(const qr_call& request, uint64_t slab_bytes);
+  Result<uint64_t> read_extents(const uint64_t* counts, const uint64_t* offsets, size_t side);
+  Result<> read_norm(const qr_norm* given);
+  Result<> add_region(const char* role, const void* data, uint64_t size_bytes);
+  Result<> check_shares_apart() const;
+  bool is_in_place() const;
+
+  const int rank_;
+  const uint32_t world_;
+  Task task_{};
+  // The arrays are not cleared, since most calls use little of them.
+  std::array<Region, 6> regions_;
+  size_t region_count_ = 0;
+  std::array<std::array<Extent, kMaxRanks>, 2> extents_;
+};
+
+}  // namespace qr::client

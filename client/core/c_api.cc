@@ -1,0 +1,280 @@
+// The exported functions. No exception passes them.
+#include <cstddef>
+#include <exception>
+#include <new>
+
+#include "client/core/communicator.h"
+#include "client/core/device_choice.h"
+#include "client/core/sized_struct.h"
+#include "qreduce.h"
+
+namespace qr::client {
+namespace {
+
+// The structs' sizes in the first release. They stay as they are when fields are added.
+constexpr size_t kFirstOptionsBytes = 88;
+constexpr size_t kFirstCallBytes = 144;
+constexpr size_t kFirstInfoBytes = 136;
+static_assert(sizeof(qr_comm_options) == kFirstOptionsBytes);
+static_assert(sizeof(qr_call) == kFirstCallBytes);
+static_assert(sizeof(qr_comm_info) == kFirstInfoBytes);
+
+template <class Internal>
+constexpr bool same(int32_t c_value, Internal value) {
+  return c_value == static_cast<int32_t>(value);
+}
+static_assert(same(QR_DECLINED, Status::kDeclined) && same(QR_I64, Dtype::kI64) &&
+              same(QR_PROD, Op::kProd) && same(QR_CODEC_FP6, Codec::kFp6) &&
+              same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, Link::kHost) &&
+              same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
+              same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot) &&
+              same(QR_DECLINE, Collective::kDecline));
+
+// A plain array needs no allocation and no destructor.
+thread_local std::array<char, 2048> last_error{};
+
+qr_status report(Status status, std::string_view message) {
+  last_error[message.copy(last_error.data(), last_error.size() - 1)] = '\0';
+  return static_cast<qr_status>(status);
+}
+
+// Naming the limit takes memory too.
+std::string describe(const std::exception& failure) noexcept try {
+  return describe_exception(failure);
+} catch (const std::exception&) {
+  return "out of memory";  // short enough to need none
+}
+
+template <class Body>
+qr_status guarded(Body body) noexcept {
+  try {
+    const Result<> outcome = body();
+    return outcome ? QR_OK : report(outcome.error().status, outcome.error().message);
+  } catch (const std::exception& failure) {
+    // The standard library throws when memory or threads run out.
+    return report(Status::kOutOfMemory, describe(failure));
+  }
+}
+
+template <class Body>
+qr_status with(qr_comm* handle, Body body) noexcept {
+  return guarded([&]() -> Result<> {
+    if (handle == nullptr) return error(Status::kInvalidArgument, "the communicator is NULL");
+    auto& comm = *reinterpret_cast<Communicator*>(handle);
+    if (!comm.is_of_this_process()) {
+      return error(Status::kInvalidArgument,
+                   "this communicator belongs to the parent process; a forked child must join a "
+                   "group itself");
+    }
+    Result<> outcome = body(comm);
+    if (!outcome && outcome.error().status != Status::kDeclined) {
+      comm.log(LogLevel::kError, outcome.error().message);
+    }
+    return outcome;
+  });
+}
+
+Error is_null(const char* argument) {
+  return error(Status::kInvalidArgument, "the argument `{}` is NULL", argument);
+}
+
+Result<qr_comm_options> read_options(const qr_comm_options* options) {
+  if (options == nullptr) return qr_comm_options{};
+  return read_struct(options, kFirstOptionsBytes, "qr_comm_options");
+}
+
+qr_call short_form(qr_collective collective, const void* in, void* out, size_t count,
+                   qr_dtype dtype, qr_op op = QR_SUM, qr_codec codec = QR_CODEC_EXACT,
+                   int root = 0) {
+  qr_call call{};
+  call.collective = collective;
+  call.dtype = dtype;
+  call.op = op;
+  call.codec = codec;
+  call.in = in;
+  call.out = out;
+  call.count = count;
+  call.root = root;
+  return call;
+}
+
+qr_status submit(qr_comm* comm, const qr_call& call, void* stream) {
+  return with(comm, [&](Communicator& own) { return own.submit(call, stream); });
+}
+
+}  // namespace
+}  // namespace qr::client
+
+using namespace qr;          // NOLINT(google-build-using-namespace)
+using namespace qr::client;  // NOLINT(google-build-using-namespace)
+
+qr_status qr_daemon_probe(const qr_comm_options* options, uint64_t* daemon_id) {
+  return guarded([&]() -> Result<> {
+    const qr_comm_options known = QR_TRY(read_options(options));
+    const Settings settings = QR_TRY(read_settings(known));
+    const std::unique_ptr<Session> session = QR_TRY(Session::connect(settings));
+    const uint64_t id = QR_TRY(session->probe());
+    if (daemon_id != nullptr) *daemon_id = id;
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_join(const char* group, int rank, int world, const qr_comm_options* options,
+                       qr_comm** comm) {
+  return guarded([&]() -> Result<> {
+    if (comm == nullptr) return is_null("comm");
+    *comm = nullptr;
+    if (group == nullptr) return is_null("group");
+    const qr_comm_options known = QR_TRY(read_options(options));
+    *comm =
+        reinterpret_cast<qr_comm*>(QR_TRY(Communicator::join(group, rank, world, known)).release());
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_leave(qr_comm* comm) {
+  return with(comm, [](Communicator& leaving) -> Result<> {
+    delete &leaving;
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_finish(qr_comm* comm) {
+  return with(comm, [](Communicator& own) -> Result<> {
+    own.finish();
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_abort(qr_comm* comm) {
+  return with(comm, [](Communicator& own) -> Result<> {
+    own.abort();
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_status(qr_comm* comm) {
+  return with(comm, [](Communicator& own) { return own.status(); });
+}
+
+qr_status qr_comm_synchronize(qr_comm* comm, void* stream) {
+  return with(comm, [&](Communicator& own) { return own.synchronize(stream); });
+}
+
+qr_status qr_comm_join_streams(qr_comm* comm, void* const* streams, size_t count) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (streams == nullptr && count != 0) return is_null("streams");
+    return own.join_streams({streams, count});
+  });
+}
+
+qr_status qr_comm_set_timeout(qr_comm* comm, uint32_t timeout_ms) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    own.set_timeout(timeout_ms);
+    return Ok{};
+  });
+}
+
+qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (info == nullptr) return is_null("info");
+    return write_struct(own.info(), info, kFirstInfoBytes, "qr_comm_info");
+  });
+}
+
+qr_status qr_buffer_alloc(qr_comm* comm, size_t bytes, void** buffer) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (buffer == nullptr) return own.refuse(is_null("buffer"));
+    *buffer = nullptr;
+    *buffer = QR_TRY(own.allocate(bytes));
+    return Ok{};
+  });
+}
+
+qr_status qr_buffer_free(qr_comm* comm, void* buffer) {
+  return with(comm, [&](Communicator& own) { return buffer == nullptr ? Ok{} : own.free(buffer); });
+}
+
+qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (call == nullptr) return own.refuse(is_null("call"));
+    if (call->struct_size == sizeof *call) return own.submit(*call, stream);
+    const Result<qr_call> known = read_struct(call, kFirstCallBytes, "qr_call");
+    return known ? own.submit(*known, stream) : own.refuse(known.error());
+  });
+}
+
+qr_status qr_all_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        qr_op op, qr_codec codec, void* stream) {
+  return submit(comm, short_form(QR_ALL_REDUCE, in, out, count, dtype, op, codec), stream);
+}
+
+qr_status qr_reduce_scatter(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                            qr_op op, qr_codec codec, void* stream) {
+  return submit(comm, short_form(QR_REDUCE_SCATTER, in, out, count, dtype, op, codec), stream);
+}
+
+qr_status qr_all_gather(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        qr_codec codec, void* stream) {
+  return submit(comm, short_form(QR_ALL_GATHER, in, out, count, dtype, QR_SUM, codec), stream);
+}
+
+qr_status qr_broadcast(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                       int root, void* stream) {
+  return submit(comm, short_form(QR_BROADCAST, in, out, count, dtype, QR_SUM, QR_CODEC_EXACT, root),
+                stream);
+}
+
+qr_status qr_reduce(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                    qr_op op, qr_codec codec, int root, void* stream) {
+  return submit(comm, short_form(QR_REDUCE, in, out, count, dtype, op, codec, root), stream);
+}
+
+qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                        void* stream) {
+  return submit(comm, short_form(QR_ALL_TO_ALL, in, out, count, dtype), stream);
+}
+
+qr_status qr_barrier(qr_comm* comm, void* stream) {
+  return submit(comm, short_form(QR_BARRIER, nullptr, nullptr, 0, QR_U8), stream);
+}
+
+qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1, size_t d2,
+                     size_t element_bytes, void* stream) {
+  qr_call call = short_form(QR_PERMUTE, in, out, 0, QR_U8);
+  call.shape[0] = d0;
+  call.shape[1] = d1;
+  call.shape[2] = bounded_product(d2, element_bytes);
+  return submit(comm, call, stream);
+}
+
+qr_status qr_decline(qr_comm* comm) {
+  return submit(comm, short_form(QR_DECLINE, nullptr, nullptr, 0, QR_U8), nullptr);
+}
+
+qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device) {
+  return guarded([&]() -> Result<> {
+    const Home home = home_of(memory);
+    if (backend != nullptr) *backend = static_cast<qr_backend>(home.backend->kind());
+    if (device != nullptr) *device = home.ordinal;
+    return Ok{};
+  });
+}
+
+qr_status qr_memory_copy(void* to, const void* from, size_t bytes) {
+  return guarded([&]() -> Result<> {
+    if (bytes == 0) return Ok{};
+    if (to == nullptr || from == nullptr) return is_null(to == nullptr ? "to" : "from");
+    Home home = home_of(to);
+    if (home.ordinal < 0) home = home_of(from);
+    return home.backend->copy(home.ordinal, to, from, bytes);
+  });
+}
+
+const char* qr_last_error() { return last_error.data(); }
+
+const char* qr_status_name(qr_status status) {
+  return status >= QR_OK && status <= QR_DECLINED ? name(static_cast<Status>(status)) : "unknown";
+}
+
+const char* qr_version() { return QR_RELEASE; }

@@ -1,0 +1,92 @@
+// One rank's membership of one group.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "client/core/arguments.h"
+#include "client/core/device_choice.h"
+#include "client/core/session.h"
+#include "client/core/settings.h"
+#include "client/core/shared_memory.h"
+#include "client/core/watcher.h"
+#include "kernels/api/backend.h"
+#include "qreduce.h"
+
+namespace qr::client {
+
+class Communicator {
+ public:
+  static Result<std::unique_ptr<Communicator>> join(std::string_view group, int rank, int world,
+                                                    const qr_comm_options& options);
+
+  Communicator(Settings settings, std::unique_ptr<Session> session, ChosenDevice chosen, int rank);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  // Leaves the group.
+  ~Communicator();
+
+  bool is_of_this_process() const { return generation_ == fork_generation(); }
+  void log(LogLevel level, std::string_view message) const;
+
+  Result<> submit(const qr_call& request, void* stream);
+  // For a call that never reached submit(). If peers made theirs, the next call is a mismatch.
+  Error refuse(Error reason);
+
+  Result<> synchronize(void* stream);
+  Result<> join_streams(std::span<void* const> streams);
+  // 0 restores that of the join.
+  void set_timeout(uint32_t timeout_ms);
+
+  Result<std::byte*> allocate(size_t size_bytes);
+  Result<> free(const void* buffer);
+
+  void finish();
+  void abort();
+  Result<> status();
+  qr_comm_info info();
+
+ private:
+  Result<> enter(const Join& join);
+  Result<> get_ready(const Answer& welcome);
+  Result<SharedMemory> take_new_buffer(size_t size_bytes);
+  Result<> check_peers_allocate();
+  Result<> check_not_finished() const;
+  Member member() { return {*session_, *device_, rank_}; }
+
+  Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
+  Result<BufferId> locate(const Region& region, Place& place) const;
+  bool announce(Task& task, uint64_t input_bytes);
+  Result<> execute(const Task& task, void* stream);
+  Result<> hand_off(const Task& task, void* stream);
+  void spoil(const Task& task, void* stream);
+  Result<> decline();
+  Result<> permute(const qr_call& request, void* stream);
+
+  // Members are destroyed from the last: the memory is unmapped before the lease ends.
+  const uint64_t generation_ = fork_generation();
+  const Settings settings_;
+  const int rank_;
+  const int ordinal_;
+  const std::unique_ptr<Session> session_;
+  const std::unique_ptr<Device> device_;
+  Plan plan_{};
+  std::unique_ptr<Board> board_;
+  SharedMemory bounce_;
+  std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<Watcher> watcher_;
+
+  std::optional<Signature> routed_;
+  Route route_{};
+  uint64_t calls_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t posted_ = 0;
+  uint64_t tallies_ = 0;
+  std::atomic<uint32_t> timeout_ms_;  // the board's, for any thread
+  uint16_t refused_ = 0;
+  bool has_finished_ = false;
+};
+
+}  // namespace qr::client

@@ -1,0 +1,53 @@
+#include "client/core/fallback.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <cstdio>
+
+namespace qr::client {
+namespace {
+
+std::string explain(Fallback fallback, std::string_view probe_error) {
+  switch (fallback) {
+    case Fallback::kHiddenGpu:
+      return "using the slower host link, since the daemon cannot see a rank's GPU, or cannot tell "
+             "it from another. Start the daemon where it sees them all (CUDA_VISIBLE_DEVICES, "
+             "ROCR_VISIBLE_DEVICES); `qreduce topology` shows what it sees";
+    case Fallback::kUnorderedWrites:
+      return "using the slower host link, since on these GPUs a peer's flag can overtake its data. "
+             "QREDUCE_LINK=host takes that link without this warning";
+    case Fallback::kFailedProbe:
+      return fmt::format(
+          "using the slower host link ({}). Let each rank see all the GPUs of its group: under "
+          "Slurm, ask for --gpus-per-node and not --gpus-per-task. QREDUCE_LINK=host takes that "
+          "link without this warning",
+          probe_error);
+    case Fallback::kNoPeerAccess:
+      return "using the slower host link, since the driver gives these GPUs no peer access. "
+             "QREDUCE_LINK=host takes that link without this warning";
+    case Fallback::kNoBlocks:
+      return "using the slower daemon executor, since other groups hold all of the GPU's thread "
+             "blocks. Set QREDUCE_MAX_BLOCKS to share them out";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+void warn_of_fallback(const Plan& plan, std::string_view probe_error) {
+  static std::atomic<uint64_t> warned = 0;
+  const auto warn = [&](Fallback fallback) {
+    const std::string warning = explain(fallback, probe_error);
+    if (warning.empty()) return;
+    const uint64_t bit = uint64_t{1} << static_cast<int>(fallback);
+    if ((warned.fetch_or(bit) & bit) != 0) return;
+    (void)std::fputs(fmt::format("qreduce: warning: {}\n", warning).c_str(), stderr);
+  };
+  // An older daemon's plan does not record it.
+  if (!probe_error.empty()) warn(Fallback::kFailedProbe);
+  warn(plan.fallback);
+}
+
+}  // namespace qr::client

@@ -1,0 +1,14 @@
+// Tells the user when a group has fallen back to a slower plan.
+#pragma once
+
+#include <string_view>
+
+#include "proto/wire/plan.h"
+
+namespace qr::client {
+
+// Prints each kind of fallback once in a process. `probe_error` is what broke the peer link, if
+// anything did.
+void warn_of_fallback(const Plan& plan, std::string_view probe_error);
+
+}  // namespace qr::client

@@ -1,0 +1,227 @@
+// Joining and leaving a group, its buffers, and what can be asked of it.
+#include <bit>
+#include <cstdio>
+
+#include "client/core/communicator.h"
+#include "client/core/fallback.h"
+#include "proto/base/text_field.h"
+#include "proto/shared/staging.h"
+
+namespace qr::client {
+
+Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group, int rank,
+                                                         int world,
+                                                         const qr_comm_options& options) {
+  Settings settings = QR_TRY(read_settings(options));
+  QR_TRY(validate_place(group, rank, world, settings.wishes.backend));
+  ChosenDevice chosen = QR_TRY(open_device(settings));
+  std::unique_ptr<Session> session = QR_TRY(Session::connect(settings));
+
+  Join join{};
+  join.rank = rank;
+  join.world = world;
+  join.wishes = settings.wishes;
+  join.wishes.backend = chosen.backend;
+  join.device = chosen.device->info();
+  write_text(join.group, group);
+  write_text(join.job, settings.job);
+
+  auto comm = std::make_unique<Communicator>(std::move(settings), std::move(session),
+                                             std::move(chosen), rank);
+  if (const Result<> entered = comm->enter(join); !entered) {
+    comm->log(LogLevel::kError, entered.error().message);
+    return entered.error();
+  }
+  const Plan& plan = comm->plan_;
+  comm->log(LogLevel::kInfo,
+            fmt::format("joined {}: {} ranks, {} back end, {} executor, {} link, {} codec",
+                        in_quotes(group), world, name(plan.backend), name(plan.executor),
+                        name(plan.link), name(plan.codec)));
+  return comm;
+}
+
+Communicator::Communicator(Settings settings, std::unique_ptr<Session> session, ChosenDevice chosen,
+                           int rank)
+    : settings_(std::move(settings)),
+      rank_(rank),
+      ordinal_(chosen.ordinal),
+      session_(std::move(session)),
+      device_(std::move(chosen.device)),
+      timeout_ms_(settings_.timeout.count()) {}
+
+// The first steps that a rank takes by itself. Peers hear of a failure with the staging's.
+Result<> Communicator::get_ready(const Answer& welcome) {
+  if (!welcome.fds) return welcome.fds.error();
+  const MemoryGrant& page = welcome.reply.memory;
+  const Mapping whole = QR_TRY(map_host_memory(welcome.fds->at(0), page.host_bytes));
+  board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), plan_.world, rank_,
+                                   settings_.timeout, settings_.on_wait);
+  session_->follow(*board_);
+  store_release(board_->own().is_loading, 1);
+  Result<> loaded = device_->load_kernels();
+  store_release(board_->own().is_loading, 0);
+  return loaded;
+}
+
+Result<> Communicator::enter(const Join& join) {
+  Answer welcome = QR_TRY(session_->join(join));
+  plan_ = welcome.reply.plan;
+  std::vector<PrivateFd> pidfds;
+  pidfds.reserve(join.world);
+  for (int rank = 0; welcome.fds && rank < join.world; ++rank) {
+    pidfds.emplace_back(std::move(welcome.fds->at(1 + rank)));
+  }
+  const Result<> is_ready = get_ready(welcome);
+  if (welcome.fds) welcome.fds->clear();
+
+  std::string why_moved;
+  SharedMemory staging = QR_TRY(set_up_staging(member(), is_ready, plan_, why_moved));
+  if (plan_.executor == Executor::kDaemon) {
+    const Answer granted = QR_TRY(session_->ask(AskKind::kBounce));
+    bounce_ = QR_TRY(take_buffer(member(), granted, plan_.bounce_bytes));
+  }
+  std::unique_ptr<Engine> engine;
+  const auto start_engine = [&]() -> Result<> {
+    engine = QR_TRY(device_->make_engine(
+        {plan_, board_.get(), std::move(staging.parts), settings_.orders_graphs}));
+    watcher_ = QR_TRY(Watcher::start(*board_, *session_, plan_, std::move(pidfds)));
+    return Ok{};
+  };
+  QR_TRY(session_->agree_on(start_engine));
+  QR_TRY(session_->ask(AskKind::kStart));
+  engine_ = std::move(engine);
+  if (rank_ == 0 && settings_.log >= LogLevel::kWarning) warn_of_fallback(plan_, why_moved);
+  return Ok{};
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of the memory for a message
+Communicator::~Communicator() {
+  if (engine_) finish();
+}
+
+void Communicator::finish() {
+  if (std::exchange(has_finished_, true)) return;
+  if (const Result<> drained = engine_->drain(); !drained) {
+    board_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
+                               fmt::format("rank {}: {}", rank_, drained.error().message)));
+  }
+  board_->mark_left();
+}
+
+Result<> Communicator::check_not_finished() const {
+  if (!has_finished_) return Ok{};
+  return error(Status::kInvalidArgument, "this rank has left the group");
+}
+
+void Communicator::log(LogLevel level, std::string_view message) const {
+  if (level > settings_.log) return;
+  (void)std::fputs(fmt::format("qreduce: rank {}: {}\n", rank_, message).c_str(), stderr);
+}
+
+// A peer that has left, or makes a call instead, would otherwise keep this rank to its deadline.
+Result<> Communicator::check_peers_allocate() {
+  if (const RankSet gone = board_->left(); gone != 0) {
+    return board_->raise(make_failure(
+        Status::kPeerLost, gone,
+        fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
+  }
+  // Where graphs are possible, ranks may count different numbers of calls and still agree.
+  if (plan_.backend != BackendKind::kCpu && plan_.executor == Executor::kInline) return status();
+  for (int peer = 0; peer < board_->world(); ++peer) {
+    if (load_acquire(board_->page().rank(peer).calls) <= calls_) continue;
+    return board_->raise(
+        make_failure(Status::kMismatch, RankSet{1} << peer,
+                     fmt::format("call {}: rank {} called qr_buffer_alloc, rank {} a collective",
+                                 calls_ + 1, rank_, peer)));
+  }
+  return status();
+}
+
+Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
+  QR_TRY(status());
+  // Only while the daemon is silent. After its refusal, or its exit, a peer has rightly gone on.
+  const Check check = [this] { return check_peers_allocate(); };
+  const Answer granted = QR_TRY(session_->ask(AskKind::kAllocate, size_bytes, check));
+  return take_buffer(member(), granted, size_bytes);
+}
+
+Result<std::byte*> Communicator::allocate(size_t size_bytes) {
+  QR_TRY(check_not_finished());
+  Result<SharedMemory> buffer = take_new_buffer(size_bytes);
+  if (buffer) {
+    std::byte* const own = buffer->parts[rank_].get();
+    buffers_.emplace(own, std::move(*buffer));
+    return own;
+  }
+  Error failure = buffer.error();
+  // A daemon that does not answer cannot tell the peers either.
+  if (failure.status == Status::kTimeout || failure.status == Status::kAborted) {
+    failure = board_->raise(make_failure(failure.status, 0, failure.message));
+  }
+  if (board_->failed()) session_->tell(AskKind::kFailed);
+  watcher_->send_backlog();
+  return failure;
+}
+
+Result<> Communicator::free(const void* buffer) {
+  const auto found = buffers_.find(static_cast<const std::byte*>(buffer));
+  if (found == buffers_.end()) {
+    return error(Status::kInvalidArgument,
+                 "{} is not a buffer of this communicator, or was freed already", buffer);
+  }
+  QR_TRY(engine_->drain());
+  const BufferId id = found->second.id;
+  buffers_.erase(found);
+  session_->tell(AskKind::kFree, static_cast<uint64_t>(id));
+  watcher_->send_backlog();
+  return Ok{};
+}
+
+void Communicator::abort() {
+  board_->abort();
+  session_->tell(AskKind::kFailed);
+  watcher_->send_backlog();
+}
+
+Result<> Communicator::status() {
+  if (const Result<> alive = board_->failed() ? Ok{} : device_->check_alive(); !alive) {
+    return board_->raise(make_failure(alive.error().status, RankSet{1} << rank_,
+                                      fmt::format("rank {}: {}", rank_, alive.error().message)));
+  }
+  return board_->status();
+}
+
+void Communicator::set_timeout(uint32_t timeout_ms) {
+  board_->set_timeout(timeout_ms != 0 ? std::chrono::milliseconds(timeout_ms) : settings_.timeout);
+  timeout_ms_.store(board_->timeout().count(), std::memory_order_relaxed);
+  watcher_->adopt_timeout();
+}
+
+qr_comm_info Communicator::info() {
+  qr_comm_info info{};
+  info.rank = rank_;
+  info.world = board_->world();
+  info.backend = static_cast<qr_backend>(plan_.backend);
+  info.executor = static_cast<qr_executor>(plan_.executor);
+  info.link = static_cast<qr_link>(plan_.link);
+  info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
+  info.codec = static_cast<qr_codec>(plan_.codec);
+  info.blocks = plan_.tuning.blocks;
+  info.timeout_ms = timeout_ms_;
+  info.staging_bytes = added_bytes(plan_);
+  info.codec_min_bytes = plan_.tuning.codec_min_bytes;
+  info.takeover_max_bytes = plan_.takeover_max_bytes;
+  info.calls = load_acquire(board_->own().calls);
+  info.bytes = load_acquire(board_->own().bytes);
+  info.culprit = -1;
+  info.ordinal = ordinal_;
+  info.has_failed_call = load_acquire(board_->own().has_failed_call) != 0 ? 1 : 0;
+  if (const auto failure = board_->failure()) {
+    info.failure = static_cast<qr_status>(failure->status);
+    if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);
+  }
+  if (plan_.backend != BackendKind::kCpu) write_text(info.device, to_string(device_->info().uuid));
+  return info;
+}
+
+}  // namespace qr::client

@@ -1,0 +1,140 @@
+#include "client/core/session.h"
+
+#include <sys/socket.h>
+
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/names.h"
+
+namespace qr::client {
+namespace {
+
+// How long a live daemon may take to say who is missing.
+constexpr std::chrono::milliseconds kGrace{500};
+constexpr std::chrono::milliseconds kRetrySendAfter{1};
+// How long peers that load their kernels may hold up a join, beyond its deadline.
+constexpr std::chrono::minutes kLongestLoad{10};
+
+Ask make_ask(AskKind kind, uint64_t argument) {
+  Ask ask{};
+  ask.kind = kind;
+  ask.argument = argument;
+  return ask;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Session>> Session::connect(const Settings& settings) {
+  Fd socket = QR_TRY(
+      connect_to(settings.runtime_dir / kAttachSocketName, SOCK_SEQPACKET, settings.timeout));
+  return std::make_unique<Session>(std::move(socket), settings);
+}
+
+Result<uint64_t> Session::probe() {
+  const Preamble preamble;
+  return QR_TRY(open_with(std::as_bytes(std::span(&preamble, 1)), {})).reply.daemon_id;
+}
+
+Result<Answer> Session::join(const Join& join) {
+  const Fd self = open_pidfd(getpid());
+  if (!self && (errno == ENOSYS || errno == EPERM)) {
+    return os_error(Status::kUnsupported,
+                    "cannot open a pidfd, which needs Linux 5.3 and a seccomp profile that allows "
+                    "pidfd_open");
+  }
+  if (!self) return os_error(Status::kOutOfMemory, "cannot open a pidfd");
+  return open_with(std::as_bytes(std::span(&join, 1)), std::array{self.get()});
+}
+
+Result<Answer> Session::open_with(std::span<const std::byte> message, std::span<const int> fds) {
+  if (!send_bytes(socket_.fd(), message, fds) && !daemon_has_hung_up()) {
+    return os_error(Status::kOutOfMemory, "cannot write to the daemon");
+  }
+  return receive({});
+}
+
+Result<Answer> Session::ask(AskKind kind, uint64_t argument, const Check& check) {
+  return send(make_ask(kind, argument), check);
+}
+
+Result<> Session::agree_on(const Check& step) {
+  Result<> own = Ok{};
+  try {
+    own = step();
+  } catch (const std::exception& failure) {
+    own = Error{Status::kOutOfMemory, describe_exception(failure)};
+  }
+  Ask ask = make_ask(AskKind::kAgree, 0);
+  if (!own) {
+    ask.status = own.error().status;
+    write_text(ask.text, own.error().message);
+  }
+  QR_TRY(send(ask, {}));
+  return Ok{};
+}
+
+void Session::tell(AskKind kind, uint64_t argument) { outbox_.post(make_ask(kind, argument)); }
+
+Result<Answer> Session::send(const Ask& ask, const Check& check) {
+  if (out_of_step_) return error(Status::kDaemonLost, "the daemon has stopped answering");
+  outbox_.post(ask);
+  return receive(check);
+}
+
+// False after the timeout.
+Result<bool> Session::await_readable(std::chrono::milliseconds timeout, const Check& check) {
+  auto longest_nap = std::min(timeout, kNap);
+  if (hook_.function != nullptr) {
+    longest_nap = std::min(longest_nap, std::chrono::ceil<std::chrono::milliseconds>(hook_.every));
+  }
+  Clock::duration excused{};
+  for (WaitTimer timer; timer.waited() - excused < timeout;) {
+    const auto nap = flush() ? longest_nap : kRetrySendAfter;
+    if (wait_readable(std::array{socket_.get()}, nap) == 0) return true;
+    if (check) QR_TRY(check());
+    if (hook_.interrupts()) return error(Status::kAborted, "the application ended the wait");
+    const Clock::duration before = timer.waited();
+    timer.advance(nap);
+    if (board_ != nullptr && board_->is_anyone_loading() && excused < kLongestLoad) {
+      excused += timer.waited() - before;
+    }
+  }
+  return false;
+}
+
+Result<> Session::await_answer(const Check& check) {
+  const auto timeout = board_ != nullptr ? board_->timeout() : timeout_;
+  if (QR_TRY(await_readable(timeout, check))) return Ok{};
+  tell(AskKind::kGiveUp);
+  if (QR_TRY(await_readable(kGrace, {}))) return Ok{};
+  return error(Status::kTimeout, "the daemon did not answer within {} ms", timeout.count());
+}
+
+Result<Answer> Session::receive(const Check& check) {
+  if (const Result<> arrived = await_answer(check); !arrived) {
+    out_of_step_ = true;
+    return arrived.error();
+  }
+  Result<Packet> packet = receive_partial_packet(socket_.fd());
+  if (!packet && packet.error().status != Status::kPeerLost) return packet.error();
+  if (!packet)
+    return error(Status::kDaemonLost, "the daemon has exited; restart it and join again");
+
+  const auto reply = packet->as<Reply>();
+  const Preamble& theirs = reply.preamble;
+  if (theirs.magic != kAttachMagic) {
+    return error(Status::kNoDaemon, "the program at the attach socket is not qreduced");
+  }
+  if (theirs.newest < kOldestProtocol || theirs.oldest > kNewestProtocol) {
+    return error(Status::kVersionMismatch,
+                 "this library speaks protocol versions {} to {}, the daemon {} to {}; upgrade the "
+                 "older of the two",
+                 kOldestProtocol, kNewestProtocol, theirs.oldest, theirs.newest);
+  }
+  if (reply.status != Status::kOk) return Error{reply.status, read_text(reply.text)};
+  if (packet->has_lost_fds) return Answer{reply, lost_descriptors()};
+  return Answer{reply, std::move(packet->fds)};
+}
+
+}  // namespace qr::client

@@ -1,0 +1,67 @@
+// A rank's connection to the daemon's attach socket.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "client/core/fork_guard.h"
+#include "client/core/outbox.h"
+#include "client/core/settings.h"
+#include "proto/base/result.h"
+#include "proto/shared/board.h"
+#include "proto/wire/attach.h"
+
+namespace qr::client {
+
+struct Answer {
+  Reply reply;
+  // An error if this process had no room for them. The ranks must still agree on that.
+  Result<std::vector<Fd>> fds;
+};
+
+using Check = std::function<Result<>()>;
+
+class Session {
+ public:
+  static Result<std::unique_ptr<Session>> connect(const Settings& settings);
+
+  Session(Fd socket, const Settings& settings)
+      : socket_(std::move(socket)), timeout_(settings.timeout), hook_(settings.on_wait) {}
+
+  int socket() const { return socket_.get(); }
+
+  // In place of a join. Returns the daemon's id.
+  Result<uint64_t> probe();
+
+  // These three return when every rank has done the same, or the group has failed.
+  Result<Answer> join(const Join& join);
+  // While it waits it calls `check`, if given, whose error ends the wait.
+  Result<Answer> ask(AskKind kind, uint64_t argument = 0, const Check& check = {});
+  // Runs `step`, and gives every rank the same outcome: the error of the lowest rank that had one.
+  Result<> agree_on(const Check& step);
+
+  // From now on waits have the board's timeout, and stand still while a peer loads its kernels.
+  void follow(const Board& board) { board_ = &board; }
+
+  // These two never wait, and any thread may call them. flush() says whether all has been sent.
+  void tell(AskKind kind, uint64_t argument = 0);
+  bool flush() { return outbox_.flush(); }
+
+ private:
+  Result<Answer> open_with(std::span<const std::byte> message, std::span<const int> fds);
+  Result<Answer> send(const Ask& ask, const Check& check);
+  Result<bool> await_readable(std::chrono::milliseconds timeout, const Check& check);
+  Result<> await_answer(const Check& check);
+  Result<Answer> receive(const Check& check);
+
+  const PrivateFd socket_;
+  Outbox outbox_{socket_.fd()};
+  const std::chrono::milliseconds timeout_;
+  const WaitHook hook_;
+  const Board* board_ = nullptr;
+  // Set when an answer never came, since a late one would be taken for the next question's.
+  bool out_of_step_ = false;
+};
+
+}  // namespace qr::client

@@ -1,0 +1,114 @@
+#include "client/core/settings.h"
+
+#include <fmt/ranges.h>
+
+#include <charconv>
+
+#include "client/core/variables.h"
+
+namespace qr::client {
+namespace {
+
+template <class Enum>
+Result<Enum> choice(int32_t option, const char* option_name, const char* variable_name) {
+  const std::string_view text = variable(variable_name);
+  if (option != 0 || text.empty()) return from_c<Enum>(option, option_name);
+  return parse<Enum>(text, variable_name);
+}
+
+Result<uint32_t> number(uint32_t option, const char* variable_name) {
+  const std::string_view text = variable(variable_name);
+  if (option != 0 || text.empty()) return option;
+  uint32_t value = 0;
+  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
+  if (problem == std::errc() && end == text.end()) return value;
+  return error(Status::kInvalidArgument, "{} is {}; it must be a whole number from 0 to {}",
+               variable_name, in_quotes(text), UINT32_MAX);
+}
+
+Result<bool> flag(uint32_t option, const char* option_name, const char* variable_name) {
+  if (option > 1) {
+    return error(Status::kInvalidArgument, "options.{} is {}; it must be 0 or 1", option_name,
+                 option);
+  }
+  if (option == 1) return true;
+  if (const std::optional<bool> value = switch_variable(variable_name)) return *value;
+  return error(Status::kInvalidArgument, "{} is {}; the valid values are {}", variable_name,
+               in_quotes(variable(variable_name)), fmt::join(kSwitchWords, ", "));
+}
+
+Result<std::chrono::milliseconds> timeout(uint32_t option) {
+  constexpr const char* kName = "QREDUCE_TIMEOUT_MS";
+  uint32_t value = QR_TRY(number(option, kName));
+  if (value == 0) value = variable(kName).empty() ? kDefaultTimeoutMs : kNoDeadlineMs;
+  return std::chrono::milliseconds(value);
+}
+
+std::string text(const char* option, const char* variable_name) {
+  return std::string(option != nullptr && option[0] != '\0' ? option : variable(variable_name));
+}
+
+// Launchers nest, as torchrun under srun does, so the token has every id that is there.
+std::string launcher_job() {
+  std::string job;
+  const auto add = [&](const char* launcher, const char* id, const char* detail) {
+    if (variable(id).empty()) return;
+    job += fmt::format("{}{}:{}", job.empty() ? "" : ",", launcher, variable(id));
+    if (detail != nullptr && !variable(detail).empty()) job += fmt::format(".{}", variable(detail));
+  };
+  add("slurm", "SLURM_JOB_ID", "SLURM_STEP_ID");
+  add("pmix", "PMIX_NAMESPACE", nullptr);
+  // torchrun's id is "none" unless one is given; two jobs on a node cannot share the port.
+  add("torchrun", "TORCHELASTIC_RUN_ID", "MASTER_PORT");
+  return job;
+}
+
+Result<LogLevel> log_level() {
+  static constexpr std::array kLevels{"off", "warning", "error", "info"};
+  const std::string_view level = variable("QREDUCE_LOG");
+  if (level.empty()) return LogLevel::kWarning;
+  return static_cast<LogLevel>(QR_TRY(find_name(kLevels, level, "QREDUCE_LOG")));
+}
+
+}  // namespace
+
+Result<Settings> read_settings(const qr_comm_options& options) {
+  Settings settings;
+  Wishes& wishes = settings.wishes;
+  wishes.backend =
+      QR_TRY(choice<BackendKind>(options.backend, "options.backend", "QREDUCE_BACKEND"));
+  wishes.executor =
+      QR_TRY(choice<Executor>(options.executor, "options.executor", "QREDUCE_EXECUTOR"));
+  wishes.link = QR_TRY(choice<Link>(options.link, "options.link", "QREDUCE_LINK"));
+  wishes.algorithm =
+      QR_TRY(choice<Algorithm>(options.algorithm, "options.algorithm", "QREDUCE_ALGORITHM"));
+  wishes.codec = QR_TRY(choice<Codec>(options.codec, "options.codec", "QREDUCE_CODEC"));
+  if (wishes.codec == Codec::kAuto) wishes.codec = Codec::kExact;
+  QR_TRY(validate(Call{.codec = wishes.codec}));
+  wishes.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
+
+  settings.timeout = QR_TRY(timeout(options.timeout_ms));
+  settings.on_wait = {options.on_wait, options.on_wait_context};
+  if (options.on_wait != nullptr && options.on_wait_us != 0) {
+    settings.on_wait.every = std::chrono::microseconds(options.on_wait_us);
+  }
+  settings.saturate = QR_TRY(flag(options.saturate, "saturate", "QREDUCE_SATURATE"));
+  settings.orders_graphs =
+      QR_TRY(flag(options.order_graphs, "order_graphs", "QREDUCE_ORDER_GRAPHS"));
+  if (options.reserved != 0)
+    return error(Status::kInvalidArgument, "options.reserved must be zero");
+
+  settings.device = text(options.device, "QREDUCE_DEVICE");
+  settings.job = text(options.job, "QREDUCE_JOB");
+  if (settings.job.empty()) settings.job = launcher_job();
+  if (settings.job.size() > kMaxJobBytes) {
+    return error(Status::kInvalidArgument, "the job token has {} bytes; the limit is {}",
+                 settings.job.size(), kMaxJobBytes);
+  }
+  settings.runtime_dir = text(options.runtime_dir, "QREDUCE_RUNTIME_DIR");
+  if (settings.runtime_dir.empty()) settings.runtime_dir = kSystemRuntimeDir;
+  settings.log = QR_TRY(log_level());
+  return settings;
+}
+
+}  // namespace qr::client

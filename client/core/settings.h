@@ -1,0 +1,41 @@
+// A join's options, merged with the QREDUCE_* variables. Nothing else reads those.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+
+#include "proto/base/bell.h"
+#include "proto/base/error.h"
+#include "proto/wire/attach.h"
+#include "proto/wire/names.h"
+#include "qreduce.h"
+
+namespace qr::client {
+
+enum class LogLevel : uint8_t { kOff, kWarning, kError, kInfo };
+
+struct Settings {
+  Wishes wishes{};
+  std::chrono::milliseconds timeout{};
+  WaitHook on_wait;
+  bool saturate = false;
+  bool orders_graphs = false;
+  std::string device;
+  std::string job;
+  std::filesystem::path runtime_dir;
+  LogLevel log = LogLevel::kWarning;
+};
+
+Result<Settings> read_settings(const qr_comm_options& options);
+
+// The internal value for one of the C interface's, which may be any integer.
+template <class Enum>
+Result<Enum> from_c(int32_t value, const char* what) {
+  const size_t count = names_of(Enum{}).size();
+  if (value >= 0 && static_cast<size_t>(value) < count) return static_cast<Enum>(value);
+  return error(Status::kInvalidArgument, "{} is {}; the valid values are 0 to {}", what, value,
+               count - 1);
+}
+
+}  // namespace qr::client

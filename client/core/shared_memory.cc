@@ -1,0 +1,109 @@
+#include "client/core/shared_memory.h"
+
+#include <cstring>
+
+#include "proto/base/error.h"
+#include "proto/shared/staging.h"
+
+namespace qr::client {
+namespace {
+
+Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMemory& memory) {
+  const MemoryGrant& grant = answer.reply.memory;
+  const auto world = static_cast<int>(answer.reply.plan.world);
+  memory.id = grant.buffer;
+  memory.parts.resize(world);
+  if (!answer.fds) return answer.fds.error();
+  const std::vector<Fd>& fds = *answer.fds;
+  if (grant.on_host != 0) {
+    Mapping host = QR_TRY(map_host_memory(fds.at(0), grant.host_bytes));
+    // Pages go to the NUMA node, and the memory account, of the process that touches them first.
+    std::memset(host.get() + grant.host_offsets[member.rank], 0, grant.part_bytes);
+    const Mapping whole = QR_TRY(member.device.pin(std::move(host), grant.host_bytes));
+    for (int rank = 0; rank < world; ++rank) {
+      memory.parts[rank] = part_of(whole, grant.host_offsets[rank]);
+    }
+    return Ok{};
+  }
+  const Fd none;
+  for (int rank = 0; rank < world; ++rank) {
+    if (rank != member.rank && !peers_too) continue;
+    memory.parts[rank] = QR_TRY(
+        grant.is_private != 0 ? member.device.allocate(grant.part_bytes)
+                              : member.device.import_memory(fds.empty() ? none : fds.at(rank),
+                                                            grant.handles[rank], grant.part_bytes));
+  }
+  return member.device.zero(memory.parts[member.rank].get(), grant.part_bytes);
+}
+
+uint64_t* probe_word(const SharedMemory& staging, int owner, int writer) {
+  return &reinterpret_cast<Mailbox*>(staging.parts[owner].get())->probes[writer];
+}
+
+uint64_t probe_value(int owner, int writer) {
+  return 0x7172'5052'4f42'0000 | static_cast<uint64_t>(owner << 8 | writer);
+}
+
+Result<> write_probes(Member member, const SharedMemory& staging) {
+  for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
+    QR_TRY(member.device.write_word(probe_word(staging, peer, member.rank),
+                                    probe_value(peer, member.rank)));
+  }
+  return Ok{};
+}
+
+// Kernels both push to peers and pull from them, so both must work.
+Result<> read_probes(Member member, const SharedMemory& staging) {
+  for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
+    for (const int owner : {member.rank, peer}) {
+      if (QR_TRY(member.device.read_word(probe_word(staging, owner, peer))) !=
+          probe_value(owner, peer)) {
+        return error(Status::kDeviceError,
+                     "cannot see what rank {} wrote to rank {}'s memory, although the driver "
+                     "allows the access",
+                     peer, owner);
+      }
+    }
+  }
+  return Ok{};
+}
+
+Result<SharedMemory> stage_on(Member member, Link link, const Result<>& is_ready, Plan& plan) {
+  Session& session = member.session;
+  const Answer answer = QR_TRY(session.ask(AskKind::kStage, static_cast<uint64_t>(link)));
+  plan = answer.reply.plan;
+  SharedMemory staging;
+  staging.size_bytes = answer.reply.memory.part_bytes;
+  QR_TRY(session.agree_on(
+      [&] { return is_ready ? map_parts(member, answer, true, staging) : is_ready; }));
+  if (plan.backend != BackendKind::kCpu) {
+    QR_TRY(session.agree_on([&] { return write_probes(member, staging); }));
+    QR_TRY(session.agree_on([&] { return read_probes(member, staging); }));
+  }
+  return staging;
+}
+
+}  // namespace
+
+Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes) {
+  SharedMemory buffer;
+  buffer.size_bytes = size_bytes;
+  const Result<> mapped = member.session.agree_on(
+      [&] { return map_parts(member, answer, maps_peer_buffers(answer.reply.plan), buffer); });
+  if (mapped) return buffer;
+  buffer.parts.clear();
+  member.session.tell(AskKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
+  return mapped.error();
+}
+
+Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,
+                                    std::string& why_moved) {
+  Result<SharedMemory> staging = stage_on(member, Link::kAuto, is_ready, plan);
+  // Every rank has the same outcome, so all take the same branch.
+  const bool broken = !staging && staging.error().status == Status::kDeviceError;
+  if (!broken || plan.link != Link::kPeer || plan.link_is_fixed != 0) return staging;
+  why_moved = staging.error().message;
+  return stage_on(member, Link::kHost, is_ready, plan);
+}
+
+}  // namespace qr::client

@@ -1,0 +1,61 @@
+// The rank's sleeping thread. It fails the group when a peer dies, with or without a daemon, and
+// sends the daemon what had to wait. On a GPU it also keeps time for waits that a stream or a
+// kernel cannot time alone.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "client/core/session.h"
+#include "proto/shared/board.h"
+
+namespace qr::client {
+
+class Watcher {
+ public:
+  // `pidfds` go by rank.
+  static Result<std::unique_ptr<Watcher>> start(Board& board, Session& session, const Plan& plan,
+                                                std::vector<PrivateFd> pidfds);
+
+  Watcher(Board& board, Session& session, const Plan& plan, std::vector<PrivateFd> pidfds, Fd wake);
+  Watcher(const Watcher&) = delete;
+  Watcher& operator=(const Watcher&) = delete;
+  ~Watcher();
+
+  // Call after posting a request to the daemon executor, and ringing for it.
+  void time_request(uint64_t ticket);
+  // Call after changing the board's timeout.
+  void adopt_timeout();
+  // Call after Session::tell.
+  void send_backlog();
+
+ private:
+  using Milliseconds = std::chrono::milliseconds;
+
+  void wake();
+  void run();
+  Milliseconds next_nap();
+  void check_request(Clock::duration passed);
+
+  Board& board_;
+  Session& session_;
+  const bool on_gpu_;
+  const bool by_daemon_;
+  const std::vector<PrivateFd> pidfds_;
+  const PrivateFd wake_;
+  std::atomic<bool> is_stopping_ = false;
+  std::atomic<Milliseconds> awake_period_;
+
+  // For a GPU's requests to the daemon executor.
+  std::atomic<bool> is_parked_ = false;
+  std::array<std::atomic<uint32_t>, kRequestSlots> timeouts_ms_{};
+  uint64_t last_posted_ = 0;
+  uint64_t awaited_ticket_ = 0;
+  Clock::duration awaited_for_{};
+
+  std::jthread thread_;
+};
+
+}  // namespace qr::client

@@ -1,0 +1,38 @@
+// One way to run a form, with its buffers.
+#pragma once
+
+#include "client/tools/bench/platform.h"
+#include "client/tools/bench/workload.h"
+
+namespace qr::bench {
+
+struct Contender {
+  std::string library;
+  std::string memory;
+  int blocks = 0;  // a rank; 0 if the library does not say
+  Promise promise;
+  Memory in;
+  Memory out;
+  std::function<void(const qr_call& call)> run;
+  // Throws if a queued call has failed.
+  Work check = [] {};
+  std::function<bool(Form)> serves = [](Form) { return true; };
+};
+
+inline bool is_plain(Form form) { return form <= Form::kAllToAll; }
+
+// What every contender is set up with.
+struct Arena {
+  const Options& options;
+  Platform& platform;
+  Stream stream;
+  size_t in_bytes;  // the most
+  size_t out_bytes;
+  Memory in;  // plain memory, which contenders share
+  Memory out;
+};
+
+// The function that the NCCL module exports. Collective.
+using AddNccl = void(const Arena& arena, std::vector<Contender>& contenders, std::string& version);
+
+}  // namespace qr::bench

@@ -1,0 +1,25 @@
+// The steps around a collective, one value at a time, as docs/collectives.md defines them.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "client/tools/bench/reference/array.h"
+
+namespace qr::bench {
+
+Array joined(std::span<const Array> parts);
+
+// [d0, d1, d2] to [d1, d0, d2].
+Array permuted(const Array& values, size_t d0, size_t d1);
+
+// `slabs` holds `k` slabs of `count` f32 values, `pitch` apart.
+Array split_k_sum(const Array& slabs, size_t k, size_t pitch, size_t count, qr_dtype dtype,
+                  bool saturate = false);
+
+// How many values of `result` are not the norm of `rows`, rounded either way where it is very
+// nearly a tie. With an `fp8_scale`, `result` holds E4M3 bytes.
+uint64_t count_wrong_norms(const Array& rows, const Array& weight, double epsilon,
+                           std::optional<double> fp8_scale, const Array& result);
+
+}  // namespace qr::bench

@@ -1,0 +1,186 @@
+#include "daemon/attach/attach_server.h"
+
+#include <linux/sockios.h>
+#include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+
+#include <random>
+
+#include "daemon/service/headroom.h"
+#include "daemon/service/impatience.h"
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/names.h"
+
+namespace qr::daemon {
+namespace {
+
+// The library sends its Join right after it connects.
+constexpr std::chrono::seconds kJoinWithin{60};
+constexpr std::chrono::milliseconds kLongestNap{1000};
+
+Result<> check_preamble(const Preamble& theirs) {
+  if (theirs.magic != kAttachMagic) {
+    return error(Status::kInvalidArgument, "this is qreduce's attach socket, and that was no join");
+  }
+  if (theirs.newest < kOldestProtocol || theirs.oldest > kNewestProtocol) {
+    return error(Status::kVersionMismatch,
+                 "the library speaks protocol versions {} to {}, the daemon {} to {}",
+                 theirs.oldest, theirs.newest, kOldestProtocol, kNewestProtocol);
+  }
+  return Ok{};
+}
+
+// Polling any other kind of file could block, and other users with it.
+bool is_pidfd(const Fd& fd) {
+  return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
+}
+
+// The packet comes with one pidfd, or with no descriptor.
+Result<Packet> receive_from_rank(const Fd& socket) {
+  const Impatience impatience;
+  Result<Packet> packet = receive_packet(socket);
+  if (!packet && packet.error().status == Status::kOutOfMemory)
+    return exhausted(describe_errno(EMFILE));
+  if (packet && (packet->fds.size() != 1 || !is_pidfd(packet->fds[0]))) packet->fds.clear();
+  return packet;
+}
+
+bool has_unread_replies(const Fd& socket) {
+  int queued = 0;
+  return ioctl(socket.get(), SIOCOUTQ, &queued) == 0 && queued != 0;
+}
+
+Refusal refuse_rank(const Error& reason) {
+  return [reason](const Fd& connection) {
+    send_refusal(connection, reason);
+    return true;
+  };
+}
+
+Result<Join> read_join(const Packet& packet) {
+  const auto join = packet.as<Join>();
+  const Wishes& wishes = join.wishes;
+  // A newer library may append fields.
+  if (packet.bytes.size() < sizeof join || packet.fds.empty() || !is_valid(wishes.backend) ||
+      wishes.backend == BackendKind::kAuto || !is_valid(wishes.executor) ||
+      !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
+    return error(Status::kInvalidArgument, "the join message is malformed");
+  }
+  QR_TRY(validate(Call{.codec = wishes.codec}));
+  QR_TRY(validate_place(read_text(join.group), join.rank, join.world, wishes.backend));
+  return join;
+}
+
+}  // namespace
+
+Result<> AttachServer::listen(Address address) {
+  std::random_device random;
+  id_ = std::uniform_int_distribution<uint64_t>(1)(random);
+  QR_TRY(stop_.open());
+  acceptor_ = QR_TRY(Acceptor::listen(std::move(address), {SOCK_SEQPACKET,
+                                                           [this](Fd& connection, ucred peer) {
+                                                             return start_thread(connection, peer);
+                                                           },
+                                                           refuse_rank}));
+  return Ok{};
+}
+
+AttachServer::~AttachServer() {
+  acceptor_.reset();
+  stop_.raise();
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [&] { return threads_ == 0; });
+}
+
+Result<> AttachServer::start_thread(Fd& connection, ucred peer) {
+  Charge charge = QR_TRY(quotas_.charge(peer.uid, Resource::kRankConnections));
+  const std::scoped_lock lock(mutex_);
+  // It is declared after the lock, so that this copy is gone before the thread begins.
+  const auto member = std::make_shared<Member>(Member{{}, {}, peer.pid, {}, std::move(charge)});
+  std::thread(&AttachServer::run, this, member, peer.uid).detach();
+  member->socket = std::move(connection);
+  ++threads_;
+  return Ok{};
+}
+
+// The last to hold the member closes its descriptors, which may block. That must be this thread.
+void AttachServer::run(std::shared_ptr<Member> member, uid_t uid) {
+  {
+    const std::scoped_lock started(mutex_);
+  }
+  try {
+    serve(member, uid);
+    linger(member->socket);
+  } catch (const std::bad_alloc&) {
+    // There is no memory even to word a refusal. The rank finds its connection closed.
+    hang_up(member->socket);
+  }
+  {
+    const Impatience impatience;
+    member.reset();
+  }
+  const std::scoped_lock ending(mutex_);
+  if (--threads_ == 0) idle_.notify_all();
+}
+
+void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {
+  if (wait_readable(std::array{stop_.fd(), member->socket.get()}, kJoinWithin) != 1) return;
+  const Result<std::shared_ptr<Group>> group = admit(uid, member);
+  if (!group) {
+    spdlog::debug("event=refused uid={} cause={}", uid, in_quotes(group.error().message));
+    return send_refusal(member->socket, group.error());
+  }
+  if (!*group) return;
+  if (!relay(*member, **group)) return (*group)->lose_daemon();
+  (*group)->disconnect(member->join.rank);
+  registry_.collect(*group);
+}
+
+// Descriptors that nobody has read count against all the daemon's sockets, so their connection must
+// go on counting against its user.
+void AttachServer::linger(const Fd& socket) const {
+  hang_up(socket);
+  for (std::chrono::milliseconds nap{1}; has_unread_replies(socket);
+       nap = std::min(2 * nap, kLongestNap)) {
+    if (wait_readable(std::array{stop_.fd()}, nap) == 0) return;
+  }
+}
+
+Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
+                                                   const std::shared_ptr<Member>& member) try {
+  Packet packet = QR_TRY(receive_from_rank(member->socket));
+  QR_TRY(check_preamble(packet.as<Preamble>()));
+  if (packet.bytes.size() == sizeof(Preamble)) {
+    Reply reply{};
+    reply.daemon_id = id_;
+    if (!send_message(member->socket, reply))
+      return os_error(Status::kPeerLost, "cannot answer a probe");
+    return std::shared_ptr<Group>();
+  }
+  member->join = QR_TRY(read_join(packet));
+  member->pidfd = std::move(packet.fds[0]);
+  return registry_.join(uid, member);
+} catch (const std::bad_alloc& failure) {
+  return exhausted(failure);
+}
+
+bool AttachServer::relay(const Member& member, Group& group) const try {
+  for (;;) {
+    const int woken =
+        wait_readable(std::array{stop_.fd(), member.socket.get(), member.pidfd.get()}, kForever);
+    if (woken != 1) return woken != 0;
+    const Result<Packet> packet = receive_from_rank(member.socket);
+    if (!packet || packet->bytes.size() != sizeof(Ask)) return true;
+    const auto ask = packet->as<Ask>();
+    if (ask.kind > AskKind::kGiveUp || !is_valid(ask.status)) return true;
+    if (ask.kind <= AskKind::kStart && has_unread_replies(member.socket)) return true;
+    group.handle(member.join.rank, ask);
+  }
+} catch (const std::bad_alloc& failure) {
+  send_refusal(member.socket, exhausted(failure));
+  return true;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,30 @@
+// Serves Prometheus metrics. Anyone who reaches the port can read them, so they hold no user's
+// text.
+#pragma once
+
+#include <memory>
+
+#include "daemon/group/registry.h"
+
+namespace qr::daemon {
+
+class MetricsServer {
+ public:
+  MetricsServer(Registry& registry, Services& services)
+      : registry_(registry), services_(services) {}
+
+  // Empty while it is off.
+  const std::string& address() const { return address_; }
+  // If it fails, it goes on at the old address.
+  Result<> move_to(const std::string& address);
+
+ private:
+  Result<> start(const std::string& address);
+
+  Registry& registry_;
+  Services& services_;
+  std::string address_;
+  std::shared_ptr<void> server_;
+};
+
+}  // namespace qr::daemon

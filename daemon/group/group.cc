@@ -1,0 +1,275 @@
+#include "daemon/group/group.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "daemon/service/headroom.h"
+#include "proto/base/error.h"
+#include "proto/base/socket.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/names.h"
+
+namespace qr::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a round waits for descriptors in transit to be received. They count against a limit.
+constexpr auto kTransitWait = 250ms;
+
+// Returns an errno.
+int send_grant(const Fd& socket, const Reply& reply, std::span<const int> fds,
+               Clock::time_point deadline) {
+  while (!send_message(socket, reply, fds)) {
+    if (const int code = errno; code != ETOOMANYREFS || Clock::now() > deadline) return code;
+    std::this_thread::sleep_for(1ms);
+  }
+  return 0;
+}
+
+}  // namespace
+
+void hang_up(const Fd& socket) {
+  // It cannot fail on a connected Unix socket.
+  (void)shutdown(socket.get(), SHUT_RDWR);
+}
+
+void send_refusal(const Fd& socket, const Error& reason) {
+  Reply reply{};
+  reply.status = reason.status;
+  write_text(reply.text, reason.message);
+  if (!send_message(socket, reply)) hang_up(socket);
+}
+
+Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
+             Charge charge)
+    : id_(id),
+      key_(std::move(key)),
+      world_(world),
+      policy_(policy),
+      services_(services),
+      charge_(std::move(charge)),
+      ranks_(world) {}
+
+RankSet Group::ranks_in(Seat seat) const {
+  RankSet ranks = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    if (ranks_[rank].seat == seat) ranks |= RankSet{1} << rank;
+  }
+  return ranks;
+}
+
+RankSet Group::waiting_ranks() const {
+  RankSet ranks = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    if (ranks_[rank].waiting) ranks |= RankSet{1} << rank;
+  }
+  return ranks;
+}
+
+// Ranks and their kernels fail a group through its page, without a word to the daemon.
+bool Group::has_failed() {
+  if (!failure_ && resources_) {
+    if (const auto raised = resources_->board().failure()) fail(*raised);
+  }
+  return failure_.has_value();
+}
+
+void Group::fail(const Failure& failure) {
+  if (failure_) return;
+  if (resources_) resources_->board().raise(failure);
+  const Failure first = resources_ ? resources_->board().failure().value_or(failure) : failure;
+  failure_ = first;
+  refuse_waiting(to_error(first));
+  services_.events.publish(api::Event::FAILED, describe_locked());
+}
+
+void Group::lose(int rank) {
+  const RankSet lost = RankSet{1} << rank;
+  if (!resources_ || (resources_->board().left() & lost) == 0) {
+    fail(make_failure(Status::kPeerLost, lost));
+  } else if (waiting_ranks() != 0) {
+    fail(make_failure(Status::kPeerLost, lost, fmt::format("rank {} has left the group", rank)));
+  }
+}
+
+bool Group::holds_name_locked() {
+  // A successor may join before the thread that serves a dead rank has woken.
+  for (int rank = 0; rank < world_; ++rank) {
+    const auto& member = ranks_[rank].member;
+    if (member && wait_readable(std::array{member->pidfd.get()}, {}) == 0) lose(rank);
+  }
+  return !has_failed() && !(resources_ && resources_->board().left() != 0);
+}
+
+bool Group::holds_name() {
+  const std::scoped_lock lock(mutex_);
+  return holds_name_locked();
+}
+
+bool Group::is_over() {
+  const std::scoped_lock lock(mutex_);
+  return ranks_in(Seat::kTaken) == 0 && (ranks_in(Seat::kVacated) != 0 || failure_);
+}
+
+Result<> Group::admit(const std::shared_ptr<Member>& member) {
+  const std::scoped_lock lock(mutex_);
+  const Join& join = member->join;
+  if (failure_) return to_error(*failure_);
+  if (join.world != world_) {
+    const Error mismatch =
+        error(Status::kMismatch, "group {} has a world of {}, rank {} joined with a world of {}",
+              in_quotes(key_.name), world_, join.rank, join.world);
+    // A running group is not disturbed by a stranger.
+    if (!resources_ && ranks_in(Seat::kTaken) != 0) {
+      fail(make_failure(mismatch.status, RankSet{1} << join.rank, mismatch.message));
+    }
+    return mismatch;
+  }
+  Rank& rank = ranks_[join.rank];
+  if (rank.seat != Seat::kEmpty) {
+    return error(Status::kInvalidArgument,
+                 "rank {} of group {} is taken by process {}; give each rank its own number, and "
+                 "each job its own group name or QREDUCE_JOB",
+                 join.rank, in_quotes(key_.name), rank.pid);
+  }
+  rank = {Seat::kTaken, member, member->pid, join.device, true, {}};
+  if (ranks_in(Seat::kEmpty) == 0) welcome();
+  return Ok{};
+}
+
+void Group::welcome() try {
+  std::vector<Join> joins;
+  joins.reserve(ranks_.size());
+  for (const Rank& rank : ranks_) joins.push_back(rank.member->join);
+  auto resources = GroupResources::create(std::move(joins), policy_, key_.uid, services_);
+  if (!resources) return fail(make_failure(resources.error().status, 0, resources.error().message));
+  resources_ = std::move(*resources);
+  Granted granted = resources_->page();
+  for (const Rank& rank : ranks_) granted.fds.push_back(rank.member->pidfd.get());
+  grant_to_waiting(granted);
+} catch (const std::exception& failure) {
+  fail(make_failure(Status::kOutOfMemory, 0, exhausted(failure).message));
+}
+
+void Group::handle(int rank, const Ask& ask) {
+  const std::scoped_lock lock(mutex_);
+  const bool failed = has_failed();
+  if (ask.kind == AskKind::kFailed) return;
+  if (ask.kind == AskKind::kGiveUp) return give_up(rank);
+  if (ask.kind == AskKind::kFree) {
+    if (resources_) resources_->release(rank, static_cast<BufferId>(ask.argument));
+    return;
+  }
+  ranks_[rank].waiting = true;
+  ranks_[rank].ask = ask;
+  if (failed) return refuse_waiting(to_error(failure_.value_or(Failure{})));
+  for (int other = 0; other < world_; ++other) {
+    if (ranks_[other].seat == Seat::kVacated) return lose(other);
+  }
+  if (resources_ && waiting_ranks() == all_ranks(world_)) finish_round();
+}
+
+void Group::give_up(int rank) {
+  if (!ranks_[rank].waiting) return;
+  const RankSet missing = all_ranks(world_) & ~waiting_ranks();
+  fail(make_failure(
+      Status::kTimeout, missing,
+      fmt::format("rank {} waited past its deadline for {} to {}", rank, describe_ranks(missing),
+                  resources_ && resources_->started() ? "allocate a buffer" : "join the group")));
+}
+
+void Group::finish_round() {
+  const Ask& first = ranks_[0].ask;
+  for (int rank = 1; rank < world_; ++rank) {
+    const Ask& other = ranks_[rank].ask;
+    if (other.kind == first.kind && other.argument == first.argument) continue;
+    return fail(make_failure(Status::kMismatch, RankSet{1} << rank,
+                             fmt::format("rank 0 asked for a buffer of {} bytes, rank {} for {}",
+                                         first.argument, rank, other.argument)));
+  }
+  const Result<Granted> outcome = serve_round();
+  if (!outcome) return refuse_waiting(outcome.error());
+  if (first.kind == AskKind::kStart)
+    services_.events.publish(api::Event::STARTED, describe_locked());
+  grant_to_waiting(*outcome);
+}
+
+Result<Granted> Group::serve_round() try {
+  const Ask& first = ranks_[0].ask;
+  if (first.kind != AskKind::kAgree) {
+    const auto turn = turn_to_map();
+    return resources_->serve(first.kind, first.argument);
+  }
+  for (int rank = 0; rank < world_; ++rank) {
+    const Ask& ask = ranks_[rank].ask;
+    if (ask.status != Status::kOk)
+      return error(ask.status, "rank {}: {}", rank, read_text(ask.text));
+  }
+  return Granted{};
+} catch (const std::exception& failure) {
+  return exhausted(failure);
+}
+
+void Group::refuse_waiting(const Error& reason) {
+  for (Rank& rank : ranks_) {
+    if (std::exchange(rank.waiting, false)) send_refusal(rank.member->socket, reason);
+  }
+}
+
+void Group::grant_to_waiting(const Granted& granted) {
+  Reply reply{};
+  reply.plan = resources_->plan();
+  reply.memory = granted.memory;
+  const auto deadline = Clock::now() + kTransitWait;
+  for (Rank& rank : ranks_) {
+    if (!rank.waiting) continue;
+    const int code = send_grant(rank.member->socket, reply, granted.fds, deadline);
+    if (code == ETOOMANYREFS || code == ENOMEM || code == ENOBUFS)
+      return withdraw(granted, exhausted(describe_errno(code)));
+    rank.waiting = false;
+    // Its thread wakes, and reports the rank as lost.
+    if (code != 0) hang_up(rank.member->socket);
+  }
+}
+
+// The group goes on only if no rank has had the grant, and it was a buffer.
+void Group::withdraw(const Granted& granted, const Error& reason) {
+  if (granted.memory.buffer == BufferId{} || waiting_ranks() != all_ranks(world_))
+    return fail(make_failure(reason.status, 0, reason.message));
+  for (int rank = 0; rank < world_; ++rank) resources_->release(rank, granted.memory.buffer);
+  refuse_waiting(reason);
+}
+
+void Group::disconnect(int rank) {
+  const std::scoped_lock lock(mutex_);
+  has_failed();
+  ranks_[rank].seat = Seat::kVacated;
+  ranks_[rank].waiting = false;
+  ranks_[rank].member.reset();
+  lose(rank);
+  if (resources_) resources_->release_all(rank);
+}
+
+void Group::abort(std::string_view reason) {
+  const std::scoped_lock lock(mutex_);
+  has_failed();
+  fail(make_failure(Status::kAborted, 0,
+                    fmt::format("the group was aborted through the daemon{}{}",
+                                reason.empty() ? "" : ": ", printable(reason))));
+}
+
+void Group::lose_daemon() {
+  const std::scoped_lock lock(mutex_);
+  if (resources_ && resources_->started() && resources_->plan().executor == Executor::kInline)
+    return;
+  fail(make_failure(Status::kDaemonLost, 0, "the daemon has exited; restart it and join again"));
+}
+
+api::Group Group::describe() {
+  const std::scoped_lock lock(mutex_);
+  has_failed();
+  return describe_locked();
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,104 @@
+// One group's members, and the rounds in which all of them ask the daemon for the same thing.
+// Both sockets reach it. Its functions never wait for a rank.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "daemon/group/group_resources.h"
+
+namespace qr::daemon {
+
+enum class GroupId : uint64_t {};
+
+struct GroupKey {
+  uid_t uid;
+  std::string job;
+  std::string name;
+
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+// A rank's connection.
+struct Member {
+  Fd socket;
+  Fd pidfd;
+  pid_t pid;
+  Join join;
+  Charge charge;
+};
+
+// Ends the connection in both directions, which wakes the rank and the thread that serves it.
+void hang_up(const Fd& socket);
+// Hangs up if it cannot be sent, so that the rank does not wait.
+void send_refusal(const Fd& socket, const Error& reason);
+
+class Group {
+ public:
+  Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
+        Charge charge);
+
+  GroupId id() const { return id_; }
+  const GroupKey& key() const { return key_; }
+
+  // False once the group has failed or lost a rank.
+  bool holds_name();
+  // Whether it holds no name and has no members.
+  bool is_over();
+
+  Result<> admit(const std::shared_ptr<Member>& member);
+  void handle(int rank, const Ask& ask);
+  void disconnect(int rank);
+
+  void abort(std::string_view reason);
+  // Fails the group if it needs the daemon, which is about to exit.
+  void lose_daemon();
+
+  api::Group describe();
+  // With each rank's last calls.
+  api::Group inspect();
+
+ private:
+  enum class Seat : uint8_t { kEmpty, kTaken, kVacated };
+
+  RankSet ranks_in(Seat seat) const;
+  RankSet waiting_ranks() const;
+  bool has_failed();
+  bool holds_name_locked();
+  void fail(const Failure& failure);
+  void lose(int rank);
+
+  void welcome();
+  void finish_round();
+  Result<Granted> serve_round();
+  void refuse_waiting(const Error& reason);
+  void grant_to_waiting(const Granted& granted);
+  void withdraw(const Granted& granted, const Error& reason);
+  void give_up(int rank);
+
+  api::Group describe_locked();
+  RankSet awaited_ranks() const;
+
+  struct Rank {
+    Seat seat = Seat::kEmpty;
+    std::shared_ptr<Member> member;  // while the seat is taken
+    pid_t pid = 0;
+    DeviceInfo device{};
+    bool waiting = false;  // for a reply
+    Ask ask{};
+  };
+
+  const GroupId id_;
+  const GroupKey key_;
+  const int world_;
+  const Policy policy_;
+  Services& services_;
+  const Charge charge_;
+
+  std::mutex mutex_;
+  std::vector<Rank> ranks_;
+  std::optional<Failure> failure_;
+  std::unique_ptr<GroupResources> resources_;  // once all ranks have joined
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,45 @@
+// Shared memory with one part for each rank of a group. The daemon is its one owner.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "daemon/service/quotas.h"
+#include "kernels/api/backend.h"
+
+namespace qr::daemon {
+
+class GroupMemory {
+ public:
+  static Result<std::shared_ptr<GroupMemory>> on_host(int parts, size_t part_bytes, Charge charge);
+  // Each part lies on its rank's GPU.
+  static Result<std::shared_ptr<GroupMemory>> on_gpus(Backend& backend,
+                                                      std::span<const Uuid> devices,
+                                                      size_t part_bytes, Charge charge);
+
+  // Each rank allocates its own part, and maps no other.
+  static std::shared_ptr<GroupMemory> in_ranks(size_t part_bytes);
+
+  // For GPU memory. The host's is new, and so zero.
+  Result<> clear(Backend& backend, std::span<const Uuid> devices) const;
+
+  // Makes parts() usable by the daemon's kernels: from every GPU, or each from its own.
+  Result<> map(std::span<const Uuid> devices, bool from_every_gpu);
+
+  size_t part_bytes() const { return part_bytes_; }
+  size_t total_bytes() const { return total_bytes_; }
+  const std::vector<Mapping>& parts() const { return parts_; }
+
+  MemoryGrant grant() const;
+  std::vector<int> fds() const;
+
+ private:
+  Charge charge_;
+  size_t part_bytes_ = 0;  // as asked for; the allocation may be larger
+  size_t total_bytes_ = 0;
+  HostMemory host_;
+  std::vector<std::unique_ptr<Allocation>> allocations_;
+  std::vector<Mapping> parts_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,144 @@
+#include "daemon/group/group_resources.h"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/planning/link_choice.h"
+#include "proto/base/error.h"
+#include "proto/shared/staging.h"
+#include "proto/wire/names.h"
+
+namespace qr::daemon {
+namespace {
+
+Error out_of_order() {
+  return error(Status::kInvalidArgument, "the ranks' requests do not follow the attach protocol");
+}
+
+}  // namespace
+
+Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join> joins,
+                                                               const Policy& policy, uid_t owner,
+                                                               Services& services) {
+  const int world = joins[0].world;
+  Charge charge = QR_TRY(services.quotas.charge(owner, Resource::kMemory, group_page_bytes(world)));
+  std::shared_ptr<GroupMemory> page =
+      QR_TRY(GroupMemory::on_host(1, group_page_bytes(world), std::move(charge)));
+  auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
+                                       std::chrono::milliseconds::max());
+  const Result<Backend*> backend = services.load_backend(joins[0].wishes.backend);
+  Survey survey =
+      Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
+                 [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
+  const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board, survey));
+  if (!survey.hidden.empty()) spdlog::warn("event=hidden_gpu cause={}", in_quotes(survey.hidden));
+  if (survey.farthest == Path::kUnknown)
+    spdlog::warn("event=unknown_path cause={}", in_quotes(survey.why_unknown));
+
+  auto resources = std::make_unique<GroupResources>(std::move(joins), policy, owner, services,
+                                                    survey.hidden.empty() ? *backend : nullptr);
+  resources->survey_ = std::move(survey);
+  resources->page_ = std::move(page);
+  resources->board_ = std::move(board);
+  resources->plan_ = plan;
+  return resources;
+}
+
+GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner,
+                               Services& services, Backend* backend)
+    : joins_(std::move(joins)),
+      policy_(policy),
+      owner_(owner),
+      services_(services),
+      backend_(backend) {
+  for (const Join& join : joins_) devices_.push_back(join.device.uuid);
+}
+
+std::string GroupResources::reason() const {
+  return explain(plan_, survey_, ranks_take_turns(joins_));
+}
+
+uint64_t GroupResources::total_bytes() const {
+  uint64_t total = 0;
+  for (const auto& memory : {page_, staging_, bounce_}) total += memory ? memory->total_bytes() : 0;
+  for (const auto& [id, buffer] : buffers_) total += buffer.memory->total_bytes();
+  return total;
+}
+
+Result<Granted> GroupResources::serve(AskKind kind, uint64_t argument) {
+  if (started_) return kind == AskKind::kAllocate ? add_buffer(argument) : out_of_order();
+  if (kind == AskKind::kStage) return stage(static_cast<Link>(argument));
+  if (kind == AskKind::kBounce && staging_) return make_bounce();
+  if (kind == AskKind::kStart && staging_) return start();
+  return out_of_order();
+}
+
+Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size_t part_bytes) {
+  if (part_bytes > kMaxMessageBytes) {
+    return error(Status::kOutOfMemory, "{} bytes do not fit in memory", part_bytes);
+  }
+  if (!on_host && backend_ == nullptr) return GroupMemory::in_ranks(part_bytes);
+  const uint64_t granule = on_host ? 4 * kKiB : 2 * kMiB;
+  const uint64_t charged = round_up<uint64_t>(std::max<size_t>(part_bytes, 1), granule);
+  Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kMemory, charged * plan_.world));
+  if (on_host)
+    return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes, std::move(charge));
+  std::shared_ptr<GroupMemory> memory =
+      QR_TRY(GroupMemory::on_gpus(*backend_, devices_, part_bytes, std::move(charge)));
+  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices_));
+  if (plan_.executor == Executor::kDaemon) QR_TRY(memory->map(devices_, plan_.link == Link::kPeer));
+  return memory;
+}
+
+Result<Granted> GroupResources::stage(Link link) {
+  staging_.reset();
+  bounce_.reset();
+  if (link != Link::kAuto) {
+    plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, board_, survey_));
+  }
+  staging_ = QR_TRY(allocate(plan_.link == Link::kHost, staging_layout(plan_).size_bytes));
+  return Granted{staging_->grant(), staging_->fds()};
+}
+
+Result<Granted> GroupResources::make_bounce() {
+  bounce_ = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, plan_.bounce_bytes));
+  return Granted{bounce_->grant(), bounce_->fds()};
+}
+
+Result<Granted> GroupResources::start() {
+  if (plan_.executor == Executor::kDaemon) {
+    if (!bounce_) return out_of_order();
+    store_release(board_->page().daemon_is_loading, 1);
+    auto runner = backend_->make_runner(plan_, devices_, staging_->parts());
+    store_release(board_->page().daemon_is_loading, 0);
+    if (!runner) return runner.error();
+    executor_ = std::make_unique<GroupExecutor>(plan_, board_, std::move(*runner), bounce_);
+  }
+  started_ = true;
+  return Granted{};
+}
+
+Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
+  Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kBuffers));
+  auto memory = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, size_bytes));
+  const auto id = static_cast<BufferId>(++last_buffer_);
+  buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world)), std::move(charge)};
+  if (executor_) executor_->add_buffer(id, memory);
+  Granted granted{memory->grant(), memory->fds()};
+  granted.memory.buffer = id;
+  return granted;
+}
+
+void GroupResources::release(int rank, BufferId id) {
+  const auto found = buffers_.find(id);
+  if (found == buffers_.end()) return;
+  found->second.holders &= ~(RankSet{1} << rank);
+  if (found->second.holders != 0) return;
+  if (executor_) executor_->remove_buffer(id);
+  buffers_.erase(found);
+}
+
+void GroupResources::release_all(int rank) {
+  for (auto next = buffers_.begin(); next != buffers_.end();) release(rank, (next++)->first);
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,74 @@
+// What the daemon holds for a group whose ranks have all joined: plan, memory and executor.
+#pragma once
+
+#include <map>
+
+#include "daemon/executor/executor.h"
+#include "daemon/group/services.h"
+
+namespace qr::daemon {
+
+// A reply's memory, with the descriptors that go with it.
+struct Granted {
+  MemoryGrant memory{};
+  std::vector<int> fds;
+};
+
+class GroupResources {
+ public:
+  static Result<std::unique_ptr<GroupResources>> create(std::vector<Join> joins,
+                                                        const Policy& policy, uid_t owner,
+                                                        Services& services);
+
+  // `backend` is null if the daemon cannot use the ranks' GPUs.
+  GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner, Services& services,
+                 Backend* backend);
+
+  const Plan& plan() const { return plan_; }
+  Path path() const { return survey_.farthest; }
+  std::string reason() const;
+  Board& board() const { return *board_; }
+  Granted page() const { return {page_->grant(), page_->fds()}; }
+  bool started() const { return started_; }
+  uint64_t total_bytes() const;
+
+  // Does what every rank has asked for.
+  Result<Granted> serve(AskKind kind, uint64_t argument);
+
+  // A buffer is freed when every rank has released it, since HIP's must outlive their importers.
+  void release(int rank, BufferId id);
+  void release_all(int rank);
+
+ private:
+  struct Buffer {
+    std::shared_ptr<GroupMemory> memory;
+    RankSet holders;
+    Charge charge;
+  };
+
+  Result<Granted> stage(Link link);
+  Result<Granted> make_bounce();
+  Result<Granted> add_buffer(size_t size_bytes);
+  Result<Granted> start();
+  Result<std::shared_ptr<GroupMemory>> allocate(bool on_host, size_t part_bytes);
+
+  const std::vector<Join> joins_;
+  const Policy policy_;
+  const uid_t owner_;
+  Services& services_;
+  Backend* const backend_;
+  Survey survey_;
+  std::vector<Uuid> devices_;
+
+  std::shared_ptr<GroupMemory> page_;
+  std::shared_ptr<Board> board_;
+  Plan plan_{};
+  std::shared_ptr<GroupMemory> staging_;
+  std::shared_ptr<GroupMemory> bounce_;
+  std::map<BufferId, Buffer> buffers_;
+  uint32_t last_buffer_ = 0;
+  bool started_ = false;
+  std::unique_ptr<GroupExecutor> executor_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,68 @@
+// All groups of the daemon, by id and by name.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "daemon/group/policies.h"
+
+namespace qr::daemon {
+
+// Sums over ranks. A rank writes its own counters, so they may be anything.
+struct Traffic {
+  double calls = 0;
+  double bytes = 0;
+  double saved_bytes = 0;
+
+  void add(const api::Group& group);
+};
+
+class Registry {
+ public:
+  explicit Registry(Services& services) : services_(services), policies_(services.quotas) {}
+
+  // The first rank to join a name creates its group.
+  Result<std::shared_ptr<Group>> join(uid_t uid, const std::shared_ptr<Member>& member);
+  // Null if a group holds this name already. A policy replaces the name's, and outlives the group.
+  Result<std::shared_ptr<Group>> create(Caller caller, const GroupKey& key, int world,
+                                        const std::optional<Policy>& policy);
+  // Forgets the group if it is over. Its memory is freed with the last pointer to it.
+  void collect(const std::shared_ptr<Group>& group);
+
+  // These show only what the caller may see.
+  std::vector<std::shared_ptr<Group>> list(Caller caller);
+  std::shared_ptr<Group> find(Caller caller, GroupId id);
+
+  // At one moment, so that no group is counted twice or missed.
+  struct Census {
+    std::map<uid_t, Traffic> of_removed_groups;
+    std::vector<std::shared_ptr<Group>> groups;
+  };
+  Census census();
+
+  Policies& policies() { return policies_; }
+
+  bool draining() const { return draining_; }
+  void set_draining(bool draining) { draining_ = draining; }
+
+ private:
+  // A user's joins take turns. One may wait for a GPU's driver, which must not hold up other users.
+  std::unique_lock<std::mutex> turn_of(uid_t uid);
+  std::shared_ptr<Group> holder_of(const GroupKey& key);
+  Result<Charge> charge_group(uid_t uid);
+  std::shared_ptr<Group> add(const GroupKey& key, int world, Charge charge);
+
+  Services& services_;
+  Policies policies_;
+  std::atomic<bool> draining_ = false;
+
+  std::mutex mutex_;
+  std::map<uid_t, std::mutex> turns_;
+  uint64_t last_id_ = 0;
+  std::map<GroupId, std::shared_ptr<Group>> by_id_;
+  std::map<GroupKey, std::shared_ptr<Group>> by_key_;
+  std::map<uid_t, Traffic> of_removed_groups_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,38 @@
+// Inline kernels wait for each other, so all that may run at once on a GPU must fit on it.
+//
+// The budget counts a multiprocessor for each launched block. Two blocks may fit on one, but that
+// cannot be relied on: other kernels that come and go leave its registers in fragments.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "proto/shared/board.h"
+
+namespace qr::daemon {
+
+class BlockBudget {
+ public:
+  struct Need {
+    uint32_t ranks = 0;     // of the group, on this GPU
+    uint32_t capacity = 0;  // the GPU's multiprocessors
+  };
+  using Needs = std::map<Uuid, Need>;
+
+  // Grants a group up to `wanted` multiprocessors a rank, or none, in place of what it held before.
+  // The grant lasts until the group fails or a rank leaves it.
+  uint32_t grant(const std::shared_ptr<Board>& group, const Needs& needs, uint32_t wanted);
+
+ private:
+  struct Grant {
+    std::weak_ptr<Board> group;
+    Uuid gpu;
+    uint32_t multiprocessors;
+  };
+
+  std::mutex mutex_;
+  std::vector<Grant> grants_;
+};
+
+}  // namespace qr::daemon

@@ -1,0 +1,106 @@
+#include "daemon/planning/link_choice.h"
+
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
+
+namespace qr::daemon {
+namespace {
+
+// Writes from each GPU to all others collapse in a root complex, and NCCL does not try them.
+bool crosses_root_complex(const Survey& survey) { return survey.farthest >= Path::kHostBridge; }
+
+std::string describe_path(const Survey& survey) {
+  switch (survey.farthest) {
+    case Path::kSelf:
+      return "all ranks are on one GPU";
+    case Path::kNvlink:
+      return "NVLink joins all the GPUs";
+    case Path::kXgmi:
+      return "xGMI joins all the GPUs";
+    case Path::kUnknown:
+      return fmt::format("the path between the GPUs is unknown ({}), and is taken to be fast",
+                         survey.why_unknown);
+    case Path::kPcieSwitch:
+      return "a PCIe switch joins the GPUs";
+    case Path::kHostBridge:
+      return "a host bridge lies between some of the GPUs";
+    default:
+      return "the GPUs are on different sockets";
+  }
+}
+
+std::string why_link(const Plan& plan, const Survey& survey) {
+  switch (plan.fallback) {
+    case Fallback::kHiddenGpu:
+      return "the daemon cannot use a rank's GPU: " + survey.hidden;
+    case Fallback::kUnorderedWrites:
+      return "on these GPUs a peer's flag can overtake its data";
+    case Fallback::kNoPeerAccess:
+      return "the driver gives these GPUs no peer access";
+    case Fallback::kFailedProbe:
+      return "a rank could not map or reach a peer's memory";
+    default:
+      break;
+  }
+  if (plan.link == Link::kHost) {
+    if (plan.link_is_fixed != 0) return "it was asked for";
+    return describe_path(survey) + ", where writes to several peers are slow";
+  }
+  std::string reason = describe_path(survey);
+  if (plan.link_is_fixed != 0) reason = "it was asked for, and " + reason;
+  if (!has_pcie_peers(plan, survey)) return reason;
+  return reason + (plan.tuning.pushes != 0 ? "; ranks push, as reads over PCIe are slow"
+                                           : "; ranks pull, as one has a library that cannot push");
+}
+
+const char* why_daemon(const Plan& plan, bool ranks_take_turns) {
+  if (plan.fallback == Fallback::kNoBlocks) return "other groups hold the GPU's thread blocks";
+  return ranks_take_turns ? "ranks take turns on a GPU" : "it was asked for";
+}
+
+}  // namespace
+
+Result<> choose_link(Plan& plan, Link wish, Link after_probe, const Survey& survey) {
+  plan.link_is_fixed = wish != Link::kAuto ? 1 : 0;
+  // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
+  plan.link = plan.backend == BackendKind::kCpu || wish == Link::kHost ? Link::kHost : Link::kPeer;
+  if (plan.link == Link::kHost) return Ok{};
+  if (!survey.hidden.empty()) {
+    plan.fallback = Fallback::kHiddenGpu;
+  } else if (!survey.orders_peer_writes) {
+    plan.fallback = Fallback::kUnorderedWrites;
+  } else if (!survey.has_peer_access) {
+    plan.fallback = Fallback::kNoPeerAccess;
+  } else if (wish == Link::kAuto && after_probe == Link::kHost) {
+    plan.fallback = Fallback::kFailedProbe;
+  }
+  if (wish == Link::kPeer && plan.fallback != Fallback::kNone)
+    return error(Status::kUnsupported, "{}; use the host link", why_link(plan, survey));
+  if (wish == Link::kAuto && (plan.fallback != Fallback::kNone || crosses_root_complex(survey)))
+    plan.link = Link::kHost;
+  return Ok{};
+}
+
+uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus) {
+  // What has kept us off the peer link need not keep NCCL off it.
+  const bool nccl_has_peers = survey.has_peer_access && !crosses_root_complex(survey);
+  if (plan.link == Link::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0)) return 0;
+  if (plan.tuning.blocks < 16) return 256 * kKiB;
+  // NCCL stays off such a peer link with reason.
+  if (plan.link == Link::kPeer && crosses_root_complex(survey) && gpus > 2) return 256 * kKiB;
+  if (is_lossy(plan.codec)) return kNoLimit;
+  // NCCL's ring moves the same bytes, so we gain only while its many steps' latency counts.
+  if (has_pcie_peers(plan, survey)) return kMiB;
+  // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
+  // sums.
+  return gpus <= 2 ? kNoLimit : 8 * kMiB;
+}
+
+std::string explain(const Plan& plan, const Survey& survey, bool ranks_take_turns) {
+  if (plan.backend == BackendKind::kCpu) return "";
+  std::string reason = fmt::format("{} link, since {}", name(plan.link), why_link(plan, survey));
+  if (plan.executor == Executor::kInline) return reason;
+  return fmt::format("{}; daemon executor, since {}", reason, why_daemon(plan, ranks_take_turns));
+}
+
+}  // namespace qr::daemon

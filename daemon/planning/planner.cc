@@ -1,0 +1,174 @@
+#include "daemon/planning/planner.h"
+
+#include <algorithm>
+
+#include "daemon/planning/link_choice.h"
+#include "proto/base/error.h"
+#include "proto/base/text_field.h"
+#include "proto/shared/staging.h"
+#include "proto/wire/names.h"
+
+namespace qr::daemon {
+namespace {
+
+// A hand-off costs context switches, so a GPU's pieces are large. The CPU's stay in cache.
+constexpr uint64_t kGpuBounceBytes = 32 * kMiB;
+constexpr uint64_t kCpuBounceBytes = kMiB;
+
+auto describe(const Wishes& wishes) {
+  return std::array{
+      fmt::format("the {} back end", name(wishes.backend)),
+      fmt::format("executor {}", name(wishes.executor)),
+      fmt::format("link {}", name(wishes.link)),
+      fmt::format("algorithm {}", name(wishes.algorithm)),
+      fmt::format("codec {}", name(wishes.codec)),
+      fmt::format("max_blocks {}", wishes.max_blocks),
+  };
+}
+
+Result<Wishes> common_wishes(std::span<const Join> joins) {
+  const auto first = describe(joins[0].wishes);
+  for (const Join& join : joins) {
+    const auto other = describe(join.wishes);
+    if (const auto [ours, theirs] = std::ranges::mismatch(first, other); ours != first.end()) {
+      return error(Status::kMismatch, "rank 0 joined with {}, rank {} with {}", *ours, join.rank,
+                   *theirs);
+    }
+  }
+  return joins[0].wishes;
+}
+
+template <class Enum>
+Result<Enum> under_policy(Enum wish, Enum fixed, const char* what) {
+  if (fixed == Enum::kAuto) return wish;
+  if (wish == Enum::kAuto || wish == fixed) return fixed;
+  return error(Status::kDenied, "the ranks asked for {0} {1}, but the group's policy says {0} {2}",
+               what, name(wish), name(fixed));
+}
+
+Result<Wishes> apply(const Policy& policy, Wishes wishes) {
+  wishes.executor = QR_TRY(under_policy(wishes.executor, policy.fixed.executor, "executor"));
+  wishes.link = QR_TRY(under_policy(wishes.link, policy.fixed.link, "link"));
+  wishes.algorithm = QR_TRY(under_policy(wishes.algorithm, policy.fixed.algorithm, "algorithm"));
+  if (policy.forbid_lossy) wishes.codec = Codec::kExact;
+  const uint32_t cap = policy.fixed.max_blocks;
+  if (cap != 0 && (wishes.max_blocks == 0 || wishes.max_blocks > cap)) wishes.max_blocks = cap;
+  return wishes;
+}
+
+BlockBudget::Needs gpus_of(std::span<const Join> joins) {
+  BlockBudget::Needs gpus;
+  if (joins[0].wishes.backend == BackendKind::kCpu) return gpus;
+  for (const Join& join : joins) {
+    BlockBudget::Need& need = gpus[join.device.uuid];
+    const uint32_t capacity = join.device.multiprocessors;
+    need.capacity = need.ranks++ == 0 ? capacity : std::min(need.capacity, capacity);
+  }
+  return gpus;
+}
+
+uint64_t takeover_limit(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
+  if (plan.backend == BackendKind::kCpu) return kNoLimit;
+  // A hand-off pays only where the vendor's kernels would burn their turns.
+  if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins) ? kNoLimit : 0;
+  return takeover_max_bytes(plan, survey, gpus_of(joins).size());
+}
+
+// Adopts a tuning, with as many of its blocks as the limits allow.
+void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
+  const bool on_cpu = plan.backend == BackendKind::kCpu;
+  if (on_cpu) max_blocks = 1;
+  plan.tuning = tuning;
+  plan.bounce_bytes = 0;
+  if (plan.executor == Executor::kDaemon) {
+    plan.bounce_bytes = on_cpu ? kCpuBounceBytes : kGpuBounceBytes;
+  }
+  uint32_t& blocks = plan.tuning.blocks;
+  blocks = std::min(blocks, max_blocks != 0 ? std::min(max_blocks, kMaxBlocks) : kMaxBlocks);
+  // The margin is for the driver, which allocates in units of 2 MiB.
+  while (blocks > 1 && added_bytes(plan) > kMaxStagingBytes - 2 * kMiB) --blocks;
+}
+
+}  // namespace
+
+bool ranks_take_turns(std::span<const Join> joins) {
+  const BlockBudget::Needs gpus = gpus_of(joins);
+  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
+    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
+  });
+}
+
+Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
+                           const Survey& survey) const {
+  Setting setting{
+      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link, plan.world, 0};
+  uint32_t resident_blocks = UINT32_MAX;
+  for (const auto& [gpu, need] : gpus_of(joins)) {
+    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
+  }
+  for (const Join& join : joins)
+    resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
+  const bool over_pcie = has_pcie_peers(plan, survey);
+  Tuning tuning = default_tuning(setting, resident_blocks, over_pcie);
+  const std::scoped_lock lock(measured_mutex_);
+  if (const auto found = measured_.find(setting); found != measured_.end()) tuning = found->second;
+  tuning = policy.tuning.value_or(tuning);
+  const auto can_push = [](const Join& join) { return join.device.can_push != 0; };
+  tuning.pushes = over_pcie && std::ranges::all_of(joins, can_push) ? 1 : 0;
+  return tuning;
+}
+
+Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
+                             const std::shared_ptr<Board>& group, const Survey& survey) {
+  Plan plan = QR_TRY(draft(joins, policy, link, group, survey));
+  plan.takeover_max_bytes = takeover_limit(plan, joins, survey);
+  return plan;
+}
+
+void Planner::adopt_measurements(TuningTable measured) {
+  const std::scoped_lock lock(measured_mutex_);
+  measured_ = std::move(measured);
+}
+
+Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, Link link,
+                            const std::shared_ptr<Board>& group, const Survey& survey) {
+  const Wishes asked = QR_TRY(common_wishes(joins));
+  const Wishes wishes = QR_TRY(apply(policy, asked));
+  const BlockBudget::Needs gpus = gpus_of(joins);
+
+  Plan plan{};
+  plan.world = static_cast<uint32_t>(joins.size());
+  plan.backend = wishes.backend;
+  plan.algorithm = wishes.algorithm;
+  plan.codec = wishes.codec;
+  plan.lossy_forbidden = policy.forbid_lossy ? 1 : 0;
+  plan.first_counter = first_counter_;
+  QR_TRY(choose_link(plan, wishes.link, link, survey));
+  const bool must_be_inline = wishes.executor == Executor::kInline || !survey.hidden.empty();
+  if (wishes.executor == Executor::kDaemon && must_be_inline) {
+    return Error{Status::kUnsupported, survey.hidden};
+  }
+  const bool by_daemon = wishes.executor == Executor::kDaemon || ranks_take_turns(joins);
+  plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
+
+  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
+  if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
+  plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
+  for (const Join& join : joins) {
+    const uint32_t packed = join.device.resident_blocks / std::max(join.device.multiprocessors, 1U);
+    plan.tuning.blocks = std::min(plan.tuning.blocks, plan.multiprocessors * packed);
+  }
+  if (plan.tuning.blocks > 0) return plan;
+  if (must_be_inline) {
+    return error(Status::kOutOfMemory,
+                 "other inline groups hold all of this GPU's thread blocks; leave one, give them a "
+                 "lower QREDUCE_MAX_BLOCKS, or use the daemon executor");
+  }
+  // The daemon's kernels never wait, so they need no share of the budget.
+  plan.executor = Executor::kDaemon;
+  plan.fallback = Fallback::kNoBlocks;
+  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
+  return plan;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,24 @@
+// What the daemon's own driver says of a group's GPUs.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "kernels/api/backend.h"
+#include "proto/wire/attach.h"
+
+namespace qr::daemon {
+
+struct Survey {
+  std::string hidden;  // why the daemon cannot use one of them; empty if it can use all
+  bool has_peer_access = true;
+  bool orders_peer_writes = true;
+  Path farthest = Path::kSelf;  // of the paths between them, which sets the pace of a collective
+  std::string why_unknown{};    // if a path is unknown
+
+  // `path_between` takes positions in `seen`.
+  static Survey of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen,
+                   const std::function<Result<Path>(int, int)>& path_between);
+};
+
+}  // namespace qr::daemon

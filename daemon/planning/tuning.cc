@@ -1,0 +1,94 @@
+#include "daemon/planning/tuning.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace qr::daemon {
+namespace {
+
+// Enough to fill NVLink or xGMI, and few enough to leave most of a GPU to compute.
+constexpr uint32_t kBlocksOnOwnGpu = 64;
+
+Tuning cpu_tuning(const Setting& setting) {
+  return {
+      .one_shot_words_max_bytes = 0,
+      .two_shot_words_max_bytes = 0,
+      .one_shot_tiles_max_bytes = 8 * kKiB / setting.world,
+      .direct_min_bytes = 4 * kKiB,
+      // Shared memory is faster than any codec.
+      .codec_min_bytes = kNoLimit,
+      .blocks = 1,
+      // A step's W slots stay within a core's L2 cache.
+      .share_bytes = std::max<uint32_t>(4 * kKiB, 128 * kKiB / std::bit_ceil(setting.world)),
+      .direct_blocks = 1,
+  };
+}
+
+Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
+  // More only queue up behind PCIe.
+  const uint32_t most = setting.ranks_per_gpu <= 2 ? 64 : 32;
+  return {
+      .one_shot_words_max_bytes = 48 * kKiB / setting.world,
+      .two_shot_words_max_bytes = 0,
+      .one_shot_tiles_max_bytes = setting.world <= 2 ? 768 * kKiB : 64 * kKiB / setting.world,
+      .direct_min_bytes = kNoLimit,
+      .codec_min_bytes = 48 * kKiB,
+      .blocks = setting.executor == Executor::kInline ? std::min(blocks, most) : blocks,
+      .share_bytes = 8 * kKiB,
+      .direct_blocks = 1,
+  };
+}
+
+// The limits were measured with all ranks on one H200. Over a real link one-shot's extra bytes cost
+// more, so there it ends sooner.
+Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
+  const auto by_world = [&](uint64_t two, uint64_t four, uint64_t more) {
+    if (setting.world <= 2) return two * kKiB;
+    return (setting.world <= 4 ? four : more) * kKiB;
+  };
+  const bool shared = setting.ranks_per_gpu > 1;
+  return {
+      .one_shot_words_max_bytes = by_world(768, 192, 48),
+      .two_shot_words_max_bytes = by_world(768, 768, 384),
+      .one_shot_tiles_max_bytes = shared ? by_world(6144, 3072, 1536) : by_world(6144, 512, 256),
+      .direct_min_bytes = by_world(768, 384, 192),
+      // Within one GPU there is no wire to spare.
+      .codec_min_bytes = setting.ranks_per_gpu == setting.world ? kNoLimit : kMiB,
+      .blocks = blocks,
+      // The ring of all ranks on a GPU should stay in its L2 cache.
+      .share_bytes = static_cast<uint32_t>(by_world(16, 16, 8)),
+      .direct_blocks = shared ? std::max(std::bit_floor(blocks) / 2, 32U) : blocks,
+  };
+}
+
+// Not measured. The wire is the host link's, and so are the limits; but here two-shot in words
+// moves fewer bytes than one-shot. Group buffers are staged, since the direct form reads from
+// peers.
+Tuning pcie_peer_tuning(const Setting& setting, uint32_t blocks) {
+  Tuning tuning = host_link_tuning(setting, blocks);
+  if (setting.world > 2) tuning.two_shot_words_max_bytes = 48 * kKiB;
+  // A write does not wait for an answer, so fewer blocks fill the link.
+  tuning.direct_blocks = tuning.blocks = std::min(blocks, 32U);
+  return tuning;
+}
+
+Tuning gpu_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie) {
+  const uint32_t blocks = setting.ranks_per_gpu > 1
+                              ? std::max(1U, resident_blocks / setting.ranks_per_gpu)
+                              : kBlocksOnOwnGpu;
+  if (setting.link == Link::kHost) return host_link_tuning(setting, blocks);
+  return over_pcie ? pcie_peer_tuning(setting, blocks) : peer_link_tuning(setting, blocks);
+}
+
+}  // namespace
+
+Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie) {
+  Tuning tuning = setting.backend == BackendKind::kCpu
+                      ? cpu_tuning(setting)
+                      : gpu_tuning(setting, resident_blocks, over_pcie);
+  // The daemon reaches every input, and the direct form is a single phase.
+  if (setting.executor == Executor::kDaemon) tuning.direct_min_bytes = 0;
+  return tuning;
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,51 @@
+#include "daemon/service/impatience.h"
+
+#include <boost/intrusive/list.hpp>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+
+namespace qr::daemon {
+namespace {
+
+constexpr int kSignal = SIGURG;
+constexpr std::chrono::milliseconds kEvery{1};
+
+std::mutex mutex;
+std::condition_variable_any arrived;
+boost::intrusive::list<Impatience> impatient;
+
+}  // namespace
+
+Impatience::Impatience() {
+  const std::scoped_lock lock(mutex);
+  impatient.push_back(*this);
+  arrived.notify_one();
+}
+
+Impatience::~Impatience() {
+  const std::scoped_lock lock(mutex);
+  impatient.erase(impatient.iterator_to(*this));
+}
+
+Interrupter::Interrupter() : thread_(run) {
+  // An ignored signal would interrupt nothing.
+  struct sigaction action{};
+  action.sa_handler = [](int) {};
+  action.sa_flags = SA_RESTART;
+  if (sigaction(kSignal, &action, nullptr) != 0)
+    throw std::system_error(errno, std::generic_category(), "sigaction");
+}
+
+void Interrupter::run(const std::stop_token& stop) {
+  std::unique_lock lock(mutex);
+  while (arrived.wait(lock, stop, [] { return !impatient.empty(); })) {
+    lock.unlock();
+    std::this_thread::sleep_for(kEvery);
+    lock.lock();
+    // It cannot fail: a listed thread lives, and this signal needs no place in a queue.
+    for (const Impatience& one : impatient) (void)pthread_kill(one.thread_, kSignal);
+  }
+}
+
+}  // namespace qr::daemon

@@ -1,0 +1,241 @@
+// What the lossy codecs are on every back end: their constants, and the header of a block.
+// docs/codecs.md describes the formats and derives the bounds.
+//
+// A block is scaled by a power of four, so that its largest magnitude lies just under 2^10. All
+// magnitudes below are in that unit, in which f16 arithmetic can hold them.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/codec/numbers.h"
+
+namespace qr {
+
+inline constexpr int kRunValues = 32;
+inline constexpr int kBlockRuns = 8;
+inline constexpr int kBlockValues = kRunValues * kBlockRuns;
+inline constexpr int kBlockOutliers = 2;
+
+// No finite value decodes to more.
+inline constexpr float kBlockCeiling = 0x1p11F;
+
+// A run's largest positive value, and the negative of its most negative one.
+struct Extremes {
+  float positive;
+  float negative;
+};
+
+// A signed magnitude from 2^kLowest up to 2^(kLowest + 16), with `kFractionBits` of fraction.
+template <int kFractionBits, int kLowest>
+struct ShortFloat {
+  static constexpr int kCutBits = 23 - kFractionBits;
+  static constexpr uint32_t kNegative = 16U << kFractionBits;
+  static constexpr uint32_t kFloor = uint32_t{127 + kLowest} << kFractionBits;
+
+  static constexpr uint32_t nearest(float size) { return cut(size, 1U << (kCutBits - 1)); }
+  static constexpr uint32_t at_least(float size) { return cut(size, (1U << kCutBits) - 1); }
+
+  static constexpr float size(uint32_t field) {
+    return bits_as<float>((field % kNegative + kFloor) << kCutBits);
+  }
+  static constexpr float value(uint32_t field) {
+    return (field & kNegative) != 0 ? -size(field) : size(field);
+  }
+
+ private:
+  static constexpr uint32_t cut(float size, uint32_t rounding) {
+    const uint32_t bits = ((bits_as<uint32_t>(size) & ~kSignBit) + rounding) >> kCutBits;
+    return bits > kFloor ? bits - kFloor : 0;
+  }
+};
+
+// As precise as f16, so that a run's extreme arrives as it was.
+using PlainScale = ShortFloat<10, -5>;
+using RotatedScale = ShortFloat<4, -2>;
+
+// A value is its code times its run's scale, divided by `levels`.
+struct Format {
+  uint32_t bits;
+  bool is_float;  // codes are E4M3 or E3M2, read as numbers up to 1.75; else -levels to levels - 1
+  float levels;
+  float bound;  // of a block's root-mean-square error, as a share of the ranks' maxima
+  // The scale that an extreme of 1 needs,
+  float exact;     // to land on the outermost code,
+  float inside;    // to round to that code,
+  float opposite;  // and to round to the last code on the other side.
+
+  constexpr float per_level() const {
+    return bits_as<float>(0x7f00'0000 - bits_as<uint32_t>(levels));
+  }
+
+  // Both scales carry the sign that turns the larger extreme toward -levels.
+  constexpr uint32_t plain_scale(Extremes run) const {
+    return PlainScale::nearest(need(run, exact)) | (flips(run) ? PlainScale::kNegative : 0);
+  }
+  // Wraps for a run that is too large; rotation_error() then rules the rotation out.
+  constexpr uint32_t rotated_scale(Extremes run) const {
+    return RotatedScale::at_least(need(run, inside)) % RotatedScale::kNegative |
+           (flips(run) ? RotatedScale::kNegative : 0);
+  }
+
+  // The squared error that a rotated run leaves in its values, from that of its codes. Infinite if
+  // it could put more than two steps of the block's `largest` on one value.
+  constexpr float rotation_error(Extremes run, uint32_t scale, float of_codes,
+                                 float largest) const {
+    const float size = RotatedScale::size(scale);
+    const float rounding = levels * 0x1p-11F;  // of the rotation itself
+    const float error = (of_codes * (1.0F / kRunValues) + rounding * rounding) * size * size;
+    const bool allowed = size >= need(run, inside) && error <= 4 * largest * largest;
+    return allowed ? error : bits_as<float>(kInfinityBits);
+  }
+  // In the same unit.
+  static constexpr float plain_error(uint32_t scale, float of_codes) {
+    return of_codes * PlainScale::size(scale) * PlainScale::size(scale);
+  }
+
+ private:
+  static constexpr bool flips(Extremes run) { return run.positive > run.negative; }
+  constexpr float need(Extremes run, float for_larger) const {
+    const float larger = (flips(run) ? run.positive : run.negative) * for_larger;
+    const float smaller = (flips(run) ? run.negative : run.positive) * opposite;
+    return larger > smaller ? larger : smaller;
+  }
+};
+
+constexpr Format format_of(Codec codec) {
+  const auto integers = [](uint32_t bits, float bound) {
+    const auto levels = static_cast<float>(1 << (bits - 1));
+    const float safe = levels * (1 - 0x1p-9F);  // the scale and its reciprocal are rounded
+    return Format{bits, false, levels, bound, 1, levels / (safe + 0.5F), levels / (safe - 0.5F)};
+  };
+  switch (codec) {
+    case Codec::kQ8:
+      return integers(8, 1.0F / 64);
+    case Codec::kQ6:
+      return integers(6, 1.0F / 20);
+    case Codec::kQ4:
+      return integers(4, 1.0F / 5);
+    case Codec::kQ3:
+      return integers(3, 1 / 2.5F);
+    case Codec::kFp8:
+      return {8, true, 1, 1.0F / 13, 1 / 1.75F, 0, 0};
+    case Codec::kFp6:
+      return {6, true, 1, 1.0F / 6, 1 / 1.75F, 0, 0};
+    default:
+      return {};
+  }
+}
+
+// The byte that the top bits of a block's eight 16-bit tags spell.
+struct BlockKind {
+  static constexpr uint32_t kTagBit = 15;
+  static constexpr uint32_t kNonFinite = 127;
+
+  uint32_t byte;
+
+  // `largest` is the bits of the block's largest magnitude, or of a NaN.
+  static constexpr BlockKind of(uint32_t largest) {
+    const uint32_t exponent = largest >> 23;
+    // Never so low that the unit is subnormal.
+    return {(exponent > 9 ? exponent - 1 : 8) / 2};
+  }
+
+  constexpr BlockKind with_rotation() const { return {byte | 0x80}; }
+  constexpr bool is_rotated() const { return byte >= 0x80; }
+  constexpr bool is_finite() const { return byte != kNonFinite; }
+  constexpr uint32_t tag_of(uint32_t run) const { return (byte >> run & 1) << kTagBit; }
+
+  // Infinite for a non-finite block. That holds stand_in(), whose products with this are the
+  // infinities, and NaN for all else.
+  constexpr float unit() const {
+    return bits_as<float>(is_finite() ? (byte % 0x80 * 2 - 7) << 23 : kInfinityBits);
+  }
+  constexpr float per_unit() const {
+    return is_finite() ? bits_as<float>((261 - byte % 0x80 * 2) << 23) : 1;
+  }
+  static constexpr float stand_in(float value) {
+    const uint32_t bits = bits_as<uint32_t>(value);
+    return (bits & ~kSignBit) == kInfinityBits ? bits_as<float>((bits & kSignBit) | 0x3f80'0000)
+                                               : 0;
+  }
+};
+
+// What a block's plain scales, and the sum of its magnitudes, tell of its shape.
+struct BlockShape {
+  uint32_t scales;  // the sum of their fields
+  float magnitudes;
+  float largest;
+
+  // Values above this are carried apart.
+  constexpr float outlier_threshold() const { return mean_scale(768); }
+  // A bell curve's runs peak at 2.9 times the mean magnitude, and a rotation would gain next to
+  // nothing on them. The margins are wide, since one rotation holds up a GPU's whole block.
+  constexpr bool is_worth_rotating() const {
+    return largest > mean_scale(1088) || mean_scale(0) > magnitudes * (3.5F / kBlockValues);
+  }
+
+ private:
+  // The geometric mean, raised by 1,024ths of an octave.
+  constexpr float mean_scale(uint32_t raised) const {
+    return bits_as<float>((scales / kBlockRuns + PlainScale::kFloor + raised)
+                          << PlainScale::kCutBits);
+  }
+};
+
+// A value that a rotated block carries apart from its codes, in the tags of four runs.
+struct Outlier {
+  static constexpr uint32_t kTagShift = 9;
+  static constexpr uint32_t kTagBits = 6;
+  static constexpr uint32_t kRuns = kBlockRuns / kBlockOutliers;
+
+  uint32_t bits = 0;  // 8 of place, then a PlainScale, then one that says it exists
+
+  static constexpr Outlier at(uint32_t place, float value) {
+    const uint32_t sign = value < 0 ? PlainScale::kNegative : 0;
+    return {place | (PlainScale::nearest(value) | sign) << 8 | 1U << 23};
+  }
+
+  constexpr bool exists() const { return bits != 0; }
+  constexpr uint32_t place() const { return bits & 0xff; }
+  constexpr float value() const { return exists() ? PlainScale::value(bits >> 8) : 0; }
+
+  constexpr uint32_t tag_of(uint32_t run) const {
+    return (bits >> run % kRuns * kTagBits) % (1U << kTagBits) << kTagShift;
+  }
+  static constexpr uint32_t part_in(uint32_t tag, uint32_t run) {
+    return (tag >> kTagShift) % (1U << kTagBits) << run % kRuns * kTagBits;
+  }
+};
+
+// Whether the rotation first negates value `index` of a run. The pattern has a flat spectrum, so
+// that a common offset does not pile up in one coefficient.
+constexpr bool is_negated(int index) { return ((index & 6) == 6) != ((index & 24) == 24); }
+
+// Lossy sums are kept at half size, so that one just past fp32's maximum is not yet infinite.
+constexpr float lossy_sum_unit(Rule rule) {
+  return rule.op == Op::kAvg ? 0.5F / static_cast<float>(rule.world) : 0.5F;
+}
+
+// Stands for a block's largest magnitude in the slack below. The most that it gives for any run of
+// the block is at least that, and large enough for the bound to cover a rotated value's error.
+constexpr float size_of_run(const Format& format, BlockKind kind, uint32_t tag, Outlier first) {
+  if (!kind.is_rotated()) return PlainScale::size(tag) * (format.is_float ? 1.75F : 1);
+  const float run = 0.5F * RotatedScale::size(tag);
+  const float outlier = PlainScale::size(first.bits >> 8);
+  return run > outlier ? run : outlier;
+}
+
+// Doubles a half-size sum. Past the type's maximum it saturates if the codec's error, at most
+// `half_slack`, could be the cause, and is infinite otherwise.
+constexpr float finish_lossy_sum(float half, float half_slack, float largest, bool saturate) {
+  const uint32_t sign = bits_as<uint32_t>(half) & kSignBit;
+  const float excess = bits_as<float>(bits_as<uint32_t>(half) ^ sign) - 0.5F * largest;
+  const float forgiven = half_slack < largest ? half_slack : largest;
+  const uint32_t limit =
+      excess <= forgiven || saturate ? bits_as<uint32_t>(largest) : kInfinityBits;
+  const float doubled = 2 * half;
+  const auto limited = bits_as<float>(sign | limit);
+  return excess > 0 ? limited : doubled;
+}
+
+}  // namespace qr

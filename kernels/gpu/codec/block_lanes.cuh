@@ -1,0 +1,144 @@
+// A codec's block across 8 adjacent lanes. Every lane of the warp must call these together.
+//
+// A lane holds 32 values, 8 from each quarter of the block, and those are its rotated run. A plain
+// run is the even or the odd values of a quarter; lane 2·quarter + parity keeps its scale.
+#pragma once
+
+#include "intrinsics.cuh"
+#include "kernels/codec/codec.h"
+
+namespace qr::gpu {
+
+inline constexpr int kRunWords = kRunValues / 2;
+inline constexpr int kQuarters = 4;
+inline constexpr int kQuarterWords = kRunWords / kQuarters;
+
+struct Run {
+  Halves word[kRunWords];
+};
+
+// One value for each plain run.
+struct PerRun {
+  Halves quarter[kQuarters];
+};
+
+QR_DEVICE uint32_t lane_of_block() { return threadIdx.x % kBlockRuns; }
+QR_DEVICE Halves both(float value) { return halves(value, value); }
+
+template <int kDistance, class T, class Combine>
+QR_DEVICE T with_partner(T kept, T sent, Combine combine) {
+  return combine(kept, bits_as<T>(from_partner<kDistance>(bits_as<uint32_t>(sent))));
+}
+
+// Every lane gets the same bits, if `combine` commutes.
+template <int kLanes = kBlockRuns, class T, class Combine>
+QR_DEVICE T across_lanes(T value, Combine combine) {
+  if constexpr (kLanes > 2) value = across_lanes<kLanes / 2>(value, combine);
+  return with_partner<kLanes / 2>(value, value, combine);
+}
+
+QR_DEVICE uint32_t max_of_block(uint32_t value) {
+  return across_lanes(value, [](uint32_t a, uint32_t b) { return max(a, b); });
+}
+
+template <class T>
+QR_DEVICE T sum_of_block(T value) {
+  return across_lanes(value, [](T a, T b) { return a + b; });
+}
+
+// Of two values that partners both have, the lower lane combines the first and the upper the other.
+template <int kDistance, class Combine>
+QR_DEVICE Halves share_out(Halves first, Halves second, Combine combine) {
+  const bool upper = (threadIdx.x & kDistance) != 0;
+  return with_partner<kDistance>(Halves{upper ? second.bits : first.bits},
+                                 Halves{upper ? first.bits : second.bits}, combine);
+}
+
+// Combines the values of this lane's quarter over the four lanes of its parity.
+template <class Combine>
+QR_DEVICE Halves of_own_quarter(const PerRun& runs, Combine combine) {
+  return share_out<2>(share_out<4>(runs.quarter[0], runs.quarter[2], combine),
+                      share_out<4>(runs.quarter[1], runs.quarter[3], combine), combine);
+}
+
+// Finishes that for two quantities, and returns both for this lane's plain run.
+template <class Combine>
+QR_DEVICE FloatPair of_own_run(Halves a, Halves b, Combine combine) {
+  return widen_f16(share_out<1>({pick_bytes<0x5410>(a.bits, b.bits)},
+                                {pick_bytes<0x7632>(a.bits, b.bits)}, combine)
+                       .bits);
+}
+
+// The other way: every lane learns what each plain run's lane has.
+QR_DEVICE PerRun from_each_run(float own) {
+  const uint32_t pair = halves(own, bits_as<float>(from_partner<1>(bits_as<uint32_t>(own)))).bits;
+  return {{{from_lane_of_8<0>(pair)},
+           {from_lane_of_8<2>(pair)},
+           {from_lane_of_8<4>(pair)},
+           {from_lane_of_8<6>(pair)}}};
+}
+
+QR_DEVICE PerRun for_all_runs(float value) {
+  const Halves pair = both(value);
+  return {{pair, pair, pair, pair}};
+}
+
+// The largest and the smallest of `kCount` words, for the even and for the odd values.
+struct Range {
+  Halves high;
+  Halves low;
+};
+
+template <int kCount>
+QR_DEVICE Range range_of(const Halves* words) {
+  if constexpr (kCount == 1) {
+    return {words[0], words[0]};
+  } else {
+    const Range a = range_of<kCount / 2>(words);
+    const Range b = range_of<kCount / 2>(words + kCount / 2);
+    return {larger(a.high, b.high), smaller(a.low, b.low)};
+  }
+}
+
+QR_DEVICE Extremes extremes_of_plain_run(const Run& values) {
+  PerRun positive;
+  PerRun negative;
+  QR_UNROLL
+  for (int i = 0; i < kQuarters; ++i) {
+    const Range range = range_of<kQuarterWords>(&values.word[i * kQuarterWords]);
+    positive.quarter[i] = range.high;
+    negative.quarter[i] = -range.low;
+  }
+  const auto most = [](Halves a, Halves b) { return larger(a, b); };
+  const FloatPair run =
+      of_own_run(of_own_quarter(positive, most), of_own_quarter(negative, most), most);
+  return {run.low, run.high};
+}
+
+QR_DEVICE float sum_of_plain_run(const PerRun& parts) {
+  const auto add = [](Halves a, Halves b) { return a + b; };
+  const Halves quarter = of_own_quarter(parts, add);
+  return of_own_run(quarter, quarter, add).low;
+}
+
+QR_DEVICE Extremes extremes_of_lane(const Run& values) {
+  const Range range = range_of<kRunWords>(values.word);
+  return {widen_f16(larger(range.high, both_high(range.high)).bits).low,
+          -widen_f16(smaller(range.low, both_high(range.low)).bits).low};
+}
+
+QR_DEVICE float magnitudes_of_lane(const Run& values) {
+  Halves sums[2] = {};
+  QR_UNROLL
+  for (int i = 0; i < kRunWords; ++i) sums[i % 2] = sums[i % 2] + magnitude(values.word[i]);
+  const FloatPair sum = widen_f16((sums[0] + sums[1]).bits);
+  return sum.low + sum.high;
+}
+
+QR_DEVICE float sum_of_lane(const PerRun& parts) {
+  const FloatPair sum =
+      widen_f16((parts.quarter[0] + parts.quarter[1] + parts.quarter[2] + parts.quarter[3]).bits);
+  return sum.low + sum.high;
+}
+
+}  // namespace qr::gpu

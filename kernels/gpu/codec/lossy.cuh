@@ -1,0 +1,210 @@
+// The lossy codecs, between a lane's 32 values and its encoded run. Every lane of a warp must call.
+#pragma once
+
+#include "kernels/gpu/codec/lossy_wire.cuh"
+#include "kernels/gpu/codec/rotation.cuh"
+#include "kernels/gpu/device/floats.cuh"
+#include "kernels/gpu/device/span.cuh"
+#include "kernels/gpu/protocol/arguments.h"
+
+namespace qr::gpu {
+
+struct Values {
+  float value[kRunValues];
+
+  QR_DEVICE float largest() const {
+    float largest[2] = {};
+    QR_UNROLL
+    for (int i = 0; i < kRunValues; ++i)
+      largest[i % 2] = larger_magnitude(largest[i % 2], value[i]);
+    return larger_magnitude(largest[0], largest[1]);
+  }
+};
+
+struct LossySum {
+  Values values;  // until a sum is finished, in units of lossy_sum_unit, as are the next two
+  float sizes;    // the ranks' size_of_run
+  float ceiling;
+};
+
+// One kernel serves f16 and bf16: a branch that a whole grid takes costs little here.
+template <Codec kCodec, int kValueBytes>
+class Lossy {
+ public:
+  static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
+  using Raw = Packet<kAtoms>;
+
+  QR_DEVICE explicit Lossy(const KernelArgs& args)
+      : saturate_(args.rule.saturate),
+        dtype_(kValueBytes == 4 ? Dtype::kF32 : args.dtype),
+        sum_unit_(args.sum_unit) {}
+
+  QR_DEVICE Values widen(const Raw& raw) const {
+    Values values;
+    with_type([&]<class Float>() {
+      QR_UNROLL
+      for (int i = 0; i < kRunValues; ++i) {
+        values.value[i] = Float::widen(raw.atom[i / Float::kValues], i % Float::kValues);
+      }
+    });
+    return values;
+  }
+
+  QR_DEVICE Raw narrow(const Values& values) const {
+    Raw raw;
+    with_type([&]<class Float>() {
+      QR_UNROLL
+      for (int i = 0; i < kAtoms; ++i)
+        raw.atom[i] = Float::narrow(&values.value[i * Float::kValues]);
+    });
+    return raw;
+  }
+
+  QR_DEVICE EncodedRun encode(Values values) const {
+    const uint32_t largest = max_of_block(bits_as<uint32_t>(values.largest()));
+    const BlockKind kind = BlockKind::of(largest);
+    if (__builtin_expect(!kind.is_finite(), 0)) {
+      QR_UNROLL
+      for (float& value : values.value) value = BlockKind::stand_in(value);
+    }
+    const float per_unit = kind.per_unit();
+    Run run;
+    QR_UNROLL
+    for (int i = 0; i < kRunWords; ++i) {
+      run.word[i] = halves(values.value[2 * i] * per_unit, values.value[2 * i + 1] * per_unit);
+    }
+
+    const uint32_t scale = format_.plain_scale(extremes_of_plain_run(run));
+    const PerRun factors = from_each_run(format_.levels * reciprocal(PlainScale::value(scale)));
+    const uint32_t tag = scale | kind.tag_of(lane_of_block());
+    if (format_.is_float) return {round_to_minifloats<Mini>(run, factors), tag};
+    PerRun errors;
+    EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
+    const BlockShape shape{sum_of_block(scale % PlainScale::kNegative),
+                           sum_of_block(magnitudes_of_lane(run)),
+                           bits_as<float>(largest) * per_unit};
+    const bool wanted = kind.is_finite() && shape.is_worth_rotating();
+    if (!any_of_warp(wanted)) return encoded;
+    const float error = Format::plain_error(scale, sum_of_plain_run(errors) * kPerZoom);
+    try_rotation(run, kind, shape, wanted ? error : 0, encoded);
+    return encoded;
+  }
+
+  // Makes the rank's own values the start of a sum.
+  QR_DEVICE void weigh(LossySum& sum) const {
+    QR_UNROLL
+    for (float& value : sum.values.value) value *= sum_unit_;
+    sum.sizes = sum.ceiling = sum.values.largest();
+  }
+
+  // Adding to +0 turns the product of code 0 and a negative scale into +0.
+  QR_DEVICE void add(LossySum& sum, const EncodedRun& encoded, bool is_one_of_many) const {
+    const Decoded decoded = open(encoded);
+    const float unit = is_one_of_many ? decoded.unit * sum_unit_ : decoded.unit;
+    add_run(decoded.run, unit, sum.values);
+    sum.sizes = fmaf(decoded.size, unit, sum.sizes);
+    sum.ceiling += is_one_of_many ? kBlockCeiling * unit : unit;
+  }
+
+  QR_DEVICE void finish(LossySum& sum) const {
+    const float largest = largest_finite(dtype_);
+    if (__builtin_expect(any_of_warp(!(sum.ceiling <= 0.5F * largest)), 0)) {
+      const float slack =
+          format_.bound * bits_as<float>(max_of_block(bits_as<uint32_t>(sum.sizes)));
+      QR_UNROLL
+      for (float& value : sum.values.value)
+        value = finish_lossy_sum(value, slack, largest, saturate_);
+    } else {
+      QR_UNROLL
+      for (float& value : sum.values.value) value *= 2;
+    }
+  }
+
+  // For a single wire, whose unit is then in `ceiling`. Its sender let through only finite values
+  // in range, and rounding must not make them infinite.
+  QR_DEVICE void keep_in_range(LossySum& sum) const {
+    const float largest = largest_finite(dtype_);
+    if (__builtin_expect(sum.ceiling > largest * (1 / kBlockCeiling) && !isinf(sum.ceiling), 0)) {
+      QR_UNROLL
+      for (float& value : sum.values.value) value = fminf(fmaxf(value, -largest), largest);
+    }
+  }
+
+ private:
+  static constexpr Format kFormat = format_of(kCodec);
+  static constexpr float kPerZoom = 1 / (kErrorZoom * kErrorZoom);
+
+  using Mini = std::conditional_t<kCodec == Codec::kFp8, Fp8, Fp6>;
+
+  struct Decoded {
+    Run run;
+    float unit;
+    float size;
+  };
+
+  template <class Body>
+  QR_DEVICE void with_type(Body body) const {
+    if constexpr (kValueBytes == 4) {
+      body.template operator()<F32>();
+    } else if (dtype_ == Dtype::kF16) {
+      body.template operator()<F16>();
+    } else {
+      body.template operator()<Bf16>();
+    }
+  }
+
+  // Replaces the plain encoding if the rotated one has less error in the whole block.
+  QR_DEVICE void try_rotation(Run& run, BlockKind kind, const BlockShape& shape, float plain_error,
+                              EncodedRun& encoded) const {
+    const Outlier outlier = take_outliers(run, shape.largest, shape.outlier_threshold());
+    apply_signs(run);
+    hadamard(run);
+    const Extremes extremes = extremes_of_lane(run);
+    const uint32_t scale = format_.rotated_scale(extremes);
+    const PerRun factors = for_all_runs(format_.levels * reciprocal(RotatedScale::value(scale)));
+    PerRun errors;
+    const Codes codes = round_to_integers(run, factors, format_.levels, errors);
+    const float error =
+        format_.rotation_error(extremes, scale, sum_of_lane(errors) * kPerZoom, shape.largest);
+    if (sum_of_block(error - plain_error) < 0) {
+      const uint32_t lane = lane_of_block();
+      encoded = {codes, scale | outlier.tag_of(lane) | kind.with_rotation().tag_of(lane)};
+    }
+  }
+
+  QR_DEVICE Decoded open(const EncodedRun& encoded) const {
+    const BlockKind kind{bits_of_8_lanes(encoded.tag >> BlockKind::kTagBit != 0)};
+    const float per_level = format_.per_level();
+    PerRun steps = from_each_run(PlainScale::value(encoded.tag) * per_level);
+    Run run = format_.is_float ? minifloats_of<Mini>(encoded.codes)
+                               : integers_of(encoded.codes, format_.levels);
+    const bool rotated = !format_.is_float && kind.is_rotated();
+    if (rotated) {
+      hadamard(run);
+      apply_signs(run);
+      steps = for_all_runs(RotatedScale::value(encoded.tag) * (per_level * (1.0F / kRunValues)));
+    }
+    QR_UNROLL
+    for (int i = 0; i < kRunWords; ++i)
+      run.word[i] = run.word[i] * steps.quarter[i / kQuarterWords];
+    const Outlier outlier =
+        format_.is_float ? Outlier{} : restore_outliers(run, encoded.tag, rotated);
+    return {run, kind.unit(), size_of_run(format_, kind, encoded.tag, outlier)};
+  }
+
+  static QR_DEVICE void add_run(const Run& run, float unit, Values& sum) {
+    QR_UNROLL
+    for (int i = 0; i < kRunWords; ++i) {
+      const FloatPair pair = widen_f16(run.word[i].bits);
+      sum.value[2 * i] = fmaf(pair.low, unit, sum.value[2 * i]);
+      sum.value[2 * i + 1] = fmaf(pair.high, unit, sum.value[2 * i + 1]);
+    }
+  }
+
+  const Format format_ = kFormat;
+  const bool saturate_;
+  const Dtype dtype_;
+  const float sum_unit_;
+};
+
+}  // namespace qr::gpu

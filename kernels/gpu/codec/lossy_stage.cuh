@@ -1,0 +1,201 @@
+// One stage of a lossy collective, as one loop: load, decode and add, then encode or store.
+//
+// A run takes hundreds of instructions. With one copy of each step they all stay in the instruction
+// cache, and the next runs are on their way into shared memory meanwhile.
+#pragma once
+
+#include "kernels/gpu/codec/lossy.cuh"
+#include "kernels/gpu/fusion/ends.cuh"
+
+namespace qr::gpu {
+
+// One for each turn of a stage. Lane i of a warp works out that of turn i, once.
+struct Addresses {
+  std::byte* own;
+
+  QR_DEVICE std::byte* of(uint32_t turn) const {
+    const auto bits = reinterpret_cast<uintptr_t>(own);
+    const uint64_t high = from_lane(bits >> 32, turn);
+    return bits_as<std::byte*>(high << 32 | from_lane(static_cast<uint32_t>(bits), turn));
+  }
+};
+
+// What a step does with a tile. In each pass a thread takes one run of each of `shares` shares,
+// from rank `origin`'s on.
+struct Stage {
+  uint32_t origin;
+  uint32_t shares;
+  uint32_t wires;  // that it decodes for each, from one rank after another
+  bool loads;
+  bool sums;
+  bool sends;  // or else stores
+  uint32_t round = 0;
+  uint32_t passes = 0;  // of this thread, and so of its whole warp
+  // Whether every share is whole, aligned and in one piece, and no step is fused.
+  bool loads_plainly = false;
+  bool stores_plainly = false;
+  Addresses sources{};  // of each plain input and each wire of a pass
+  Addresses targets{};
+  uint32_t copies = 1;        // that it sends of each run, to consecutive targets
+  std::byte* near = nullptr;  // for a copy of what it sends
+
+  QR_DEVICE uint32_t rank_at(uint32_t turn, uint32_t world) const {
+    return origin + turn < world ? origin + turn : origin + turn - world;
+  }
+};
+
+// Out of line, these two leave the loop its registers.
+template <int kAtoms>
+QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
+                                uint32_t at) {
+  const Any end(args, Tile(args, round));
+  constexpr int kBatch = 4;
+  Packet<kAtoms> run{};
+  QR_NO_UNROLL
+  for (int done = 0; done < kAtoms; done += kBatch) {
+    Packet<1> atoms[kBatch];
+    end.input().load(
+        share, end.bytes(share), [=](int i) { return at + (done + i) * kLineBytes; }, atoms);
+    // They move through the run, so that the loop indexes no register.
+    QR_UNROLL
+    for (int i = 0; i < kAtoms; ++i) {
+      run.atom[i] =
+          i + kBatch < kAtoms ? run.atom[(i + kBatch) % kAtoms] : atoms[i % kBatch].atom[0];
+    }
+  }
+  return run;
+}
+
+template <int kAtoms>
+QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, uint32_t at,
+                       Packet<kAtoms> run) {
+  const Any end(args, Tile(args, round));
+  Packet<1> atoms[kAtoms];
+  QR_UNROLL
+  for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];
+  const AnyStore output = end.output();
+  each_in_turn(atoms, [&](int i, const Atom& atom) {
+    Packet<1> one[1] = {{{atom}}};
+    output.store(share, end.bytes(share), [=](int) { return at + i * kLineBytes; }, one);
+    return atom;
+  });
+}
+
+template <Codec kCodec, int kValueBytes>
+class StageLoop {
+  using Coder = Lossy<kCodec, kValueBytes>;
+  using Wire = LossyWire<bits_of(kCodec)>;
+  using Raw = typename Coder::Raw;
+  static constexpr int kAtoms = Coder::kAtoms;
+
+ public:
+  QR_DEVICE StageLoop(const KernelArgs& args, const Stage& stage)
+      : args_(args),
+        stage_(stage),
+        items_(stage.shares * (stage.wires + (stage.loads_plainly ? 1 : 0))),
+        inputs_(stage.loads_plainly ? stage.shares : 0) {}
+
+  QR_DEVICE void run() {
+    const Coder coder(args_);
+    QR_NO_UNROLL
+    for (uint32_t i = 0; i < vendor::kRunsAhead; ++i) refill();
+    QR_NO_UNROLL
+    for (Cursor at{0, 0}; at.pass < stage_.passes; at = at.next(stage_.shares)) {
+      LossySum sum{};
+      if (stage_.loads) {
+        sum.values = coder.widen(load(at));
+        // The share that a rank owns never crosses the wire.
+        if (stage_.sums) coder.weigh(sum);
+      }
+      QR_NO_UNROLL
+      for (uint32_t i = 0; i < stage_.wires; ++i) {
+        await_copies<vendor::kRunsAhead - 1>();
+        const EncodedRun encoded = Wire::unpack(oldest());
+        refill();
+        coder.add(sum, encoded, stage_.sums);
+      }
+      if (stage_.sums) coder.finish(sum);
+      if (stage_.sends) {
+        send(at, coder.encode(sum.values));
+      } else {
+        if (!stage_.sums) coder.keep_in_range(sum);
+        store(at, coder.narrow(sum.values));
+      }
+    }
+  }
+
+ private:
+  struct Cursor {
+    uint32_t pass;
+    uint32_t turn;
+
+    QR_DEVICE Cursor next(uint32_t turns) const {
+      return turn + 1 < turns ? Cursor{pass, turn + 1} : Cursor{pass + 1, 0};
+    }
+    QR_DEVICE uint32_t offset() const { return Raw::first_byte(pass * kThreads + threadIdx.x); }
+  };
+
+  // A thread has a column of shared memory to itself: a run's atoms lie kThreads apart.
+  QR_DEVICE Atom* oldest() const {
+    return shared_atoms() + (threadIdx.y * vendor::kRunsAhead + entry_) * kAtoms * kThreads +
+           threadIdx.x;
+  }
+
+  // Once the oldest run has been read. A pass's inputs come before its wires.
+  QR_DEVICE void refill() {
+    std::byte* const source = stage_.sources.of(next_.turn);
+    if (next_.pass < stage_.passes && next_.turn < inputs_) {
+      QR_UNROLL
+      for (int i = 0; i < kAtoms; ++i) {
+        start_copy_at<Sharing::kPrivate, Atom>(oldest() + i * kThreads, source, next_.offset(),
+                                               i * kLineBytes);
+      }
+    } else if (next_.pass < stage_.passes && stage_.wires != 0) {
+      Wire::start_read(source, next_.pass, oldest());
+    }
+    commit_copies();
+    next_ = next_.next(items_);
+    entry_ = (entry_ + 1) % vendor::kRunsAhead;
+  }
+
+  QR_DEVICE uint32_t share_of(Cursor at) const { return stage_.rank_at(at.turn, args_.rule.world); }
+
+  QR_DEVICE Raw load(Cursor at) {
+    if (__builtin_expect(!stage_.loads_plainly, 0))
+      return load_any<kAtoms>(args_, stage_.round, share_of(at), at.offset());
+    await_copies<vendor::kRunsAhead - 1>();
+    Raw raw;
+    QR_UNROLL
+    for (int i = 0; i < kAtoms; ++i) raw.atom[i] = oldest()[i * kThreads];
+    refill();
+    return raw;
+  }
+
+  QR_DEVICE void send(Cursor at, const EncodedRun& encoded) const {
+    const auto packed = Wire::pack(encoded);
+    uint32_t copy = 0;
+    QR_NO_UNROLL
+    do {
+      Wire::write(stage_.targets.of(at.turn + copy), at.pass, packed);
+    } while (++copy < stage_.copies);
+    if (stage_.near != nullptr) Wire::write(stage_.near, at.pass, packed);
+  }
+
+  QR_DEVICE void store(Cursor at, const Raw& raw) const {
+    if (__builtin_expect(!stage_.stores_plainly, 0))
+      return store_any(args_, stage_.round, share_of(at), at.offset(), raw);
+    std::byte* const start = stage_.targets.of(at.turn);
+    QR_UNROLL
+    for (int i = 0; i < kAtoms; ++i)
+      store_at<Sharing::kPrivate>(start, at.offset(), i * kLineBytes, raw.atom[i]);
+  }
+
+  const KernelArgs& args_;
+  const Stage stage_;
+  const uint32_t items_;   // that a pass copies,
+  const uint32_t inputs_;  // and how many of them are inputs
+  Cursor next_{0, 0};
+  uint32_t entry_ = 0;
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,94 @@
+// How encoded runs lie in staging. A row of 64 runs is a series of planes, so that adjacent threads
+// access adjacent, aligned bytes: the tags, the codes' low bits, and then their high bits.
+#pragma once
+
+#include "kernels/gpu/codec/codes.cuh"
+#include "proto/shared/staging.h"
+
+namespace qr::gpu {
+
+inline constexpr uint32_t kRowRuns = kCodecRowValues / kRunValues;
+
+struct EncodedRun {
+  Codes codes;
+  uint32_t tag;
+};
+
+// In each pass over a slot, a thread has one run.
+template <uint32_t kBits>
+class LossyWire {
+  static constexpr int kLow = kBits == 3 ? 2 : 4;
+  static constexpr int kHigh = kBits - kLow;
+
+ public:
+  // A run as it travels.
+  struct Packed {
+    Words<kLow> low;
+    Words<kHigh != 0 ? kHigh : 1> high;
+    uint32_t tag;
+  };
+
+  static QR_DEVICE uint32_t size_bytes(uint32_t runs) { return runs * (4 * kBits + 2); }
+
+  static QR_DEVICE Packed pack(const EncodedRun& encoded) {
+    const uint32_t(&word)[8] = encoded.codes.word;
+    if constexpr (kBits == 8) {
+      return {{{word[0], word[1], word[2], word[3]}},
+              {{word[4], word[5], word[6], word[7]}},
+              encoded.tag};
+    } else if constexpr (kHigh != 0) {
+      return {Plane<0, kLow>::pack(encoded.codes), Plane<kLow, kHigh>::pack(encoded.codes),
+              encoded.tag};
+    } else {
+      return {Plane<0, kLow>::pack(encoded.codes), {}, encoded.tag};
+    }
+  }
+
+  // From where start_read() has put it.
+  static QR_DEVICE EncodedRun unpack(const Atom* shared) {
+    const Atom low = shared[kThreads];
+    const Atom high = shared[2 * kThreads];
+    EncodedRun encoded{{}, shared->word[0] >> threadIdx.x % 2 * 16 & 0xffff};
+    if constexpr (kBits == 8) {
+      QR_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        encoded.codes.word[i] = low.word[i];
+        encoded.codes.word[4 + i] = high.word[i];
+      }
+    } else {
+      Plane<0, kLow>::add_to(encoded.codes, low.word);
+      if constexpr (kHigh != 0) Plane<kLow, kHigh>::add_to(encoded.codes, high.word);
+    }
+    return encoded;
+  }
+
+  static QR_DEVICE void write(std::byte* slot, uint32_t pass, const Packed& packed) {
+    std::byte* const rows = slot + size_bytes(pass * kThreads);
+    store_at<Sharing::kStaging>(rows, offset(2), 0, static_cast<uint16_t>(packed.tag));
+    store_at<Sharing::kStaging>(rows, offset(4 * kLow), plane_offset(0), packed.low);
+    if constexpr (kHigh != 0) {
+      store_at<Sharing::kStaging>(rows, offset(4 * kHigh), plane_offset(kLow), packed.high);
+    }
+  }
+
+  // Into three atoms of shared memory, kThreads apart. The least that can be copied is two tags.
+  static QR_DEVICE void start_read(std::byte* slot, uint32_t pass, Atom* shared) {
+    std::byte* const rows = slot + size_bytes(pass * kThreads);
+    start_copy_at<Sharing::kStaging, uint32_t>(shared, rows, offset(2) & ~3U, 0);
+    start_copy_at<Sharing::kStaging, Words<kLow>>(shared + kThreads, rows, offset(4 * kLow),
+                                                  plane_offset(0));
+    if constexpr (kHigh != 0) {
+      start_copy_at<Sharing::kStaging, Words<kHigh>>(shared + 2 * kThreads, rows, offset(4 * kHigh),
+                                                     plane_offset(kLow));
+    }
+  }
+
+ private:
+  // Of this thread's part of a plane, from that plane in the pass's first row.
+  static QR_DEVICE uint32_t offset(uint32_t part_bytes) {
+    return size_bytes(threadIdx.x / kRowRuns * kRowRuns) + threadIdx.x % kRowRuns * part_bytes;
+  }
+  static constexpr uint32_t plane_offset(int first_bit) { return kRowRuns * (2 + 4 * first_bit); }
+};
+
+}  // namespace qr::gpu

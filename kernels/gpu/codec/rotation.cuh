@@ -1,0 +1,101 @@
+// What a rotated block goes through before its codes: its outliers are taken out, and each lane's
+// 32 values get a Hadamard transform. That stays in the lane's registers.
+#pragma once
+
+#include "kernels/gpu/codec/block_lanes.cuh"
+
+namespace qr::gpu {
+
+// Not normalized: doing it twice multiplies by 32.
+QR_DEVICE void hadamard(Run& run) {
+  QR_UNROLL
+  for (Halves& word : run.word) word = multiply_add(both_high(word), {0xbc00'3c00}, both_low(word));
+  QR_UNROLL
+  for (int distance = 1; distance < kRunWords; distance *= 2) {
+    QR_UNROLL
+    for (int i = 0; i < kRunWords; ++i) {
+      if ((i & distance) != 0) continue;
+      const Halves first = run.word[i];
+      run.word[i] = first + run.word[i + distance];
+      run.word[i + distance] = first - run.word[i + distance];
+    }
+  }
+}
+
+QR_DEVICE void apply_signs(Run& run) {
+  QR_UNROLL
+  for (int i = 0; i < kRunWords; ++i) {
+    if (is_negated(2 * i)) run.word[i] = -run.word[i];
+  }
+}
+
+// An outlier's place is its word, then its half, then its lane.
+class OutlierPlace {
+ public:
+  QR_DEVICE OutlierPlace(uint32_t place, bool exists)
+      : word_(exists && place / kRunValues == lane_of_block() ? place % kRunWords : kRunWords),
+        mask_((place & kRunWords) != 0 ? 0xffff'0000 : 0xffff) {}
+
+  // Returns what was there in both halves, or 0 in the other lanes.
+  QR_DEVICE uint32_t exchange(Run& run, Halves value) const {
+    uint32_t old = 0;
+    QR_UNROLL
+    for (uint32_t i = 0; i < kRunWords; ++i) {
+      if (i != word_) continue;
+      old = run.word[i].bits & mask_;
+      run.word[i].bits = (run.word[i].bits & ~mask_) | (value.bits & mask_);
+    }
+    return old | pick_bytes<0x1032>(old, 0);
+  }
+
+ private:
+  uint32_t word_;
+  uint32_t mask_;
+};
+
+// The block's largest magnitude, cut to 6 bits of fraction, above its place.
+QR_DEVICE uint32_t find_largest(const Run& run) {
+  Halves keys{0};
+  QR_UNROLL
+  for (uint32_t i = 0; i < kRunWords; ++i) {
+    keys = larger(keys, {(run.word[i].bits & 0x7ff0'7ff0) | i * 0x1'0001});
+  }
+  const auto with_place = [](uint32_t key, uint32_t half) {
+    return (key & 0x7ff0) << 16 | lane_of_block() * kRunValues | half * kRunWords | (key & 15);
+  };
+  return max_of_block(max(with_place(keys.bits, 0), with_place(keys.bits >> 16, 1)));
+}
+
+// Leaves zeros in place of the outliers. Returns the one that this lane's tag carries a part of.
+QR_DEVICE Outlier take_outliers(Run& run, float largest, float threshold) {
+  Outlier carried;
+  if (!any_of_warp(largest > threshold)) return carried;
+  QR_NO_UNROLL
+  for (uint32_t number = 0; number < kBlockOutliers; ++number) {
+    const uint32_t key = find_largest(run);
+    const bool exists = widen_f16(key).high > threshold;
+    if (!any_of_warp(exists)) break;
+    const uint32_t value = max_of_block(OutlierPlace(key & 0xff, exists).exchange(run, {0}));
+    if (exists && lane_of_block() / Outlier::kRuns == number) {
+      carried = Outlier::at(key & 0xff, widen_f16(value).low);
+    }
+  }
+  return carried;
+}
+
+// Returns the one that this lane's tag carries a part of.
+QR_DEVICE Outlier restore_outliers(Run& run, uint32_t tag, bool rotated) {
+  const uint32_t part = rotated ? Outlier::part_in(tag, lane_of_block()) : 0;
+  if (!any_of_warp(part != 0)) return {};
+  const Outlier carried{
+      across_lanes<Outlier::kRuns>(part, [](uint32_t a, uint32_t b) { return a | b; })};
+  const auto restore = [&](Outlier outlier) {
+    OutlierPlace(outlier.place(), outlier.exists()).exchange(run, both(outlier.value()));
+  };
+  restore({from_lane_of_8<0>(carried.bits)});
+  const Outlier second{from_lane_of_8<Outlier::kRuns>(carried.bits)};
+  if (any_of_warp(second.exists())) restore(second);
+  return carried;
+}
+
+}  // namespace qr::gpu

@@ -1,0 +1,212 @@
+// The store steps that add a residual and normalize, for aligned rows of whole chunks.
+#pragma once
+
+#include "kernels/gpu/channel/wait.cuh"
+#include "kernels/gpu/fusion/ends.cuh"
+#include "kernels/gpu/fusion/norm.cuh"
+
+namespace qr::gpu {
+
+template <class Float>
+class ResidualEnd : public TileEnd {
+ public:
+  using TileEnd::TileEnd;
+
+  template <int kPackets>
+  QR_DEVICE void prepare(uint32_t share, uint32_t first, Packet<1> (&residuals)[kPackets]) const {
+    const Window old{tile_.start(const_cast<std::byte*>(args_.ends.norm.residual), share),
+                     bytes(share)};
+    QR_UNROLL
+    for (int i = 0; i < kPackets; ++i) {
+      residuals[i].atom[0] = gpu::load<Sharing::kPrivate, Atom>(old, strided_from(first)(i));
+    }
+  }
+
+ protected:
+  QR_DEVICE Atom store_residual(uint32_t at, const Atom& sum, const Atom& old) const {
+    const Atom fresh = add_rounded<Float>(sum, old, args_.rule.saturate);
+    store_at<Sharing::kPrivate>(tile_.start(out_, 0), at, 0, fresh);
+    return fresh;
+  }
+
+  QR_DEVICE uint32_t row_chunks() const { return args_.ends.norm.row_bytes / kChunkBytes; }
+};
+
+// For tiles of whole rows, which the block holds in its registers.
+template <class Float>
+class TileNorm : public ResidualEnd<Float> {
+  using Base = ResidualEnd<Float>;
+
+ public:
+  static constexpr bool kTakesWholeTile = true;
+  using Base::Base;
+
+  // Every thread must call.
+  template <int kShares, int kPackets, class Sources>
+  QR_DEVICE void store_tile(Sources source_of, Packet<1> (&sums)[kShares][kPackets],
+                            Packet<1> (&residuals)[kShares][kPackets]) const {
+    normalize([&](auto body) {
+      QR_UNROLL
+      for (int i = 0; i < kShares * kPackets; ++i) {
+        const uint32_t share = source_of(i / kPackets).rank;
+        const uint32_t at = strided_from(threadIdx.x)(i % kPackets);
+        if (at >= Base::bytes(share)) continue;
+        body(share * args_.route.share_step + at, sums[i / kPackets][i % kPackets].atom[0],
+             residuals[i / kPackets][i % kPackets].atom[0]);
+      }
+    });
+  }
+
+ protected:
+  using Base::args_;
+
+  // `each_atom(body)` calls `body(at, sum, residual)` for this thread's atoms of the tile.
+  template <class Atoms>
+  QR_DEVICE void normalize(Atoms each_atom) const {
+    QR_SHARED(of_blocks, float[kMaxPackedBlocks][kNormRowChunks]);
+    float* const squares = of_blocks[threadIdx.y];
+    const RowScaler<Float> scaler(args_.ends.norm);
+    // Exact for these few chunks.
+    const uint32_t per_row = (1U << 16) / Base::row_chunks() + 1;
+    const auto row_of = [&](uint32_t at) { return at / kChunkBytes * per_row >> 16; };
+    each_atom([&](uint32_t at, Atom& value, Atom& residual_then_weights) {
+      value = Base::store_residual(at, value, residual_then_weights);
+      residual_then_weights = scaler.weights_at(at - row_of(at) * args_.ends.norm.row_bytes);
+      squares[at / kChunkBytes] = squares_of_chunk<Float>(value);
+    });
+    find_factors(scaler, squares, row_of(Base::tile_.size_bytes()));
+    each_atom([&](uint32_t at, const Atom& value, const Atom& weights) {
+      scaler.scale_to(Base::tile_.offset(), at, value, squares[row_of(at) * Base::row_chunks()],
+                      weights);
+    });
+  }
+
+ private:
+  // Each takes the place of its row's first chunk.
+  QR_DEVICE void find_factors(const RowScaler<Float>& scaler, float* squares, uint32_t rows) const {
+    const uint32_t lane = threadIdx.x % kChunkLanes;
+    const uint32_t chunks = Base::row_chunks();
+    sync_block();
+    QR_NO_UNROLL
+    for (uint32_t row = threadIdx.x / kChunkLanes; row < rows; row += kThreads / kChunkLanes) {
+      float* const parts = squares + row * chunks;
+      const float factor =
+          scaler.factor((lane < chunks ? parts[lane] : 0) +
+                        (lane + kChunkLanes < chunks ? parts[lane + kChunkLanes] : 0));
+      if (lane == 0) parts[0] = factor;
+    }
+    sync_block();
+  }
+};
+
+// In two-shot's words form few threads have an atom, and those have one of every share. So they
+// first spread the tile over the whole block.
+template <class Float>
+class SpreadNorm : public TileNorm<Float> {
+  using Base = TileNorm<Float>;
+  using Base::tile_;
+  static constexpr int kPackets = kSmallTileBytes / (kThreads * kAtomBytes);
+
+ public:
+  QR_DEVICE SpreadNorm(const Channel& channel, const Tile& tile) : Base(channel, tile) {
+    const Window old{tile.start(const_cast<std::byte*>(Base::args_.ends.norm.residual), 0),
+                     tile.size_bytes()};
+    QR_UNROLL
+    for (int i = 0; i < kPackets; ++i)
+      residuals_[i] = load<Sharing::kPrivate, Atom>(old, strided_from(threadIdx.x)(i));
+  }
+
+  QR_DEVICE void prepare(uint32_t, uint32_t, Packet<1> (&)[1]) const {}
+
+  template <int kShares, class Sources>
+  QR_DEVICE void store_tile(Sources, Packet<1> (&sums)[kShares][1],
+                            Packet<1> (&)[kShares][1]) const {
+    QR_SHARED(of_blocks, Atom[kMaxPackedBlocks][kPackets * kThreads]);
+    Atom* const spread = of_blocks[threadIdx.y];
+    QR_UNROLL
+    for (int share = 0; share < kShares; ++share) {
+      if (threadIdx.x * kAtomBytes >= Base::bytes(share)) break;
+      spread[share * Base::args_.route.share_step / kAtomBytes + threadIdx.x] =
+          sums[share][0].atom[0];
+    }
+    sync_block();
+    Atom values[kPackets];
+    Atom residuals[kPackets];
+    QR_UNROLL
+    for (int i = 0; i < kPackets; ++i) {
+      values[i] = spread[i * kThreads + threadIdx.x];
+      residuals[i] = residuals_[i];
+    }
+    Base::normalize([&](auto body) {
+      QR_UNROLL
+      for (int i = 0; i < kPackets; ++i) {
+        const uint32_t at = strided_from(threadIdx.x)(i);
+        if (at >= tile_.size_bytes()) break;
+        body(at, values[i], residuals[i]);
+      }
+    });
+  }
+
+ private:
+  Atom residuals_[kPackets];
+};
+
+// For one-shot in the words form, where a thread has one atom and a row spans blocks. Each chunk
+// has an inbox in private memory for the squares of its row's chunks, and empties it again.
+template <class Float>
+class ChunkNorm : public ResidualEnd<Float> {
+  using Base = ResidualEnd<Float>;
+  using Base::args_;
+
+ public:
+  QR_DEVICE ChunkNorm(Channel& channel, const Tile& tile)
+      : Base(channel, tile),
+        channel_(channel),
+        scaler_(args_.ends.norm),
+        position_(static_cast<uint32_t>(tile.offset()) + threadIdx.x * kAtomBytes),
+        column_(position_ % args_.ends.norm.row_bytes),
+        weights_(scaler_.weights_at(column_)) {}
+
+  QR_DEVICE void store(uint32_t, uint32_t first, Packet<1> (&sums)[1],
+                       Packet<1> (&residuals)[1]) const {
+    const uint32_t at = first * kAtomBytes;
+    if (at >= Base::bytes(0)) return;
+    const Atom fresh = Base::store_residual(at, sums[0].atom[0], residuals[0].atom[0]);
+    const float factor = scaler_.factor(exchange(squares_of_chunk<Float>(fresh)));
+    scaler_.scale_to(0, position_, fresh, factor, weights_);
+  }
+
+ private:
+  QR_DEVICE float exchange(float own) const {
+    constexpr uint64_t kIsSet = uint64_t{1} << 32;
+    const uint32_t lane = threadIdx.x % kChunkLanes;
+    const uint32_t chunk = position_ / kChunkBytes;
+    const uint32_t place = column_ / kChunkBytes;
+    QR_NO_UNROLL
+    for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
+      store_relaxed(args_.chunk_inboxes + (chunk - place + other) * kNormRowChunks + place,
+                    bits_as<uint32_t>(own) | kIsSet);
+    }
+    float sum = 0;
+    QR_NO_UNROLL
+    for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
+      uint64_t* const from = args_.chunk_inboxes + chunk * kNormRowChunks + other;
+      uint64_t word = 0;
+      spin_until(channel_, [&] {
+        word = load_relaxed(from);
+        return word != 0 ? 0 : 1U << channel_.rank;
+      });
+      store_relaxed(from, 0);
+      sum += bits_as<float>(static_cast<uint32_t>(word));
+    }
+    return sum;
+  }
+
+  Channel& channel_;
+  const RowScaler<Float> scaler_;
+  const uint32_t position_;
+  const uint32_t column_;
+  const Atom weights_;
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,72 @@
+// One started GPU: the owner of its private resources, and the launcher of its kernels.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+#include "kernels/gpu/host/kernels.h"
+#include "kernels/gpu/host/vendor.h"
+
+namespace qr::gpu {
+
+using OwnedEvent = std::shared_ptr<std::remove_pointer_t<QR_GPU(Event_t)>>;
+
+class Gpu {
+ public:
+  // Only info() and check_alive() may be used before start().
+  static Result<std::shared_ptr<Gpu>> open(int ordinal);
+  // Loads every kernel now: loading one later could wait for a kernel that is spinning.
+  Result<> start();
+  static Result<std::shared_ptr<Gpu>> open_and_start(int ordinal);
+
+  // An error once the application has reset the GPU. Nothing made before may then be used.
+  Result<> check_alive() const;
+
+  int ordinal() const { return ordinal_; }
+  const DeviceInfo& info() const { return info_; }
+  uint32_t ticks_per_us() const { return ticks_per_us_; }
+  bool overlaps_launches() const { return overlaps_launches_; }
+
+  // The functions below need this GPU to be current. What they return frees itself from any thread.
+  [[nodiscard]] vendor::Scope make_current() const { return vendor::Scope(context_); }
+
+  // A stream of our own, which does not wait for the default stream.
+  Stream stream() const { return stream_.get(); }
+  Result<> synchronize() const;
+  Result<> check_stream(Stream stream) const;
+
+  Result<OwnedEvent> make_event(unsigned flags = QR_GPU(EventDisableTiming)) const;
+  Result<Mapping> allocate_private(size_t size_bytes) const;
+  Result<Mapping> pin(Mapping host, size_t size_bytes) const;
+  Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
+
+  // `ranks` is the number of ranks in `args.ranks`.
+  Result<> launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
+                  Stream stream) const;
+
+ private:
+  Result<> load_kernels();
+  // A deleter that runs `release` with the GPU current, unless a reset has done its work.
+  template <class Release>
+  auto released(Release release) const;
+
+  int ordinal_ = 0;
+  DeviceInfo info_{};
+  vendor::Context context_{};
+  vendor::IsAlive is_alive_;
+  uint32_t packed_blocks_ = 0;
+  uint32_t ticks_per_us_ = 0;
+  bool overlaps_launches_ = false;
+  std::shared_ptr<std::remove_pointer_t<Stream>> stream_;
+};
+
+// The arguments that stay the same for all calls of a group.
+KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging);
+
+// Sets those that describe a call with plain ends, apart from its addresses.
+void set_call(KernelArgs& args, const Call& call, const Route& route);
+
+// Null only for a fusion that has no kernel of its own.
+const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion);
+
+}  // namespace qr::gpu

@@ -1,0 +1,181 @@
+// The GPU back end, built once for each vendor.
+#include <map>
+#include <mutex>
+#include <string_view>
+
+#include "kernels/gpu/host/engine.h"
+#include "kernels/gpu/host/local_steps.h"
+#include "kernels/gpu/host/runner.h"
+#include "kernels/gpu/host/stopwatch.h"
+#include "proto/base/error.h"
+#include "proto/wire/names.h"
+
+namespace qr::gpu {
+namespace {
+
+Result<int> count_gpus() {
+  Result<int> counted = vendor::count_gpus();
+  if (counted && *counted > 0) return counted;
+  return error(Status::kUnsupported, "the {} back end finds no device{}", name(vendor::kKind),
+               counted ? "" : fmt::format(" ({})", counted.error().message));
+}
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  const DeviceInfo& info() const override { return gpu_->info(); }
+
+  Result<> load_kernels() override {
+    QR_TRY(gpu_->start());
+    scratch_ = QR_TRY(allocate(sizeof(uint64_t)));
+    return Ok{};
+  }
+
+  Result<> check_alive() const override { return gpu_->check_alive(); }
+
+  Result<Mapping> allocate(size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->allocate_private(size_bytes);
+  }
+
+  Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->import_memory(fd, handle, size_bytes);
+  }
+
+  Result<Mapping> pin(Mapping host, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    return gpu_->pin(std::move(host), size_bytes);
+  }
+
+  Result<> zero(std::byte* memory, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    QR_TRY(check(QR_GPU(MemsetAsync)(memory, 0, size_bytes, gpu_->stream()), "clear memory"));
+    return gpu_->synchronize();
+  }
+
+  // By kernel, since a copy engine could take a path that kernels cannot.
+  Result<> write_word(uint64_t* word, uint64_t value) override {
+    const auto scope = gpu_->make_current();
+    QR_TRY(LocalSteps(*gpu_, gpu_->stream()).copy_word({word, nullptr, value}));
+    return gpu_->synchronize();
+  }
+
+  Result<uint64_t> read_word(const uint64_t* word) override {
+    const auto scope = gpu_->make_current();
+    uint64_t value = 0;
+    QR_TRY(LocalSteps(*gpu_, gpu_->stream())
+               .copy_word({reinterpret_cast<uint64_t*>(scratch_.get()), word}));
+    QR_TRY(check(QR_GPU(MemcpyAsync)(&value, scratch_.get(), sizeof value,
+                                     QR_GPU(MemcpyDeviceToHost), gpu_->stream()),
+                 "read GPU memory"));
+    QR_TRY(gpu_->synchronize());
+    return value;
+  }
+
+  Result<std::unique_ptr<Engine>> make_engine(GroupView group) override {
+    return gpu::make_engine(gpu_, std::move(group));
+  }
+
+ private:
+  const std::shared_ptr<Gpu> gpu_;
+  Mapping scratch_;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  BackendKind kind() const override { return vendor::kKind; }
+
+  Result<std::vector<GpuDescription>> gpus() override {
+    const int count = QR_TRY(count_gpus());
+    std::vector<GpuDescription> gpus(count);
+    for (int gpu = 0; gpu < count; ++gpu) gpus[gpu] = QR_TRY(vendor::describe(gpu));
+    for (int gpu = 0; gpu < count; ++gpu) {
+      for (int peer = 0; peer < count; ++peer) {
+        if (peer == gpu || !QR_TRY(vendor::has_peer_access(gpu, peer))) continue;
+        gpus[gpu].peers.push_back(gpus[peer].info.uuid);
+      }
+    }
+    return gpus;
+  }
+
+  // Every join asks, and the answers are slow to get.
+  Result<Path> path_between(int gpu, int peer) override {
+    if (gpu == peer) return Path::kSelf;
+    const std::scoped_lock lock(paths_mutex_);
+    const std::pair<int, int> pair = std::minmax(gpu, peer);
+    if (!paths_.contains(pair)) paths_[pair] = QR_TRY(vendor::path_between(gpu, peer));
+    return paths_[pair];
+  }
+
+  std::optional<int> current_gpu() override { return vendor::current_gpu(); }
+
+  std::optional<int> gpu_holding(const void* memory) override {
+    return vendor::gpu_holding(memory);
+  }
+
+  Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) override {
+    DeviceInfo unused{};
+    const vendor::Scope scope(QR_TRY(vendor::open(ordinal, unused)));
+    QR_TRY(check(
+        QR_GPU(MemcpyAsync)(to, from, size_bytes, QR_GPU(MemcpyDefault), QR_GPU(StreamPerThread)),
+        "copy memory"));
+    return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "copy memory");
+  }
+
+  Result<std::unique_ptr<Device>> open(int ordinal) override {
+    const int count = QR_TRY(count_gpus());
+    if (ordinal < 0 || ordinal >= count) {
+      return error(Status::kInvalidArgument, "there is no GPU {}; this process sees {}", ordinal,
+                   count);
+    }
+    return {std::make_unique<GpuDevice>(QR_TRY(Gpu::open(ordinal)))};
+  }
+
+  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
+    (void)QR_TRY(count_gpus());
+    return gpu::make_stopwatch(QR_TRY(Gpu::open_and_start(ordinal)));
+  }
+
+  Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
+    const int ordinal = QR_TRY(find_gpu(gpu));
+    return vendor::allocate(ordinal, size_bytes);
+  }
+
+  Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) override {
+    DeviceInfo unused{};
+    const int ordinal = QR_TRY(find_gpu(gpu));
+    const vendor::Scope scope(QR_TRY(vendor::open(ordinal, unused)));
+    QR_TRY(
+        check(QR_GPU(MemsetAsync)(memory, 0, size_bytes, QR_GPU(StreamPerThread)), "clear memory"));
+    return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "clear memory");
+  }
+
+  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
+                                              std::vector<Mapping> staging) override {
+    return gpu::make_runner(plan, devices, std::move(staging));
+  }
+
+ private:
+  std::mutex paths_mutex_;
+  std::map<std::pair<int, int>, Path> paths_;
+};
+
+}  // namespace
+
+Result<int> find_gpu(const Uuid& uuid) {
+  const int count = QR_TRY(count_gpus());
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    if (QR_TRY(vendor::describe(ordinal)).info.uuid == uuid) return ordinal;
+  }
+  return error(Status::kUnsupported, "the daemon does not see GPU {}", to_string(uuid));
+}
+
+}  // namespace qr::gpu
+
+extern "C" __attribute__((visibility("default"))) qr::Backend* qr_plugin_backend(
+    const char* release) {
+  static qr::gpu::GpuBackend backend;
+  return std::string_view(release) == QR_RELEASE ? &backend : nullptr;
+}

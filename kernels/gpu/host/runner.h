@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/gpu/host/gpu.h"
+
+namespace qr::gpu {
+
+// The daemon executor's launcher. On the host link, `staging` is host memory that it pins.
+Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
+                                            std::vector<Mapping> staging);
+
+}  // namespace qr::gpu

@@ -1,0 +1,94 @@
+// What the shared host code needs of a vendor, beyond the calls that CUDA and HIP spell alike.
+//
+// runtime.h, from the vendor's folder, defines QR_GPU(Name), which names such a call or type.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "kernels/api/backend.h"
+#include "runtime.h"
+
+namespace qr::gpu {
+
+using Stream = QR_GPU(Stream_t);
+
+// `action` completes "cannot …".
+Result<> check(QR_GPU(Error_t) code, const char* action);
+
+namespace vendor {
+
+std::optional<int> current_gpu();
+std::optional<int> gpu_holding(const void* address);
+// These six load no kernel.
+Result<int> count_gpus();
+Result<GpuDescription> describe(int ordinal);  // without its peers
+Result<bool> has_peer_access(int ordinal, int peer);
+Result<Path> path_between(int ordinal, int peer);
+// The most that a block can have, if it asks.
+Result<uint32_t> max_shared_bytes(int ordinal);
+// Starts the GPU for this process, and adds to `info` what only that can tell.
+Result<Context> open(int ordinal, DeviceInfo& info);
+
+// Returns false once the application has reset the GPU, which destroys all that was made on it.
+using IsAlive = std::function<bool()>;
+Result<IsAlive> watch_for_reset(Context context);
+
+Result<uint32_t> clock_ticks_per_us(int ordinal);
+
+// A number that no other stream of this process has had, or 0 if the vendor has none.
+uint64_t stream_id(Stream stream);
+
+// Whether work for the current GPU can be queued on this stream.
+bool can_use(Context context, Stream stream);
+
+// Whether kernels on this GPU can use the byte at this address.
+bool can_reach(int ordinal, const void* address);
+
+Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes);
+Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& handle,
+                              size_t size_bytes);
+
+// A kernel's only argument, which a launch copies.
+struct Argument {
+  template <class T>
+  Argument(T* value) : data(value), size_bytes(sizeof(T)) {}
+
+  void* data;
+  size_t size_bytes;
+};
+
+struct Launch {
+  const void* kernel;
+  dim3 grid;
+  dim3 block;
+  Argument argument;
+  Stream stream;
+  // The kernel calls await_previous_kernel(), so it may start before the last one has ended.
+  bool may_overlap;
+  uint32_t shared_bytes = 0;
+};
+Result<> launch(const Launch& launch);
+
+// For a stream that is being captured, with an event that outlives the graph's replays.
+Result<> wait_in_graph(Stream stream, QR_GPU(Event_t) event);
+// Makes `node`, which is added if null, record the event after all that the stream has captured.
+// The stream's later work does not wait for it.
+Result<> record_in_graph(Stream stream, QR_GPU(Event_t) event, QR_GPU(GraphNode_t) & node);
+
+struct HandOffWait {
+  GroupPage* page;
+  int32_t rank;
+  uint64_t ticket;
+  uint64_t bound_ticks;  // for when the library's process stays suspended
+};
+// Queues: store `ticket` in the rank's `ready`, then wait until its `done` reaches it.
+Result<> signal_and_wait(Stream stream, HandOffWait wait);
+
+}  // namespace vendor
+
+// This process's ordinal for a GPU.
+Result<int> find_gpu(const Uuid& uuid);
+
+}  // namespace qr::gpu

@@ -1,0 +1,162 @@
+// The load and store steps as kernels of their own.
+#include "kernels/gpu/fusion/any_ends.cuh"
+#include "kernels/gpu/fusion/norm.cuh"
+#include "kernels/gpu/local/alone.cuh"
+#include "kernels/gpu/protocol/tiles.cuh"
+
+namespace qr::gpu {
+namespace {
+
+QR_DEVICE bool daemon_finished(const MoveArgs& args) {
+  // Pairs with the executor's release of `done`.
+  const bool finished = threadIdx.x != 0 || (load_acquire(args.done) & ~kReleased) >= args.ticket;
+  if (!finished) store_relaxed(args.has_failed_call, 1);
+  return __syncthreads_and(finished) != 0;
+}
+
+QR_DEVICE uint32_t part_bytes(uint64_t size_bytes, uint64_t at, uint32_t most) {
+  return size_bytes - at < most ? static_cast<uint32_t>(size_bytes - at) : most;
+}
+
+// A plain side may be the bounce buffer, which the daemon shares.
+QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT(MoveArgs) args) {
+  const Ends& ends = args.ends;
+  const bool copies = (args.done == nullptr || daemon_finished(args)) && args.from != nullptr;
+  each_part(args.size_bytes, kMoveBlockBytes, [&](uint64_t at) {
+    const uint32_t size = part_bytes(args.size_bytes, at, kMoveBlockBytes);
+    if (!copies && args.pattern != 0)
+      Rows(ends.out, args.to, args.to_position + at).fill(0, size, args.pattern);
+    if (!copies || args.from == args.to) return;
+
+    Packet<1> packets[kMoveBlockBytes / (kThreads * kAtomBytes)];
+    if (ends.in.row_bytes == 0 && ends.slabs.count == 0) {
+      Span<Sharing::kBuffer>(const_cast<std::byte*>(args.from) + args.from_position + at, size)
+          .load(threadIdx.x, packets);
+    } else {
+      AnyLoad(ends, args.dtype, args.saturate, args.from, args.from_position + at, 0)
+          .load(0, size, strided_from(threadIdx.x), packets);
+    }
+    if (ends.out.row_bytes == 0 && ends.norm.residual == nullptr) {
+      Span<Sharing::kBuffer>(args.to + args.to_position + at, size).store(threadIdx.x, packets);
+    } else {
+      AnyStore(ends, args.dtype, args.saturate, args.to, args.to_position + at, 0)
+          .store(0, size, strided_from(threadIdx.x), packets);
+    }
+  });
+}
+
+__global__ void copy_word(QR_KERNEL_ARGUMENT(CopyWordArgs) args) {
+  if (threadIdx.x == 0)
+    store_relaxed(args.to, args.from != nullptr ? load_acquire(args.from) : args.value);
+}
+
+template <class Float>
+class RowNorm {
+ public:
+  static constexpr int kBatch = kChunkLanes * kChunkLanes / kThreads;
+
+  QR_DEVICE RowNorm(const NormArgs& args, uint64_t row)
+      : args_(args), bytes_(args.norm.row_bytes), start_(row * bytes_) {}
+
+  // A thread's atom j of each pass belongs to the chunks that `sums[j]` adds up.
+  QR_DEVICE void add_squares(uint32_t first, Packet<1> (&values)[kBatch],
+                             float (&sums)[kBatch]) const {
+    span_of(args_.sums != nullptr ? args_.sums : args_.new_residual).load(first, values);
+    if (args_.sums != nullptr) {
+      Packet<1> old[kBatch];
+      span_of(args_.norm.residual).load(first, old);
+      QR_UNROLL
+      for (int j = 0; j < kBatch; ++j) {
+        values[j].atom[0] = add_rounded<Float>(values[j].atom[0], old[j].atom[0], args_.saturate);
+      }
+      span_of(args_.new_residual).store(first, values);
+    }
+    QR_UNROLL
+    for (int j = 0; j < kBatch; ++j) {
+      if (strided_from(first / kChunkLanes * kChunkLanes)(j) < bytes_)
+        sums[j] += squares_of_chunk<Float>(values[j].atom[0]);
+    }
+  }
+
+  // `values` still holds a row of a single pass.
+  QR_DEVICE void scale(uint32_t first, Packet<1> (&values)[kBatch], const RowScaler<Float>& scaler,
+                       float factor) const {
+    if (bytes_ > kBatch * kThreads * kAtomBytes) span_of(args_.new_residual).load(first, values);
+    Packet<1> weights[kBatch];
+    Span<Sharing::kBuffer>(const_cast<std::byte*>(args_.norm.weight), bytes_).load(first, weights);
+    QR_UNROLL
+    for (int j = 0; j < kBatch; ++j) {
+      const uint32_t at = strided_from(first)(j);
+      if (at >= bytes_) break;
+      scaler.scale(values[j].atom[0], factor, weights[j].atom[0],
+                   [&](auto words) { store(at, words); });
+    }
+  }
+
+ private:
+  QR_DEVICE Span<Sharing::kBuffer> span_of(const std::byte* data) const {
+    return {const_cast<std::byte*>(data) + start_, bytes_};
+  }
+
+  template <class Words>
+  QR_DEVICE void store(uint32_t at, Words words) const {
+    constexpr uint32_t kNarrowing = kAtomBytes / sizeof words;
+    std::byte* const to = args_.norm.out + (start_ + at) / kNarrowing;
+    const uint32_t size = min(bytes_ - at, kAtomBytes) / kNarrowing;
+    if (size == sizeof words && reinterpret_cast<uintptr_t>(to) % sizeof words == 0)
+      return store_to(to, words);
+    QR_UNROLL
+    for (uint32_t i = 0; i < sizeof words; ++i) {
+      if (i < size) store_to(to + i, static_cast<uint8_t>(words.word[i / 4] >> i % 4 * 8));
+    }
+  }
+
+  const NormArgs& args_;
+  const uint32_t bytes_;
+  const uint64_t start_;
+};
+
+// A block for each row, of any length and alignment.
+template <class Float>
+__global__ __launch_bounds__(kThreads) void normalize(QR_KERNEL_ARGUMENT(NormArgs) args) {
+  constexpr int kBatch = RowNorm<Float>::kBatch;
+  QR_SHARED(squares, float[kChunkLanes]);
+  await_previous_kernel();
+  const RowScaler<Float> scaler(args.norm);
+  each_part(args.rows, 1, [&](uint64_t number) {
+    const RowNorm<Float> row(args, number);
+    Packet<1> values[kBatch];
+    float sums[kBatch] = {};
+    each_pass<Packet<1>, kBatch>(args.norm.row_bytes,
+                                 [&](uint32_t first) { row.add_squares(first, values, sums); });
+    __syncthreads();
+    QR_UNROLL
+    for (int j = 0; j < kBatch; ++j) squares[(j * kThreads + threadIdx.x) / kChunkLanes] = sums[j];
+    __syncthreads();
+    const float factor = scaler.factor(squares[threadIdx.x % kChunkLanes]);
+    each_pass<Packet<1>, kBatch>(args.norm.row_bytes,
+                                 [&](uint32_t first) { row.scale(first, values, scaler, factor); });
+  });
+}
+
+template <class Float>
+const void* slabs_kernel() {
+  return reinterpret_cast<const void*>(&sum_slabs_alone<Float, PlainLoader<Float::kValues / 4, 4>>);
+}
+
+}  // namespace
+
+const void* move_kernel() { return reinterpret_cast<const void*>(&move); }
+const void* copy_word_kernel() { return reinterpret_cast<const void*>(&copy_word); }
+
+const void* norm_kernel(Dtype dtype) {
+  if (dtype == Dtype::kF32) return reinterpret_cast<const void*>(&normalize<F32>);
+  return reinterpret_cast<const void*>(dtype == Dtype::kF16 ? &normalize<F16> : &normalize<Bf16>);
+}
+
+const void* slabs_kernel(Dtype dtype) {
+  if (dtype == Dtype::kF32) return slabs_kernel<F32>();
+  return dtype == Dtype::kF16 ? slabs_kernel<F16>() : slabs_kernel<Bf16>();
+}
+
+}  // namespace qr::gpu

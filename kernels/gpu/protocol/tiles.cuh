@@ -1,0 +1,78 @@
+// Which bytes of a message belong to a thread block, and how its threads go through them.
+#pragma once
+
+#include "kernels/gpu/device/span.cuh"
+
+namespace qr::gpu {
+
+class Tile {
+ public:
+  // This block's tile number `round`.
+  QR_DEVICE Tile(const KernelArgs& args, uint32_t round)
+      : Tile(args, round, args.route.share_step) {}
+  // The same, where the compiler may know that every share number means the whole tile.
+  static QR_DEVICE Tile undivided(const KernelArgs& args, uint32_t round) {
+    return {args, round, 0};
+  }
+
+  QR_DEVICE uint32_t round() const { return round_; }
+  QR_DEVICE uint64_t offset() const { return offset_; }
+  QR_DEVICE uint32_t size_bytes() const { return size_bytes_; }
+
+  QR_DEVICE uint32_t bytes_before(uint64_t end) const {
+    if (end <= offset_) return 0;
+    return end - offset_ < size_bytes_ ? static_cast<uint32_t>(end - offset_) : size_bytes_;
+  }
+
+  QR_DEVICE uint32_t share_bytes(uint32_t number) const {
+    const uint32_t start = number * share_step_;
+    return start < size_bytes_ ? min(share_bytes_, size_bytes_ - start) : 0;
+  }
+
+  QR_DEVICE std::byte* start(std::byte* message, uint32_t number) const {
+    return message + offset_ + number * share_step_;
+  }
+
+  template <Sharing kSharing = Sharing::kPrivate>
+  QR_DEVICE Span<kSharing> share(std::byte* message, uint32_t number) const {
+    return {start(message, number), share_bytes(number)};
+  }
+
+ private:
+  QR_DEVICE Tile(const KernelArgs& args, uint32_t round, uint32_t share_step)
+      : offset_((uint64_t{round} * args.route.blocks + this_block()) * args.route.tile_bytes),
+        round_(round),
+        share_bytes_(args.route.share_bytes),
+        share_step_(share_step) {
+    const uint64_t rest = args.size_bytes - offset_;
+    size_bytes_ =
+        rest < args.route.tile_bytes ? static_cast<uint32_t>(rest) : args.route.tile_bytes;
+  }
+
+  uint64_t offset_;
+  uint32_t round_;
+  uint32_t share_bytes_;
+  uint32_t share_step_;
+  uint32_t size_bytes_;
+};
+
+// A thread keeps kPackets packets of each of kSources ranks in flight.
+template <int kPacketCount, int kSourceCount>
+struct Shape {
+  static constexpr int kPackets = kPacketCount;
+  static constexpr int kSources = kSourceCount;
+};
+
+// Calls `body` with this thread's first packet of each pass over `size_bytes`. Every thread makes
+// every pass, and at least one, so `body` may hold barriers and cross-lane operations.
+template <class Raw, int kPackets, class Body>
+QR_DEVICE void each_pass(uint32_t size_bytes, Body body) {
+  uint32_t first = 0;
+  QR_NO_UNROLL
+  do {
+    body(first + threadIdx.x);
+    first += kPackets * kThreads;
+  } while (first * Raw::kBytes < size_bytes);
+}
+
+}  // namespace qr::gpu

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "kernels/gpu/gpu.h"
-
-namespace qr::gpu {
-
-std::unique_ptr<Stopwatch> make_stopwatch(std::shared_ptr<Gpu> gpu);
-
-}  // namespace qr::gpu

@@ -1,0 +1,45 @@
+#include "proto/base/bell.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+
+namespace qr {
+
+void ring(Bell& bell) {
+  // Pairs with the fence in Sleeper: either the sleeper sees the news, or we see the sleeper.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (load_acquire(bell.sleepers) != 0) wake_sleepers(bell);
+}
+
+// A futex call on mapped, aligned memory cannot fail in a way that the caller could mend: a sleep
+// that ends for any reason is followed by a look at the news.
+void wake_sleepers(Bell& bell) {
+  std::atomic_ref(bell.rings).fetch_add(1);
+  syscall(SYS_futex, &bell.rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+Sleeper::Sleeper(Bell& bell) : bell_(bell), rings_seen_(load_acquire(bell.rings)) {
+  std::atomic_ref(bell_.sleepers).fetch_add(1);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+Sleeper::~Sleeper() { std::atomic_ref(bell_.sleepers).fetch_sub(1); }
+
+void Sleeper::sleep(std::chrono::nanoseconds at_most) const {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(at_most);
+  const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (at_most - seconds).count()};
+  syscall(SYS_futex, &bell_.rings, FUTEX_WAIT, rings_seen_, &timeout, nullptr, 0);
+}
+
+void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace qr

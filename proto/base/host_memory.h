@@ -1,0 +1,32 @@
+// Shared host memory: a sealed memfd, mapped and divided with Boost.Interprocess.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "proto/base/fd.h"
+#include "proto/base/result.h"
+
+namespace qr {
+
+// Memory that stays mapped, on the host or on a GPU, while a copy of this pointer lives.
+using Mapping = std::shared_ptr<std::byte>;
+
+inline Mapping part_of(const Mapping& whole, size_t offset) {
+  return {whole, whole.get() + offset};
+}
+
+struct HostMemory {
+  Fd fd;
+  size_t size_bytes = 0;
+  std::vector<size_t> offsets;  // of the parts, each on a page boundary
+  Mapping mapping;
+};
+
+// New, zeroed memory with `parts` parts. No process can resize it.
+Result<HostMemory> create_host_memory(int parts, size_t part_bytes);
+
+Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes);
+
+}  // namespace qr

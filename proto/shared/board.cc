@@ -1,0 +1,264 @@
+#include "proto/shared/board.h"
+
+#include <sched.h>
+
+#include <bit>
+
+#include "proto/base/error.h"
+#include "proto/base/polling.h"
+#include "proto/base/text_field.h"
+#include "proto/wire/names.h"
+
+namespace qr {
+namespace {
+
+std::string describe_cause(const Failure& failure) {
+  if (failure.text[0] != '\0') return read_text(failure.text);
+  switch (failure.status) {
+    case Status::kMismatch:
+      return describe_difference(failure.reporter, read_signature(failure.ours),
+                                 std::countr_zero(failure.culprits),
+                                 read_signature(failure.theirs));
+    case Status::kTimeout:
+      return fmt::format("rank {} waited past its deadline for {}", failure.reporter,
+                         failure.culprits != 0 ? describe_ranks(failure.culprits) : "the daemon");
+    case Status::kPeerLost:
+      return fmt::format("{} {}", describe_ranks(failure.culprits),
+                         failure.call != 0 ? "left the group without making this call"
+                                           : "died or exited without leaving the group");
+    default:
+      return name(failure.status);
+  }
+}
+
+}  // namespace
+
+Failure make_failure(Status status, RankSet culprits, std::string_view text) {
+  Failure failure{};
+  failure.status = status;
+  failure.culprits = culprits;
+  write_text(failure.text, text);
+  return failure;
+}
+
+Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
+                      const Signature& theirs) {
+  const std::string difference =
+      describe_difference(rank, read_signature(ours), other_rank, read_signature(theirs));
+  Failure failure = make_failure(Status::kMismatch, RankSet{1} << other_rank, difference);
+  failure.call = call;
+  return failure;
+}
+
+Error to_error(const Failure& failure) {
+  if (failure.call == 0) return {failure.status, describe_cause(failure)};
+  return error(failure.status, "call {}: {}", failure.call, describe_cause(failure));
+}
+
+Board::Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook)
+    : page_(std::move(page)), world_(world), rank_(rank), timeout_(timeout), hook_(hook) {}
+
+// Each acquire pairs with the release in raise() or in a kernel's report: a record is whole
+// before its alarm.
+const Failure* Board::find_record() const {
+  Alarms& alarms = page().alarms;
+  for (int rank = 0; rank < world_; ++rank) {
+    if (load_acquire(alarms.kernel[rank]) != 0) return &page().rank(rank).kernel_failure;
+    if (load_acquire(alarms.library[rank]) != 0) return &page().rank(rank).library_failure;
+  }
+  return load_acquire(alarms.daemon[0]) != 0 ? &page().daemon_failure : nullptr;
+}
+
+bool Board::failed() const { return has_first_.load() || find_record() != nullptr; }
+
+std::optional<Failure> Board::failure() {
+  if (!failed()) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  if (const Failure* record = find_record(); !first_ && record != nullptr) {
+    Failure copy = *record;
+    if (copy.status == Status::kOk || !is_valid(copy.status)) {
+      copy = make_failure(Status::kAborted, 0, "a rank overwrote the group's shared page");
+    }
+    first_ = copy;
+    has_first_ = true;
+  }
+  return first_;
+}
+
+Result<> Board::status() {
+  if (const auto first = failure()) return to_error(*first);
+  return Ok{};
+}
+
+Error Board::raise(Failure failure) {
+  const std::optional<Failure> earlier = this->failure();
+  const std::scoped_lock lock(mutex_);
+  if (!earlier && !first_) {
+    const bool daemon = rank_ == kDaemonRank;
+    failure.reporter = rank_;
+    (daemon ? page().daemon_failure : own().library_failure) = failure;
+    store_release(daemon ? page().alarms.daemon[0] : page().alarms.library[rank_], 1);
+    first_ = failure;
+    has_first_ = true;
+  }
+  wake_all();
+  return to_error(first_.value_or(failure));
+}
+
+Error Board::abort() {
+  return raise(make_failure(Status::kAborted, RankSet{1} << rank_,
+                            fmt::format("rank {} aborted the group", rank_)));
+}
+
+void Board::wake_all() {
+  for (int rank = 0; rank < world_; ++rank) {
+    std::atomic_ref(page().rank(rank).done).fetch_or(kReleased);
+    ring(page().rank(rank).bell);
+  }
+  ring(page().daemon_bell);
+}
+
+RankSet Board::left() const {
+  RankSet ranks = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    if (load_acquire(page().alarms.left[rank]) != 0) ranks |= RankSet{1} << rank;
+  }
+  return ranks;
+}
+
+void Board::mark_left() {
+  // Pairs with the acquire in left(): whoever sees this also sees all that the rank sent.
+  store_release(page().alarms.left[rank_], 1);
+  ring(own().bell);
+}
+
+bool Board::is_anyone_loading() const {
+  for (int rank = 0; rank < world_; ++rank) {
+    if (load_acquire(page().rank(rank).is_loading) != 0) return true;
+  }
+  return load_acquire(page().daemon_is_loading) != 0;
+}
+
+RankSet Board::behind(uint64_t RankPage::* counter, uint64_t target) const {
+  RankSet ranks = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    if (load_acquire(page().rank(rank).*counter) < target) ranks |= RankSet{1} << rank;
+  }
+  return ranks;
+}
+
+Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
+                            uint64_t call) {
+  // In this order, so that a rank that arrives and then leaves is not taken for lost.
+  const RankSet gone = left();
+  const RankSet missing = behind(counter, target);
+  const RankSet lost = gone & missing;
+  if (lost == 0 && !is_overdue) return status();
+  Failure failure =
+      lost != 0 ? make_failure(Status::kPeerLost, lost) : make_failure(Status::kTimeout, missing);
+  failure.call = call;
+  return raise(failure);
+}
+
+// A wait that has outlasted its spinning. It keeps the account, and calls the hook.
+class Board::Stall {
+ public:
+  explicit Stall(Board& board) : board_(board) {}
+
+  bool is_overdue() const { return timer_.waited() >= board_.timeout_; }
+
+  // Returns how long it has lasted. `slept` is the nap that it has just taken.
+  Clock::duration tick(Clock::duration slept = {}) {
+    const Clock::duration waited = timer_.advance(slept);
+    const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
+    counted_ += passed;
+    uint64_t& waited_us = board_.own().waited_us;
+    store_release(waited_us, waited_us + passed.count());
+    if (waited - hooked_ >= board_.hook_.every) {
+      hooked_ = waited;
+      if (!board_.failed() && board_.hook_.interrupts()) board_.abort();
+    }
+    return waited;
+  }
+
+  template <class Arrived, class Check>
+  Result<> until(Arrived arrived, Bell& bell, Check check) {
+    Core& core = Core::of_this_thread();
+    for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
+      store_release(board_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
+      // The rank that it waits for may need this core. If it cannot yield to that one, it sleeps.
+      if (!core.try_yield([&] { return board_.peer_yielded_at(); }) && board_.shares_core()) break;
+    }
+    while (!arrived()) {
+      QR_TRY(check());
+      sleep_until(bell, [&] { return arrived() || board_.failed(); }, nap());
+      tick(nap());
+    }
+    return Ok{};
+  }
+
+  Clock::duration nap() const { return std::min<Clock::duration>(kNap, board_.hook_.every); }
+
+ private:
+  Board& board_;
+  WaitTimer timer_;
+  Clock::duration counted_{};
+  Clock::duration hooked_{};
+};
+
+// Whether a peer last waited on the core that this rank did.
+bool Board::shares_core() const {
+  for (int rank = 0; rank < world_; ++rank) {
+    if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;
+  }
+  return false;
+}
+
+Clock::time_point Board::peer_yielded_at() const {
+  Clock::rep latest = 0;
+  for (int rank = 0; rank < world_; ++rank) {
+    RankPage& peer = page().rank(rank);
+    if (load_acquire(peer.core) != own().core) continue;
+    latest = std::max(latest, static_cast<Clock::rep>(load_acquire(peer.yielded_at)));
+  }
+  return Clock::time_point(Clock::duration(latest));
+}
+
+Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
+  if (const uint32_t core = sched_getcpu() + 1; core != own().core) store_release(own().core, core);
+  std::optional<Stall> stall;
+  const int most_spins = Core::of_this_thread().spins();
+  for (int rank = 0; rank < world_; ++rank) {
+    RankPage& peer = page().rank(rank);
+    const auto arrived = [&] { return load_acquire(peer.*counter) >= target; };
+    if (spin_until(arrived, stall ? kFewSpins : most_spins)) continue;
+    if (!stall) stall.emplace(*this);
+    const auto check = [&] { return check_stall(counter, target, stall->is_overdue(), call); };
+    QR_TRY(stall->until(arrived, peer.bell, check));
+  }
+  return Ok{};
+}
+
+Result<> Board::await_daemon(uint64_t ticket, uint64_t call) {
+  const auto arrived = [&] { return (load_acquire(own().done) & ~kReleased) >= ticket; };
+  if (spin_until(arrived)) return Ok{};
+  Stall stall(*this);
+  return stall.until(arrived, own().bell, [&] {
+    return check_stall(&RankPage::ready, ticket, stall.is_overdue(), call);
+  });
+}
+
+void Board::await_device(const std::function<bool()>& is_idle) {
+  Clock::duration nap{};
+  for (Stall stall(*this); !is_idle();) {
+    const Clock::duration waited = stall.tick(nap);
+    if (waited > kPollGpuFor) {
+      nap = std::min(waited / kNapFraction, stall.nap());
+      std::this_thread::sleep_for(nap);
+    } else if (waited > kPollFor) {
+      Core::of_this_thread().try_yield();
+    }
+  }
+}
+
+}  // namespace qr

@@ -1,0 +1,89 @@
+// A process's handle on a group page: how it fails the group, and how it learns of a failure.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "proto/base/bell.h"
+#include "proto/base/host_memory.h"
+#include "proto/base/result.h"
+#include "proto/shared/page.h"
+
+namespace qr {
+
+inline constexpr int kDaemonRank = -1;
+
+Failure make_failure(Status status, RankSet culprits, std::string_view text = {});
+Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
+                      const Signature& theirs);
+Error to_error(const Failure& failure);
+
+class Board {
+ public:
+  // `rank` is kDaemonRank in the daemon.
+  Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook = {});
+
+  GroupPage& page() const { return *reinterpret_cast<GroupPage*>(page_.get()); }
+  RankPage& own() const { return page().rank(rank_); }
+  int world() const { return world_; }
+  int rank() const { return rank_; }
+  // Both are for the thread that makes the calls.
+  std::chrono::milliseconds timeout() const { return timeout_; }
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+
+  // Takes no lock.
+  bool failed() const;
+  // The first failure that this process saw. It never changes afterwards.
+  std::optional<Failure> failure();
+  Result<> status();
+
+  // Fails the group unless it has failed already, and ends every wait. Returns the group's error.
+  Error raise(Failure failure);
+  Error abort();
+  // The second half of raise(), for when whoever failed the group may have died before it.
+  void wake_all();
+
+  RankSet left() const;
+  void mark_left();
+
+  // Whether a rank or the daemon is loading its kernels.
+  bool is_anyone_loading() const;
+
+  // The ranks whose `counter` is below `target`.
+  RankSet behind(uint64_t RankPage::* counter, uint64_t target) const;
+
+  // Fails the group if a rank whose `counter` is below `target` has left, or if the wait is
+  // overdue.
+  Result<> check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
+                       uint64_t call);
+
+  // Waits until every rank's `counter` has reached `target`.
+  Result<> await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call);
+
+  // Waits until the daemon has finished this rank's request number `ticket`.
+  Result<> await_daemon(uint64_t ticket, uint64_t call);
+
+  // Waits for a GPU, whose own waits are bounded.
+  void await_device(const std::function<bool()>& is_idle);
+
+ private:
+  class Stall;
+
+  const Failure* find_record() const;
+  bool shares_core() const;
+  Clock::time_point peer_yielded_at() const;
+
+  const Mapping page_;
+  const int world_;
+  const int rank_;
+  std::chrono::milliseconds timeout_;
+  const WaitHook hook_;
+
+  std::mutex mutex_;
+  std::optional<Failure> first_;
+  std::atomic<bool> has_first_ = false;
+};
+
+}  // namespace qr

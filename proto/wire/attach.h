@@ -1,0 +1,129 @@
+// The attach socket's messages. Each is one packet, and may carry file descriptors.
+//
+//   rank                          daemon
+//   Join + pidfd            ->
+//                           <-    Reply + group page + every rank's pidfd, once all have joined
+//   Ask (kStage, kAgree, …) ->
+//                           <-    Reply + memory, once all have asked the same
+//
+// A Preamble by itself is a probe, and gets a Reply at once.
+//
+// The open connection is the rank's lease.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "proto/base/limits.h"
+#include "proto/wire/plan.h"
+#include "proto/wire/types.h"
+
+namespace qr {
+
+// A version covers these messages, the shared layouts and the kernels' wire formats.
+inline constexpr uint16_t kOldestProtocol = 1;
+inline constexpr uint16_t kNewestProtocol = 1;
+
+inline constexpr uint32_t kAttachMagic = 0x44455251;  // "QRED"
+inline constexpr const char* kSystemRuntimeDir = "/run/qreduce";
+inline constexpr const char* kAttachSocketName = "attach.sock";
+inline constexpr const char* kControlSocketName = "control.sock";
+
+// The start of a Join, and of a Reply, in every version to come.
+struct Preamble {
+  uint32_t magic = kAttachMagic;
+  uint16_t oldest = kOldestProtocol;
+  uint16_t newest = kNewestProtocol;
+};
+static_assert(sizeof(Preamble) == 8);
+
+// What the ranks of a group must agree on. Zero means the default.
+struct Wishes {
+  BackendKind backend;
+  Executor executor;
+  Link link;
+  Algorithm algorithm;
+  Codec codec;
+  uint8_t reserved[3];
+  uint32_t max_blocks;
+};
+static_assert(sizeof(Wishes) == 12);
+
+struct DeviceInfo {
+  Uuid uuid;
+  uint32_t multiprocessors;
+  uint32_t resident_blocks;  // of our kernels that the whole GPU holds at once
+  uint8_t mps;               // kernels of this process run beside those of others
+  uint8_t can_push;          // its kernels know Tuning::pushes
+  uint8_t reserved[2];
+  char model[64];
+};
+static_assert(sizeof(DeviceInfo) == 92);
+
+struct Join {
+  Preamble preamble;
+  int32_t rank;
+  int32_t world;
+  Wishes wishes;
+  DeviceInfo device;
+  char group[kMaxNameBytes];
+  char job[kMaxJobBytes];
+};
+static_assert(sizeof(Join) == 760);
+
+// Whether a group can have this rank.
+Result<> validate_place(std::string_view group, int rank, int world, BackendKind backend);
+
+enum class AskKind : uint8_t {
+  // Answered when every rank has asked the same.
+  kStage,     // staging memory; `argument` is the Link, or Link::kAuto for the plan's
+  kAllocate,  // a group buffer of `argument` bytes a rank
+  kBounce,    // the daemon executor's bounce buffer
+  kAgree,     // `status` says how the last step went here; the reply is the first error of any rank
+  kStart,     // the group is ready for calls
+  // Not answered.
+  kFree,    // this rank has unmapped the buffer `argument`
+  kFailed,  // this rank has failed the group; the group page says why
+  // The deadline has passed. Every waiting rank is told who is missing.
+  kGiveUp,
+};
+
+struct Ask {
+  AskKind kind;
+  Status status;
+  uint8_t reserved[6];
+  uint64_t argument;
+  char text[400];
+};
+static_assert(sizeof(Ask) == 416);
+
+// How a back end names GPU memory to another process, where it does not use a descriptor.
+using IpcHandle = std::array<uint8_t, 64>;
+
+// Memory with one part for each rank. Host memory comes with one descriptor; GPU memory with one
+// for each part, or none.
+struct MemoryGrant {
+  BufferId buffer;
+  uint8_t on_host;
+  uint8_t is_private;  // the daemon cannot allocate on the GPUs, so each rank makes its own part
+  uint8_t reserved[2];
+  uint64_t part_bytes;
+  uint64_t host_bytes;
+  uint64_t host_offsets[kMaxRanks];
+  IpcHandle handles[kMaxGpuRanks];
+};
+static_assert(sizeof(MemoryGrant) == 1560);
+
+struct Reply {
+  Preamble preamble;
+  Status status;
+  uint8_t reserved[7];
+  uint64_t daemon_id;  // in the answer to a probe
+  char text[1024];
+  Plan plan;
+  MemoryGrant memory;
+};
+static_assert(sizeof(Reply) == 2704);
+
+}  // namespace qr
