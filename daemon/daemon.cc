@@ -9,9 +9,9 @@
 #include "daemon/control/control_server.h"
 #include "daemon/control/metrics.h"
 #include "daemon/service/headroom.h"
-#include "daemon/service/impatience.h"
 #include "daemon/service/log.h"
 #include "daemon/service/spare_threads.h"
+#include "daemon/service/syscall_interrupter.h"
 #include "daemon/service/systemd.h"
 #include "proto/base/error.h"
 #include "proto/base/socket.h"
@@ -99,7 +99,7 @@ class Daemon {
   Registry registry_{services_};
   std::mutex reloading_;
   MetricsServer metrics_{registry_, services_};
-  const Interrupter interrupter_;
+  const SyscallInterrupter interrupter_;
   ControlServer control_{registry_, services_};
   AttachServer attach_{registry_, services_.quotas};
 };

@@ -1,6 +1,6 @@
 add_library(qr_kernels STATIC
-  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/ends.cc cpu/exact.cc cpu/lossy.cc
-  cpu/pipeline.cc)
+  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/operands.cc cpu/exact.cc
+  cpu/lossy.cc cpu/pipeline.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")

@@ -25,7 +25,7 @@ constexpr bool same(int32_t c_value, Internal value) {
 }
 static_assert(same(QR_DECLINED, Status::kDeclined) && same(QR_I64, Dtype::kI64) &&
               same(QR_PROD, Op::kProd) && same(QR_CODEC_FP6, Codec::kFp6) &&
-              same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, Link::kHost) &&
+              same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, LinkKind::kHost) &&
               same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
               same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot) &&
               same(QR_DECLINE, Collective::kDecline));

@@ -60,7 +60,7 @@ class Communicator {
   bool announce(Task& task, uint64_t input_bytes);
   Result<> execute(const Task& task, void* stream);
   Result<> hand_off(const Task& task, void* stream);
-  void spoil(const Task& task, void* stream);
+  void poison(const Task& task, void* stream);
   Result<> decline();
   Result<> permute(const qr_call& request, void* stream);
 
@@ -72,10 +72,10 @@ class Communicator {
   const std::unique_ptr<Session> session_;
   const std::unique_ptr<Device> device_;
   Plan plan_{};
-  std::unique_ptr<Board> board_;
+  std::unique_ptr<ControlBlock> control_;
   SharedMemory bounce_;
   std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
-  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<RankExecutor> executor_;
   std::unique_ptr<Watcher> watcher_;
 
   std::optional<Signature> routed_;
@@ -83,8 +83,8 @@ class Communicator {
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
-  uint64_t tallies_ = 0;
-  std::atomic<uint32_t> timeout_ms_;  // the board's, for any thread
+  uint64_t unequal_calls_ = 0;
+  std::atomic<uint32_t> timeout_ms_;  // the control block's, for any thread
   uint16_t refused_ = 0;
   bool has_finished_ = false;
 };

@@ -31,7 +31,7 @@ Result<int> find_ordinal(Backend& backend, const std::string& name) {
 }
 
 Result<Backend*> choose_backend(const Settings& settings) {
-  if (settings.wishes.backend != BackendKind::kAuto) return load_backend(settings.wishes.backend);
+  if (settings.group.backend != BackendKind::kAuto) return load_backend(settings.group.backend);
   const bool named = !settings.device.empty();
   for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
     // A process that uses no GPU must not pay for starting a driver, nor lose the ability to fork.

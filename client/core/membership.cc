@@ -13,15 +13,15 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
                                                          int world,
                                                          const qr_comm_options& options) {
   Settings settings = QR_TRY(read_settings(options));
-  QR_TRY(validate_place(group, rank, world, settings.wishes.backend));
+  QR_TRY(validate_place(group, rank, world, settings.group.backend));
   ChosenDevice chosen = QR_TRY(open_device(settings));
   std::unique_ptr<Session> session = QR_TRY(Session::connect(settings));
 
   Join join{};
   join.rank = rank;
   join.world = world;
-  join.wishes = settings.wishes;
-  join.wishes.backend = chosen.backend;
+  join.options = settings.group;
+  join.options.backend = chosen.backend;
   join.device = chosen.device->info();
   write_text(join.group, group);
   write_text(join.job, settings.job);
@@ -54,12 +54,12 @@ Result<> Communicator::get_ready(const Answer& welcome) {
   if (!welcome.fds) return welcome.fds.error();
   const MemoryGrant& page = welcome.reply.memory;
   const Mapping whole = QR_TRY(map_host_memory(welcome.fds->at(0), page.host_bytes));
-  board_ = std::make_unique<Board>(part_of(whole, page.host_offsets[0]), plan_.world, rank_,
-                                   settings_.timeout, settings_.on_wait);
-  session_->follow(*board_);
-  store_release(board_->own().is_loading, 1);
+  control_ = std::make_unique<ControlBlock>(part_of(whole, page.host_offsets[0]), plan_.world,
+                                            rank_, settings_.timeout, settings_.on_wait);
+  session_->follow(*control_);
+  store_release(control_->own().is_loading, 1);
   Result<> loaded = device_->load_kernels();
-  store_release(board_->own().is_loading, 0);
+  store_release(control_->own().is_loading, 0);
   return loaded;
 }
 
@@ -77,35 +77,35 @@ Result<> Communicator::enter(const Join& join) {
   std::string why_moved;
   SharedMemory staging = QR_TRY(set_up_staging(member(), is_ready, plan_, why_moved));
   if (plan_.executor == Executor::kDaemon) {
-    const Answer granted = QR_TRY(session_->ask(AskKind::kBounce));
+    const Answer granted = QR_TRY(session_->request(RequestKind::kBounce));
     bounce_ = QR_TRY(take_buffer(member(), granted, plan_.bounce_bytes));
   }
-  std::unique_ptr<Engine> engine;
-  const auto start_engine = [&]() -> Result<> {
-    engine = QR_TRY(device_->make_engine(
-        {plan_, board_.get(), std::move(staging.parts), settings_.orders_graphs}));
-    watcher_ = QR_TRY(Watcher::start(*board_, *session_, plan_, std::move(pidfds)));
+  std::unique_ptr<RankExecutor> executor;
+  const auto start_executor = [&]() -> Result<> {
+    executor = QR_TRY(device_->make_rank_executor(
+        {plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs}));
+    watcher_ = QR_TRY(Watcher::start(*control_, *session_, plan_, std::move(pidfds)));
     return Ok{};
   };
-  QR_TRY(session_->agree_on(start_engine));
-  QR_TRY(session_->ask(AskKind::kStart));
-  engine_ = std::move(engine);
+  QR_TRY(session_->agree_on(start_executor));
+  QR_TRY(session_->request(RequestKind::kStart));
+  executor_ = std::move(executor);
   if (rank_ == 0 && settings_.log >= LogLevel::kWarning) warn_of_fallback(plan_, why_moved);
   return Ok{};
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only for want of the memory for a message
 Communicator::~Communicator() {
-  if (engine_) finish();
+  if (executor_) finish();
 }
 
 void Communicator::finish() {
   if (std::exchange(has_finished_, true)) return;
-  if (const Result<> drained = engine_->drain(); !drained) {
-    board_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
-                               fmt::format("rank {}: {}", rank_, drained.error().message)));
+  if (const Result<> drained = executor_->drain(); !drained) {
+    control_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
+                                 fmt::format("rank {}: {}", rank_, drained.error().message)));
   }
-  board_->mark_left();
+  control_->mark_left();
 }
 
 Result<> Communicator::check_not_finished() const {
@@ -120,16 +120,16 @@ void Communicator::log(LogLevel level, std::string_view message) const {
 
 // A peer that has left, or makes a call instead, would otherwise keep this rank to its deadline.
 Result<> Communicator::check_peers_allocate() {
-  if (const RankSet gone = board_->left(); gone != 0) {
-    return board_->raise(make_failure(
+  if (const RankSet gone = control_->left(); gone != 0) {
+    return control_->raise(make_failure(
         Status::kPeerLost, gone,
         fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
   }
   // Where graphs are possible, ranks may count different numbers of calls and still agree.
   if (plan_.backend != BackendKind::kCpu && plan_.executor == Executor::kInline) return status();
-  for (int peer = 0; peer < board_->world(); ++peer) {
-    if (load_acquire(board_->page().rank(peer).calls) <= calls_) continue;
-    return board_->raise(
+  for (int peer = 0; peer < control_->world(); ++peer) {
+    if (load_acquire(control_->page().rank(peer).calls) <= calls_) continue;
+    return control_->raise(
         make_failure(Status::kMismatch, RankSet{1} << peer,
                      fmt::format("call {}: rank {} called qr_buffer_alloc, rank {} a collective",
                                  calls_ + 1, rank_, peer)));
@@ -141,7 +141,7 @@ Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
   QR_TRY(status());
   // Only while the daemon is silent. After its refusal, or its exit, a peer has rightly gone on.
   const Check check = [this] { return check_peers_allocate(); };
-  const Answer granted = QR_TRY(session_->ask(AskKind::kAllocate, size_bytes, check));
+  const Answer granted = QR_TRY(session_->request(RequestKind::kAllocate, size_bytes, check));
   return take_buffer(member(), granted, size_bytes);
 }
 
@@ -156,9 +156,9 @@ Result<std::byte*> Communicator::allocate(size_t size_bytes) {
   Error failure = buffer.error();
   // A daemon that does not answer cannot tell the peers either.
   if (failure.status == Status::kTimeout || failure.status == Status::kAborted) {
-    failure = board_->raise(make_failure(failure.status, 0, failure.message));
+    failure = control_->raise(make_failure(failure.status, 0, failure.message));
   }
-  if (board_->failed()) session_->tell(AskKind::kFailed);
+  if (control_->failed()) session_->tell(RequestKind::kFailed);
   watcher_->send_backlog();
   return failure;
 }
@@ -169,38 +169,39 @@ Result<> Communicator::free(const void* buffer) {
     return error(Status::kInvalidArgument,
                  "{} is not a buffer of this communicator, or was freed already", buffer);
   }
-  QR_TRY(engine_->drain());
+  QR_TRY(executor_->drain());
   const BufferId id = found->second.id;
   buffers_.erase(found);
-  session_->tell(AskKind::kFree, static_cast<uint64_t>(id));
+  session_->tell(RequestKind::kFree, static_cast<uint64_t>(id));
   watcher_->send_backlog();
   return Ok{};
 }
 
 void Communicator::abort() {
-  board_->abort();
-  session_->tell(AskKind::kFailed);
+  control_->abort();
+  session_->tell(RequestKind::kFailed);
   watcher_->send_backlog();
 }
 
 Result<> Communicator::status() {
-  if (const Result<> alive = board_->failed() ? Ok{} : device_->check_alive(); !alive) {
-    return board_->raise(make_failure(alive.error().status, RankSet{1} << rank_,
-                                      fmt::format("rank {}: {}", rank_, alive.error().message)));
+  if (const Result<> alive = control_->failed() ? Ok{} : device_->check_alive(); !alive) {
+    return control_->raise(make_failure(alive.error().status, RankSet{1} << rank_,
+                                        fmt::format("rank {}: {}", rank_, alive.error().message)));
   }
-  return board_->status();
+  return control_->status();
 }
 
 void Communicator::set_timeout(uint32_t timeout_ms) {
-  board_->set_timeout(timeout_ms != 0 ? std::chrono::milliseconds(timeout_ms) : settings_.timeout);
-  timeout_ms_.store(board_->timeout().count(), std::memory_order_relaxed);
+  control_->set_timeout(timeout_ms != 0 ? std::chrono::milliseconds(timeout_ms)
+                                        : settings_.timeout);
+  timeout_ms_.store(control_->timeout().count(), std::memory_order_relaxed);
   watcher_->adopt_timeout();
 }
 
 qr_comm_info Communicator::info() {
   qr_comm_info info{};
   info.rank = rank_;
-  info.world = board_->world();
+  info.world = control_->world();
   info.backend = static_cast<qr_backend>(plan_.backend);
   info.executor = static_cast<qr_executor>(plan_.executor);
   info.link = static_cast<qr_link>(plan_.link);
@@ -211,12 +212,12 @@ qr_comm_info Communicator::info() {
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
   info.takeover_max_bytes = plan_.takeover_max_bytes;
-  info.calls = load_acquire(board_->own().calls);
-  info.bytes = load_acquire(board_->own().bytes);
+  info.calls = load_acquire(control_->own().calls);
+  info.bytes = load_acquire(control_->own().bytes);
   info.culprit = -1;
   info.ordinal = ordinal_;
-  info.has_failed_call = load_acquire(board_->own().has_failed_call) != 0 ? 1 : 0;
-  if (const auto failure = board_->failure()) {
+  info.has_failed_call = load_acquire(control_->own().has_failed_call) != 0 ? 1 : 0;
+  if (const auto failure = control_->failure()) {
     info.failure = static_cast<qr_status>(failure->status);
     if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);
   }

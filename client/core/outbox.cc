@@ -8,10 +8,10 @@ namespace qr::client {
 
 bool daemon_has_hung_up() { return errno == EPIPE || errno == ECONNRESET; }
 
-void Outbox::post(const Ask& ask) {
+void Outbox::post(const Request& request) {
   {
     const std::scoped_lock lock(mutex_);
-    waiting_.push_back(ask);
+    waiting_.push_back(request);
   }
   flush();
 }

@@ -15,14 +15,14 @@ class Outbox {
  public:
   explicit Outbox(const Fd& socket) : socket_(socket) {}
 
-  void post(const Ask& ask);
+  void post(const Request& request);
   // Sends what fits. Returns whether that was all.
   bool flush();
 
  private:
   const Fd& socket_;
   std::mutex mutex_;
-  std::deque<Ask> waiting_;
+  std::deque<Request> waiting_;
 };
 
 // After a failed send: whether the daemon has closed the connection. The next read says why.

@@ -16,11 +16,11 @@ constexpr std::chrono::milliseconds kRetrySendAfter{1};
 // How long peers that load their kernels may hold up a join, beyond its deadline.
 constexpr std::chrono::minutes kLongestLoad{10};
 
-Ask make_ask(AskKind kind, uint64_t argument) {
-  Ask ask{};
-  ask.kind = kind;
-  ask.argument = argument;
-  return ask;
+Request make_request(RequestKind kind, uint64_t argument) {
+  Request request{};
+  request.kind = kind;
+  request.argument = argument;
+  return request;
 }
 
 }  // namespace
@@ -54,8 +54,8 @@ Result<Answer> Session::open_with(std::span<const std::byte> message, std::span<
   return receive({});
 }
 
-Result<Answer> Session::ask(AskKind kind, uint64_t argument, const Check& check) {
-  return send(make_ask(kind, argument), check);
+Result<Answer> Session::request(RequestKind kind, uint64_t argument, const Check& check) {
+  return send(make_request(kind, argument), check);
 }
 
 Result<> Session::agree_on(const Check& step) {
@@ -65,20 +65,22 @@ Result<> Session::agree_on(const Check& step) {
   } catch (const std::exception& failure) {
     own = Error{Status::kOutOfMemory, describe_exception(failure)};
   }
-  Ask ask = make_ask(AskKind::kAgree, 0);
+  Request request = make_request(RequestKind::kAgree, 0);
   if (!own) {
-    ask.status = own.error().status;
-    write_text(ask.text, own.error().message);
+    request.status = own.error().status;
+    write_text(request.text, own.error().message);
   }
-  QR_TRY(send(ask, {}));
+  QR_TRY(send(request, {}));
   return Ok{};
 }
 
-void Session::tell(AskKind kind, uint64_t argument) { outbox_.post(make_ask(kind, argument)); }
+void Session::tell(RequestKind kind, uint64_t argument) {
+  outbox_.post(make_request(kind, argument));
+}
 
-Result<Answer> Session::send(const Ask& ask, const Check& check) {
+Result<Answer> Session::send(const Request& request, const Check& check) {
   if (out_of_step_) return error(Status::kDaemonLost, "the daemon has stopped answering");
-  outbox_.post(ask);
+  outbox_.post(request);
   return receive(check);
 }
 
@@ -96,7 +98,7 @@ Result<bool> Session::await_readable(std::chrono::milliseconds timeout, const Ch
     if (hook_.interrupts()) return error(Status::kAborted, "the application ended the wait");
     const Clock::duration before = timer.waited();
     timer.advance(nap);
-    if (board_ != nullptr && board_->is_anyone_loading() && excused < kLongestLoad) {
+    if (control_ != nullptr && control_->is_anyone_loading() && excused < kLongestLoad) {
       excused += timer.waited() - before;
     }
   }
@@ -104,9 +106,9 @@ Result<bool> Session::await_readable(std::chrono::milliseconds timeout, const Ch
 }
 
 Result<> Session::await_answer(const Check& check) {
-  const auto timeout = board_ != nullptr ? board_->timeout() : timeout_;
+  const auto timeout = control_ != nullptr ? control_->timeout() : timeout_;
   if (QR_TRY(await_readable(timeout, check))) return Ok{};
-  tell(AskKind::kGiveUp);
+  tell(RequestKind::kGiveUp);
   if (QR_TRY(await_readable(kGrace, {}))) return Ok{};
   return error(Status::kTimeout, "the daemon did not answer within {} ms", timeout.count());
 }
@@ -126,11 +128,11 @@ Result<Answer> Session::receive(const Check& check) {
   if (theirs.magic != kAttachMagic) {
     return error(Status::kNoDaemon, "the program at the attach socket is not qreduced");
   }
-  if (theirs.newest < kOldestProtocol || theirs.oldest > kNewestProtocol) {
+  if (theirs.newest < kOldestVersion || theirs.oldest > kNewestVersion) {
     return error(Status::kVersionMismatch,
                  "this library speaks protocol versions {} to {}, the daemon {} to {}; upgrade the "
                  "older of the two",
-                 kOldestProtocol, kNewestProtocol, theirs.oldest, theirs.newest);
+                 kOldestVersion, kNewestVersion, theirs.oldest, theirs.newest);
   }
   if (reply.status != Status::kOk) return Error{reply.status, read_text(reply.text)};
   if (packet->has_lost_fds) return Answer{reply, lost_descriptors()};

@@ -9,7 +9,7 @@
 #include "client/core/outbox.h"
 #include "client/core/settings.h"
 #include "proto/base/result.h"
-#include "proto/shared/board.h"
+#include "proto/shared/control_block.h"
 #include "proto/wire/attach.h"
 
 namespace qr::client {
@@ -37,20 +37,21 @@ class Session {
   // These three return when every rank has done the same, or the group has failed.
   Result<Answer> join(const Join& join);
   // While it waits it calls `check`, if given, whose error ends the wait.
-  Result<Answer> ask(AskKind kind, uint64_t argument = 0, const Check& check = {});
+  Result<Answer> request(RequestKind kind, uint64_t argument = 0, const Check& check = {});
   // Runs `step`, and gives every rank the same outcome: the error of the lowest rank that had one.
   Result<> agree_on(const Check& step);
 
-  // From now on waits have the board's timeout, and stand still while a peer loads its kernels.
-  void follow(const Board& board) { board_ = &board; }
+  // From now on waits have the control block's timeout, and stand still while a peer loads its
+  // kernels.
+  void follow(const ControlBlock& control) { control_ = &control; }
 
   // These two never wait, and any thread may call them. flush() says whether all has been sent.
-  void tell(AskKind kind, uint64_t argument = 0);
+  void tell(RequestKind kind, uint64_t argument = 0);
   bool flush() { return outbox_.flush(); }
 
  private:
   Result<Answer> open_with(std::span<const std::byte> message, std::span<const int> fds);
-  Result<Answer> send(const Ask& ask, const Check& check);
+  Result<Answer> send(const Request& request, const Check& check);
   Result<bool> await_readable(std::chrono::milliseconds timeout, const Check& check);
   Result<> await_answer(const Check& check);
   Result<Answer> receive(const Check& check);
@@ -59,7 +60,7 @@ class Session {
   Outbox outbox_{socket_.fd()};
   const std::chrono::milliseconds timeout_;
   const WaitHook hook_;
-  const Board* board_ = nullptr;
+  const ControlBlock* control_ = nullptr;
   // Set when an answer never came, since a late one would be taken for the next question's.
   bool out_of_step_ = false;
 };

@@ -74,18 +74,18 @@ Result<LogLevel> log_level() {
 
 Result<Settings> read_settings(const qr_comm_options& options) {
   Settings settings;
-  Wishes& wishes = settings.wishes;
-  wishes.backend =
+  GroupOptions& group = settings.group;
+  group.backend =
       QR_TRY(choice<BackendKind>(options.backend, "options.backend", "QREDUCE_BACKEND"));
-  wishes.executor =
+  group.executor =
       QR_TRY(choice<Executor>(options.executor, "options.executor", "QREDUCE_EXECUTOR"));
-  wishes.link = QR_TRY(choice<Link>(options.link, "options.link", "QREDUCE_LINK"));
-  wishes.algorithm =
+  group.link = QR_TRY(choice<LinkKind>(options.link, "options.link", "QREDUCE_LINK"));
+  group.algorithm =
       QR_TRY(choice<Algorithm>(options.algorithm, "options.algorithm", "QREDUCE_ALGORITHM"));
-  wishes.codec = QR_TRY(choice<Codec>(options.codec, "options.codec", "QREDUCE_CODEC"));
-  if (wishes.codec == Codec::kAuto) wishes.codec = Codec::kExact;
-  QR_TRY(validate(Call{.codec = wishes.codec}));
-  wishes.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
+  group.codec = QR_TRY(choice<Codec>(options.codec, "options.codec", "QREDUCE_CODEC"));
+  if (group.codec == Codec::kAuto) group.codec = Codec::kExact;
+  QR_TRY(validate(Call{.codec = group.codec}));
+  group.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
 
   settings.timeout = QR_TRY(timeout(options.timeout_ms));
   settings.on_wait = {options.on_wait, options.on_wait_context};

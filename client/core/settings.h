@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "proto/base/bell.h"
+#include "proto/base/doorbell.h"
 #include "proto/base/error.h"
 #include "proto/wire/attach.h"
 #include "proto/wire/names.h"
@@ -16,7 +16,7 @@ namespace qr::client {
 enum class LogLevel : uint8_t { kOff, kWarning, kError, kInfo };
 
 struct Settings {
-  Wishes wishes{};
+  GroupOptions group{};
   std::chrono::milliseconds timeout{};
   WaitHook on_wait;
   bool saturate = false;

@@ -68,9 +68,9 @@ Result<> read_probes(Member member, const SharedMemory& staging) {
   return Ok{};
 }
 
-Result<SharedMemory> stage_on(Member member, Link link, const Result<>& is_ready, Plan& plan) {
+Result<SharedMemory> stage_on(Member member, LinkKind link, const Result<>& is_ready, Plan& plan) {
   Session& session = member.session;
-  const Answer answer = QR_TRY(session.ask(AskKind::kStage, static_cast<uint64_t>(link)));
+  const Answer answer = QR_TRY(session.request(RequestKind::kStage, static_cast<uint64_t>(link)));
   plan = answer.reply.plan;
   SharedMemory staging;
   staging.size_bytes = answer.reply.memory.part_bytes;
@@ -92,18 +92,18 @@ Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t siz
       [&] { return map_parts(member, answer, maps_peer_buffers(answer.reply.plan), buffer); });
   if (mapped) return buffer;
   buffer.parts.clear();
-  member.session.tell(AskKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
+  member.session.tell(RequestKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
   return mapped.error();
 }
 
 Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,
                                     std::string& why_moved) {
-  Result<SharedMemory> staging = stage_on(member, Link::kAuto, is_ready, plan);
+  Result<SharedMemory> staging = stage_on(member, LinkKind::kAuto, is_ready, plan);
   // Every rank has the same outcome, so all take the same branch.
   const bool broken = !staging && staging.error().status == Status::kDeviceError;
-  if (!broken || plan.link != Link::kPeer || plan.link_is_fixed != 0) return staging;
+  if (!broken || plan.link != LinkKind::kPeer || plan.link_is_fixed != 0) return staging;
   why_moved = staging.error().message;
-  return stage_on(member, Link::kHost, is_ready, plan);
+  return stage_on(member, LinkKind::kHost, is_ready, plan);
 }
 
 }  // namespace qr::client

@@ -1,8 +1,8 @@
 // The way of a call from its arguments to an executor. It takes no lock and allocates nothing.
 #include <algorithm>
 
+#include "client/core/all_to_all_counts.h"
 #include "client/core/communicator.h"
-#include "client/core/tally.h"
 #include "proto/shared/staging.h"
 
 namespace qr::client {
@@ -47,7 +47,7 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
     call.in_buffer = in_buffer;
     call.out_buffer = out_buffer;
   }
-  return engine_->check(arguments.regions(), stream);
+  return executor_->check(arguments.regions(), stream);
 }
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
@@ -58,8 +58,8 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
   Task& task = arguments.task();
-  if (board_->failed() || !announce(task, arguments.regions()[0].size_bytes)) {
-    spoil(task, stream);
+  if (control_->failed() || !announce(task, arguments.regions()[0].size_bytes)) {
+    poison(task, stream);
     return status();
   }
   const Signature signature = sign(task.call);
@@ -73,21 +73,21 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
   Failure failure = make_failure(queued.error().status, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, queued.error().message));
   failure.call = calls_;
-  const Error first = board_->raise(failure);
-  spoil(task, stream);
+  const Error first = control_->raise(failure);
+  poison(task, stream);
   return first;
 }
 
-void Communicator::spoil(const Task& task, void* stream) {
-  store_release(board_->own().has_failed_call, 1);
-  engine_->poison(task, stream);
+void Communicator::poison(const Task& task, void* stream) {
+  store_release(control_->own().has_failed_call, 1);
+  executor_->poison(task, stream);
 }
 
 // Counts the call, and settles unequal shares with the peers. False if the group has failed.
 bool Communicator::announce(Task& task, uint64_t input_bytes) {
-  const TallyExchange tallies(*board_, ++calls_, tallies_);
-  if (task.call.is_unequal) tallies.post(task);
-  RankPage& own = board_->own();
+  const CountsExchange counts(*control_, ++calls_, unequal_calls_);
+  if (task.call.is_unequal) counts.post(task);
+  RankPage& own = control_->own();
   own.recent[calls_ % kRecentCalls] = sign(task.call);
   store_release(own.calls, calls_);
   store_release(own.bytes, bytes_ += input_bytes);
@@ -98,8 +98,8 @@ bool Communicator::announce(Task& task, uint64_t input_bytes) {
     store_release(own.saved_bytes, own.saved_bytes + exact_bytes - wire_bytes);
   }
   if (!task.call.is_unequal) return true;
-  ++tallies_;
-  const Result<uint64_t> largest = tallies.settle();
+  ++unequal_calls_;
+  const Result<uint64_t> largest = counts.settle();
   if (largest) task.call.count = *largest;
   return static_cast<bool>(largest);
 }
@@ -107,27 +107,27 @@ bool Communicator::announce(Task& task, uint64_t input_bytes) {
 Result<> Communicator::execute(const Task& task, void* stream) {
   const Call& call = task.call;
   if (plan_.world == 1 && call.slabs != 0 && !is_lossy(call.codec)) {
-    QR_TRY(engine_->run_alone(task, stream));
+    QR_TRY(executor_->run_alone(task, stream));
   } else if (plan_.executor == Executor::kDaemon) {
     QR_TRY(hand_off(task, stream));
   } else {
-    return engine_->run(task, stream);
+    return executor_->run(task, stream);
   }
-  return call.norm != NormOutput::kNone ? engine_->normalize(task, stream) : Ok{};
+  return call.norm != NormOutput::kNone ? executor_->normalize(task, stream) : Ok{};
 }
 
 Result<> Communicator::hand_off(const Task& task, void* stream) {
   const Call& call = task.call;
   const bool bounces = !call.in_group_buffers();
   const uint64_t piece_count = bounces ? bounce_count(plan_, call) : call.count;
-  RankPage& own = board_->own();
+  RankPage& own = control_->own();
 
   uint64_t first = 0;
   do {
     const Call piece = call.without_ends(std::min(piece_count, call.count - first));
     HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
-    if (posted_ > kRequestSlots) QR_TRY(board_->await_daemon(posted_ - kRequestSlots, calls_));
-    Request& slot = own.requests[(posted_ - 1) % kRequestSlots];
+    if (posted_ > kRequestSlots) QR_TRY(control_->await_daemon(posted_ - kRequestSlots, calls_));
+    WorkRequest& slot = own.requests[(posted_ - 1) % kRequestSlots];
     slot.signature = sign(call);
     slot.in_offset = bounces ? 0 : task.in.offset;
     slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
@@ -140,9 +140,9 @@ Result<> Communicator::hand_off(const Task& task, void* stream) {
     }
     // Pairs with the executor's acquire: a request is whole before it is counted.
     store_release(own.posted, posted_);
-    ring(board_->page().daemon_bell);
+    ring_doorbell(control_->page().daemon_doorbell);
     watcher_->time_request(posted_);
-    QR_TRY(engine_->hand_off(task, hand_off, stream));
+    QR_TRY(executor_->hand_off(task, hand_off, stream));
     first += piece.count;
   } while (first < call.count);
   return Ok{};
@@ -154,18 +154,18 @@ Result<> Communicator::decline() {
   }
   Task task{};
   task.call.collective = Collective::kDecline;
-  if (board_->failed() || !announce(task, 0)) return status();
-  return engine_->run(task, nullptr);
+  if (control_->failed() || !announce(task, 0)) return status();
+  return executor_->run(task, nullptr);
 }
 
 Result<> Communicator::join_streams(std::span<void* const> streams) {
-  return device_->check_alive() ? engine_->join_streams(streams) : status();
+  return device_->check_alive() ? executor_->join_streams(streams) : status();
 }
 
 Result<> Communicator::synchronize(void* stream) {
   if (!device_->check_alive()) return status();
   Result<bool> idle = false;
-  board_->await_device([&] { return !(idle = engine_->is_idle(stream)) || *idle; });
+  control_->await_device([&] { return !(idle = executor_->is_idle(stream)) || *idle; });
   return idle ? status() : idle.error();
 }
 
@@ -175,9 +175,9 @@ Result<> Communicator::permute(const qr_call& request, void* stream) {
   const Permutation permutation = QR_TRY(arguments.read_permutation(request));
   Place unused;
   for (const Region& region : arguments.regions()) (void)QR_TRY(locate(region, unused));
-  QR_TRY(engine_->check(arguments.regions(), stream));
-  if (board_->failed()) return status();
-  return permutation.size_bytes() != 0 ? engine_->permute(permutation, stream) : Ok{};
+  QR_TRY(executor_->check(arguments.regions(), stream));
+  if (control_->failed()) return status();
+  return permutation.size_bytes() != 0 ? executor_->permute(permutation, stream) : Ok{};
 }
 
 }  // namespace qr::client

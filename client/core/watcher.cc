@@ -9,28 +9,28 @@
 
 namespace qr::client {
 
-Result<std::unique_ptr<Watcher>> Watcher::start(Board& board, Session& session, const Plan& plan,
-                                                std::vector<PrivateFd> pidfds) {
+Result<std::unique_ptr<Watcher>> Watcher::start(ControlBlock& control, Session& session,
+                                                const Plan& plan, std::vector<PrivateFd> pidfds) {
   Fd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake) return os_error(Status::kOutOfMemory, "cannot make an eventfd");
-  return std::make_unique<Watcher>(board, session, plan, std::move(pidfds), std::move(wake));
+  return std::make_unique<Watcher>(control, session, plan, std::move(pidfds), std::move(wake));
 }
 
-Watcher::Watcher(Board& board, Session& session, const Plan& plan, std::vector<PrivateFd> pidfds,
-                 Fd wake)
-    : board_(board),
+Watcher::Watcher(ControlBlock& control, Session& session, const Plan& plan,
+                 std::vector<PrivateFd> pidfds, Fd wake)
+    : control_(control),
       session_(session),
       on_gpu_(plan.backend != BackendKind::kCpu),
       by_daemon_(plan.executor == Executor::kDaemon),
       pidfds_(std::move(pidfds)),
       wake_(std::move(wake)),
-      awake_period_(awake_period(board.timeout())),
+      awake_period_(awake_period(control.timeout())),
       thread_(start_quiet_thread([this] {
         try {
           run();
         } catch (const std::exception& failure) {
-          board_.raise(make_failure(Status::kOutOfMemory, RankSet{1} << board_.rank(),
-                                    describe_exception(failure)));
+          control_.raise(make_failure(Status::kOutOfMemory, RankSet{1} << control_.rank(),
+                                      describe_exception(failure)));
         }
       })) {}
 
@@ -44,15 +44,15 @@ void Watcher::wake() { (void)eventfd_write(wake_.get(), 1); }
 
 void Watcher::time_request(uint64_t ticket) {
   if (!on_gpu_) return;
-  timeouts_ms_[(ticket - 1) % kRequestSlots].store(board_.timeout().count(),
+  timeouts_ms_[(ticket - 1) % kRequestSlots].store(control_.timeout().count(),
                                                    std::memory_order_release);
   if (is_parked_ && is_parked_.exchange(false)) wake();
 }
 
 void Watcher::adopt_timeout() {
   // It never lengthens: a kernel that was launched earlier may rely on it.
-  if (awake_period(board_.timeout()) >= awake_period_.load()) return;
-  awake_period_ = awake_period(board_.timeout());
+  if (awake_period(control_.timeout()) >= awake_period_.load()) return;
+  awake_period_ = awake_period(control_.timeout());
   wake();
 }
 
@@ -64,12 +64,13 @@ Watcher::Milliseconds Watcher::next_nap() {
   if (!on_gpu_) return kForever;
   // A graph may replay a call at any time.
   if (!by_daemon_) return awake_period_;
-  // Pairs with the fence in ring(): either we see the request, or its poster sees us parked.
+  // Pairs with the fence in ring_doorbell(): either we see the request, or its poster sees us
+  // parked.
   is_parked_ = true;
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  const uint64_t posted = load_acquire(board_.own().posted);
+  const uint64_t posted = load_acquire(control_.own().posted);
   const bool is_idle =
-      std::exchange(last_posted_, posted) == posted && load_acquire(board_.own().done) >= posted;
+      std::exchange(last_posted_, posted) == posted && load_acquire(control_.own().done) >= posted;
   is_parked_ = is_idle && is_parked_;
   return is_idle ? kForever : kNap;
 }
@@ -99,26 +100,27 @@ void Watcher::run() {
       ended |= RankSet{1} << rank;
       watched[rank].fd = -1;
     }
-    if (const RankSet dead = ended & ~board_.left(); dead != 0) {
-      board_.raise(make_failure(Status::kPeerLost, dead));
+    if (const RankSet dead = ended & ~control_.left(); dead != 0) {
+      control_.raise(make_failure(Status::kPeerLost, dead));
     }
     if ((daemon.revents & ~POLLOUT) != 0) {
       daemon.fd = -1;
       if (by_daemon_) {
-        board_.raise(make_failure(Status::kDaemonLost, 0,
-                                  "the daemon, which runs this group's calls, has exited"));
+        control_.raise(make_failure(Status::kDaemonLost, 0,
+                                    "the daemon, which runs this group's calls, has exited"));
       }
     }
     if (!on_gpu_) continue;
     const Clock::duration before = awake.waited();
     awake.advance(std::max(nap, Milliseconds{}));
-    store_release(board_.own().awake_ms, std::chrono::floor<Milliseconds>(awake.waited()).count());
+    store_release(control_.own().awake_ms,
+                  std::chrono::floor<Milliseconds>(awake.waited()).count());
     if (by_daemon_) check_request(awake.waited() - before);
   }
 }
 
 void Watcher::check_request(Clock::duration passed) {
-  RankPage& own = board_.own();
+  RankPage& own = control_.own();
   const uint64_t ticket = load_acquire(own.ready);
   if (load_acquire(own.done) >= ticket) return;
   if (std::exchange(awaited_ticket_, ticket) != ticket) {
@@ -131,7 +133,7 @@ void Watcher::check_request(Clock::duration passed) {
   const size_t slot = (ticket - 1) % kRequestSlots;
   const bool is_overdue = awaited_for_ >= Milliseconds(timeouts_ms_[slot].load());
   const uint64_t call = load_acquire(own.requests[slot].call);
-  if (!board_.check_stall(&RankPage::ready, ticket, is_overdue, call)) board_.wake_all();
+  if (!control_.check_stall(&RankPage::ready, ticket, is_overdue, call)) control_.wake_all();
 }
 
 }  // namespace qr::client

@@ -9,24 +9,25 @@
 #include <vector>
 
 #include "client/core/session.h"
-#include "proto/shared/board.h"
+#include "proto/shared/control_block.h"
 
 namespace qr::client {
 
 class Watcher {
  public:
   // `pidfds` go by rank.
-  static Result<std::unique_ptr<Watcher>> start(Board& board, Session& session, const Plan& plan,
-                                                std::vector<PrivateFd> pidfds);
+  static Result<std::unique_ptr<Watcher>> start(ControlBlock& control, Session& session,
+                                                const Plan& plan, std::vector<PrivateFd> pidfds);
 
-  Watcher(Board& board, Session& session, const Plan& plan, std::vector<PrivateFd> pidfds, Fd wake);
+  Watcher(ControlBlock& control, Session& session, const Plan& plan, std::vector<PrivateFd> pidfds,
+          Fd wake);
   Watcher(const Watcher&) = delete;
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
 
   // Call after posting a request to the daemon executor, and ringing for it.
   void time_request(uint64_t ticket);
-  // Call after changing the board's timeout.
+  // Call after changing the control block's timeout.
   void adopt_timeout();
   // Call after Session::tell.
   void send_backlog();
@@ -39,7 +40,7 @@ class Watcher {
   Milliseconds next_nap();
   void check_request(Clock::duration passed);
 
-  Board& board_;
+  ControlBlock& control_;
   Session& session_;
   const bool on_gpu_;
   const bool by_daemon_;

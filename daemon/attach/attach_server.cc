@@ -7,7 +7,7 @@
 #include <random>
 
 #include "daemon/service/headroom.h"
-#include "daemon/service/impatience.h"
+#include "daemon/service/syscall_interrupter.h"
 #include "proto/base/error.h"
 #include "proto/base/socket.h"
 #include "proto/base/text_field.h"
@@ -24,10 +24,10 @@ Result<> check_preamble(const Preamble& theirs) {
   if (theirs.magic != kAttachMagic) {
     return error(Status::kInvalidArgument, "this is qreduce's attach socket, and that was no join");
   }
-  if (theirs.newest < kOldestProtocol || theirs.oldest > kNewestProtocol) {
+  if (theirs.newest < kOldestVersion || theirs.oldest > kNewestVersion) {
     return error(Status::kVersionMismatch,
                  "the library speaks protocol versions {} to {}, the daemon {} to {}",
-                 theirs.oldest, theirs.newest, kOldestProtocol, kNewestProtocol);
+                 theirs.oldest, theirs.newest, kOldestVersion, kNewestVersion);
   }
   return Ok{};
 }
@@ -39,7 +39,7 @@ bool is_pidfd(const Fd& fd) {
 
 // The packet comes with one pidfd, or with no descriptor.
 Result<Packet> receive_from_rank(const Fd& socket) {
-  const Impatience impatience;
+  const Interruptible interruptible;
   Result<Packet> packet = receive_packet(socket);
   if (!packet && packet.error().status == Status::kOutOfMemory)
     return exhausted(describe_errno(EMFILE));
@@ -61,15 +61,15 @@ Refusal refuse_rank(const Error& reason) {
 
 Result<Join> read_join(const Packet& packet) {
   const auto join = packet.as<Join>();
-  const Wishes& wishes = join.wishes;
+  const GroupOptions& options = join.options;
   // A newer library may append fields.
-  if (packet.bytes.size() < sizeof join || packet.fds.empty() || !is_valid(wishes.backend) ||
-      wishes.backend == BackendKind::kAuto || !is_valid(wishes.executor) ||
-      !is_valid(wishes.link) || !is_valid(wishes.algorithm)) {
+  if (packet.bytes.size() < sizeof join || packet.fds.empty() || !is_valid(options.backend) ||
+      options.backend == BackendKind::kAuto || !is_valid(options.executor) ||
+      !is_valid(options.link) || !is_valid(options.algorithm)) {
     return error(Status::kInvalidArgument, "the join message is malformed");
   }
-  QR_TRY(validate(Call{.codec = wishes.codec}));
-  QR_TRY(validate_place(read_text(join.group), join.rank, join.world, wishes.backend));
+  QR_TRY(validate(Call{.codec = options.codec}));
+  QR_TRY(validate_place(read_text(join.group), join.rank, join.world, options.backend));
   return join;
 }
 
@@ -118,7 +118,7 @@ void AttachServer::run(std::shared_ptr<Member> member, uid_t uid) {
     hang_up(member->socket);
   }
   {
-    const Impatience impatience;
+    const Interruptible interruptible;
     member.reset();
   }
   const std::scoped_lock ending(mutex_);
@@ -172,11 +172,11 @@ bool AttachServer::relay(const Member& member, Group& group) const try {
         wait_readable(std::array{stop_.fd(), member.socket.get(), member.pidfd.get()}, kForever);
     if (woken != 1) return woken != 0;
     const Result<Packet> packet = receive_from_rank(member.socket);
-    if (!packet || packet->bytes.size() != sizeof(Ask)) return true;
-    const auto ask = packet->as<Ask>();
-    if (ask.kind > AskKind::kGiveUp || !is_valid(ask.status)) return true;
-    if (ask.kind <= AskKind::kStart && has_unread_replies(member.socket)) return true;
-    group.handle(member.join.rank, ask);
+    if (!packet || packet->bytes.size() != sizeof(Request)) return true;
+    const auto request = packet->as<Request>();
+    if (request.kind > RequestKind::kGiveUp || !is_valid(request.status)) return true;
+    if (request.kind <= RequestKind::kStart && has_unread_replies(member.socket)) return true;
+    group.handle(member.join.rank, request);
   }
 } catch (const std::bad_alloc& failure) {
   send_refusal(member.socket, exhausted(failure));

@@ -93,7 +93,7 @@ class Doctor {
     const api::DaemonStatus status = QR_TRY(client.call(&Stub::GetStatus));
     const std::string versions =
         fmt::format("this command is {}, the daemon {}", QR_RELEASE, status.version());
-    if (status.newest_protocol() < kOldestProtocol || status.oldest_protocol() > kNewestProtocol) {
+    if (status.newest_protocol() < kOldestVersion || status.oldest_protocol() > kNewestVersion) {
       failed("versions", versions + ", with no protocol in common", "upgrade the older of the two");
     } else if (status.version() != QR_RELEASE) {
       noted("versions", versions, "after an upgrade, `systemctl restart qreduce`");
@@ -201,7 +201,7 @@ class Doctor {
              "run jobs with QREDUCE_LINK=host, and send us the file of `qreduce doctor --report`");
       return false;
     }
-    const auto on_peer_link = std::ranges::count(*links, name(Link::kPeer));
+    const auto on_peer_link = std::ranges::count(*links, name(LinkKind::kPeer));
     passed("ordering",
            fmt::format("no flag overtook its data; pairs of GPUs: {} on the peer link, {} on the "
                        "host link",

@@ -91,7 +91,7 @@ class Session {
         machine.backend,
         ranks_.model(),
         QR_TRY(parse<Executor>(plan_.executor(), "the executor")),
-        QR_TRY(parse<Link>(plan_.link(), "the link")),
+        QR_TRY(parse<LinkKind>(plan_.link(), "the link")),
         static_cast<uint32_t>(world_),
         static_cast<uint32_t>(machine.gpus > 0 ? ceil_div(world_, machine.gpus) : 0)};
     table[setting] = found.tuning;
@@ -139,7 +139,7 @@ class Session {
 Result<> tune(const TuneOptions& options) {
   const BackendKind wanted = QR_TRY(parse<BackendKind>(options.backend, "--backend"));
   (void)QR_TRY(parse<Executor>(options.executor, "--executor"));
-  (void)QR_TRY(parse<Link>(options.link, "--link"));
+  (void)QR_TRY(parse<LinkKind>(options.link, "--link"));
   if (options.file.empty())
     return error(Status::kInvalidArgument, "HOME is not set; name a file with --tuning-file");
   daemon::TuningTable table = QR_TRY(daemon::read_tuning_file(options.file, false));

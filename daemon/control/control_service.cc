@@ -64,8 +64,8 @@ class ControlService final : public api::Control::Service {
   grpc::Status GetStatus(ServerContext*, const api::GetStatusRequest*,
                          api::DaemonStatus* status) override {
     status->set_version(QR_RELEASE);
-    status->set_oldest_protocol(kOldestProtocol);
-    status->set_newest_protocol(kNewestProtocol);
+    status->set_oldest_protocol(kOldestVersion);
+    status->set_newest_protocol(kNewestVersion);
     status->set_pid(getpid());
     status->set_uptime_seconds(
         static_cast<uint32_t>((Clock::now() - started_) / std::chrono::seconds(1)));

@@ -3,7 +3,7 @@
 
 #include <grpcpp/support/status_code_enum.h>
 
-#include "daemon/service/impatience.h"
+#include "daemon/service/syscall_interrupter.h"
 #include "proto/base/limits.h"
 
 namespace qr::daemon {
@@ -60,7 +60,7 @@ class GrpcRefusal {
   // The client closes first. If the daemon did, a write could fail before the answer is read.
   bool operator()(const Fd& connection) {
     std::array<char, 4 * kKiB> bytes{};
-    const Impatience impatience;
+    const Interruptible interruptible;
     const ssize_t size = recv(connection.get(), bytes.data(), bytes.size(), 0);
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) return true;
     for (ssize_t i = 0; i < size && !has_answered_; ++i) take(bytes[i]);

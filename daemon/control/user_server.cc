@@ -23,7 +23,7 @@ constexpr size_t kMaxBufferBytes = 64 * kMiB;
 // For gRPC's pollers and their wake-ups.
 constexpr int kSharedDescriptors = 6;
 
-// In gRPC 1.51: two executors, two timers, the event engine's pool, and the callbacks' pool.
+// In gRPC 1.51: two executors, two timers, the event executor's pool, and the callbacks' pool.
 size_t shared_threads() {
   const unsigned cores = gpr_cpu_num_cores();
   return 4 + std::clamp(cores, 2U, 32U) + std::clamp(cores / 2, 2U, 16U);
@@ -112,7 +112,7 @@ Result<> UserServer::adopt(Fd& connection, Charge charge) {
 }
 
 bool UserServer::is_idle() {
-  connections_.remove_if(std::mem_fn(&Conduit::has_ended));
+  connections_.remove_if(std::mem_fn(&SocketProxy::has_ended));
   return connections_.empty();
 }
 

@@ -7,7 +7,7 @@
 #include <list>
 #include <memory>
 
-#include "daemon/control/conduit.h"
+#include "daemon/control/socket_proxy.h"
 
 namespace qr::daemon {
 
@@ -30,7 +30,7 @@ class UserServer {
  private:
   const std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
-  std::list<Conduit> connections_;
+  std::list<SocketProxy> connections_;
 };
 
 }  // namespace qr::daemon

@@ -70,15 +70,15 @@ RankSet Group::waiting_ranks() const {
 // Ranks and their kernels fail a group through its page, without a word to the daemon.
 bool Group::has_failed() {
   if (!failure_ && resources_) {
-    if (const auto raised = resources_->board().failure()) fail(*raised);
+    if (const auto raised = resources_->control().failure()) fail(*raised);
   }
   return failure_.has_value();
 }
 
 void Group::fail(const Failure& failure) {
   if (failure_) return;
-  if (resources_) resources_->board().raise(failure);
-  const Failure first = resources_ ? resources_->board().failure().value_or(failure) : failure;
+  if (resources_) resources_->control().raise(failure);
+  const Failure first = resources_ ? resources_->control().failure().value_or(failure) : failure;
   failure_ = first;
   refuse_waiting(to_error(first));
   services_.events.publish(api::Event::FAILED, describe_locked());
@@ -86,7 +86,7 @@ void Group::fail(const Failure& failure) {
 
 void Group::lose(int rank) {
   const RankSet lost = RankSet{1} << rank;
-  if (!resources_ || (resources_->board().left() & lost) == 0) {
+  if (!resources_ || (resources_->control().left() & lost) == 0) {
     fail(make_failure(Status::kPeerLost, lost));
   } else if (waiting_ranks() != 0) {
     fail(make_failure(Status::kPeerLost, lost, fmt::format("rank {} has left the group", rank)));
@@ -99,7 +99,7 @@ bool Group::holds_name_locked() {
     const auto& member = ranks_[rank].member;
     if (member && wait_readable(std::array{member->pidfd.get()}, {}) == 0) lose(rank);
   }
-  return !has_failed() && !(resources_ && resources_->board().left() != 0);
+  return !has_failed() && !(resources_ && resources_->control().left() != 0);
 }
 
 bool Group::holds_name() {
@@ -152,17 +152,17 @@ void Group::welcome() try {
   fail(make_failure(Status::kOutOfMemory, 0, exhausted(failure).message));
 }
 
-void Group::handle(int rank, const Ask& ask) {
+void Group::handle(int rank, const Request& request) {
   const std::scoped_lock lock(mutex_);
   const bool failed = has_failed();
-  if (ask.kind == AskKind::kFailed) return;
-  if (ask.kind == AskKind::kGiveUp) return give_up(rank);
-  if (ask.kind == AskKind::kFree) {
-    if (resources_) resources_->release(rank, static_cast<BufferId>(ask.argument));
+  if (request.kind == RequestKind::kFailed) return;
+  if (request.kind == RequestKind::kGiveUp) return give_up(rank);
+  if (request.kind == RequestKind::kFree) {
+    if (resources_) resources_->release(rank, static_cast<BufferId>(request.argument));
     return;
   }
   ranks_[rank].waiting = true;
-  ranks_[rank].ask = ask;
+  ranks_[rank].request = request;
   if (failed) return refuse_waiting(to_error(failure_.value_or(Failure{})));
   for (int other = 0; other < world_; ++other) {
     if (ranks_[other].seat == Seat::kVacated) return lose(other);
@@ -180,9 +180,9 @@ void Group::give_up(int rank) {
 }
 
 void Group::finish_round() {
-  const Ask& first = ranks_[0].ask;
+  const Request& first = ranks_[0].request;
   for (int rank = 1; rank < world_; ++rank) {
-    const Ask& other = ranks_[rank].ask;
+    const Request& other = ranks_[rank].request;
     if (other.kind == first.kind && other.argument == first.argument) continue;
     return fail(make_failure(Status::kMismatch, RankSet{1} << rank,
                              fmt::format("rank 0 asked for a buffer of {} bytes, rank {} for {}",
@@ -190,21 +190,21 @@ void Group::finish_round() {
   }
   const Result<Granted> outcome = serve_round();
   if (!outcome) return refuse_waiting(outcome.error());
-  if (first.kind == AskKind::kStart)
+  if (first.kind == RequestKind::kStart)
     services_.events.publish(api::Event::STARTED, describe_locked());
   grant_to_waiting(*outcome);
 }
 
 Result<Granted> Group::serve_round() try {
-  const Ask& first = ranks_[0].ask;
-  if (first.kind != AskKind::kAgree) {
+  const Request& first = ranks_[0].request;
+  if (first.kind != RequestKind::kAgree) {
     const auto turn = turn_to_map();
     return resources_->serve(first.kind, first.argument);
   }
   for (int rank = 0; rank < world_; ++rank) {
-    const Ask& ask = ranks_[rank].ask;
-    if (ask.status != Status::kOk)
-      return error(ask.status, "rank {}: {}", rank, read_text(ask.text));
+    const Request& request = ranks_[rank].request;
+    if (request.status != Status::kOk)
+      return error(request.status, "rank {}: {}", rank, read_text(request.text));
   }
   return Granted{};
 } catch (const std::exception& failure) {

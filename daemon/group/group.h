@@ -47,7 +47,7 @@ class Group {
   bool is_over();
 
   Result<> admit(const std::shared_ptr<Member>& member);
-  void handle(int rank, const Ask& ask);
+  void handle(int rank, const Request& request);
   void disconnect(int rank);
 
   void abort(std::string_view reason);
@@ -85,7 +85,7 @@ class Group {
     pid_t pid = 0;
     DeviceInfo device{};
     bool waiting = false;  // for a reply
-    Ask ask{};
+    Request request{};
   };
 
   const GroupId id_;

@@ -57,7 +57,7 @@ api::Group Group::describe_locked() {
     describe_plan(*resources_, *out.mutable_plan());
     out.set_memory_bytes(resources_->total_bytes());
     if (resources_->started()) out.set_state(api::Group::RUNNING);
-    if (resources_->board().left() != 0) out.set_state(api::Group::CLOSING);
+    if (resources_->control().left() != 0) out.set_state(api::Group::CLOSING);
   }
   if (failure_) {
     out.set_state(api::Group::FAILED);
@@ -73,7 +73,7 @@ api::Group Group::describe_locked() {
     shown.set_mps(rank.device.mps != 0);
     shown.set_connected(rank.seat == Seat::kTaken);
     if (!resources_) continue;
-    RankPage& page = resources_->board().page().rank(number);
+    RankPage& page = resources_->control().page().rank(number);
     shown.set_calls(load_acquire(page.calls));
     shown.set_bytes(load_acquire(page.bytes));
     shown.set_saved_bytes(load_acquire(page.saved_bytes));
@@ -90,12 +90,12 @@ api::Group Group::describe_locked() {
 RankSet Group::awaited_ranks() const {
   if (!resources_) return ranks_in(Seat::kEmpty);
   if (waiting_ranks() != 0) return all_ranks(world_) & ~waiting_ranks();
-  const Board& board = resources_->board();
+  const ControlBlock& control = resources_->control();
   for (const auto counter : {&RankPage::ready, &RankPage::calls}) {
     uint64_t most = 0;
     for (int rank = 0; rank < world_; ++rank)
-      most = std::max(most, load_acquire(board.page().rank(rank).*counter));
-    if (const RankSet behind = board.behind(counter, most); behind != 0) return behind;
+      most = std::max(most, load_acquire(control.page().rank(rank).*counter));
+    if (const RankSet behind = control.behind(counter, most); behind != 0) return behind;
   }
   return 0;
 }
@@ -109,7 +109,7 @@ api::Group Group::inspect() {
     for (uint64_t left = std::min(rank.calls(), kRecentCalls - 1); left > 0; --left) {
       api::Call& shown = *rank.add_recent_calls();
       shown.set_number(rank.calls() - left + 1);
-      const RankPage& page = resources_->board().page().rank(static_cast<int>(rank.rank()));
+      const RankPage& page = resources_->control().page().rank(static_cast<int>(rank.rank()));
       shown.set_description(
           qr::describe(read_signature(page.recent[shown.number() % kRecentCalls])));
     }

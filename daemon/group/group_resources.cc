@@ -23,13 +23,14 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
   Charge charge = QR_TRY(services.quotas.charge(owner, Resource::kMemory, group_page_bytes(world)));
   std::shared_ptr<GroupMemory> page =
       QR_TRY(GroupMemory::on_host(1, group_page_bytes(world), std::move(charge)));
-  auto board = std::make_shared<Board>(page->parts()[0], world, kDaemonRank,
-                                       std::chrono::milliseconds::max());
-  const Result<Backend*> backend = services.load_backend(joins[0].wishes.backend);
+  auto control = std::make_shared<ControlBlock>(page->parts()[0], world, kDaemonRank,
+                                                std::chrono::milliseconds::max());
+  const Result<Backend*> backend = services.load_backend(joins[0].options.backend);
   Survey survey =
       Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
                  [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
-  const Plan plan = QR_TRY(services.planner.settle(joins, policy, Link::kAuto, board, survey));
+  const Plan plan =
+      QR_TRY(services.planner.settle(joins, policy, LinkKind::kAuto, control, survey));
   if (!survey.hidden.empty()) spdlog::warn("event=hidden_gpu cause={}", in_quotes(survey.hidden));
   if (survey.farthest == Path::kUnknown)
     spdlog::warn("event=unknown_path cause={}", in_quotes(survey.why_unknown));
@@ -38,7 +39,7 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
                                                     survey.hidden.empty() ? *backend : nullptr);
   resources->survey_ = std::move(survey);
   resources->page_ = std::move(page);
-  resources->board_ = std::move(board);
+  resources->control_ = std::move(control);
   resources->plan_ = plan;
   return resources;
 }
@@ -64,11 +65,11 @@ uint64_t GroupResources::total_bytes() const {
   return total;
 }
 
-Result<Granted> GroupResources::serve(AskKind kind, uint64_t argument) {
-  if (started_) return kind == AskKind::kAllocate ? add_buffer(argument) : out_of_order();
-  if (kind == AskKind::kStage) return stage(static_cast<Link>(argument));
-  if (kind == AskKind::kBounce && staging_) return make_bounce();
-  if (kind == AskKind::kStart && staging_) return start();
+Result<Granted> GroupResources::serve(RequestKind kind, uint64_t argument) {
+  if (started_) return kind == RequestKind::kAllocate ? add_buffer(argument) : out_of_order();
+  if (kind == RequestKind::kStage) return stage(static_cast<LinkKind>(argument));
+  if (kind == RequestKind::kBounce && staging_) return make_bounce();
+  if (kind == RequestKind::kStart && staging_) return start();
   return out_of_order();
 }
 
@@ -85,17 +86,18 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
   std::shared_ptr<GroupMemory> memory =
       QR_TRY(GroupMemory::on_gpus(*backend_, devices_, part_bytes, std::move(charge)));
   if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices_));
-  if (plan_.executor == Executor::kDaemon) QR_TRY(memory->map(devices_, plan_.link == Link::kPeer));
+  if (plan_.executor == Executor::kDaemon)
+    QR_TRY(memory->map(devices_, plan_.link == LinkKind::kPeer));
   return memory;
 }
 
-Result<Granted> GroupResources::stage(Link link) {
+Result<Granted> GroupResources::stage(LinkKind link) {
   staging_.reset();
   bounce_.reset();
-  if (link != Link::kAuto) {
-    plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, board_, survey_));
+  if (link != LinkKind::kAuto) {
+    plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, control_, survey_));
   }
-  staging_ = QR_TRY(allocate(plan_.link == Link::kHost, staging_layout(plan_).size_bytes));
+  staging_ = QR_TRY(allocate(plan_.link == LinkKind::kHost, staging_layout(plan_).size_bytes));
   return Granted{staging_->grant(), staging_->fds()};
 }
 
@@ -107,11 +109,11 @@ Result<Granted> GroupResources::make_bounce() {
 Result<Granted> GroupResources::start() {
   if (plan_.executor == Executor::kDaemon) {
     if (!bounce_) return out_of_order();
-    store_release(board_->page().daemon_is_loading, 1);
-    auto runner = backend_->make_runner(plan_, devices_, staging_->parts());
-    store_release(board_->page().daemon_is_loading, 0);
-    if (!runner) return runner.error();
-    executor_ = std::make_unique<GroupExecutor>(plan_, board_, std::move(*runner), bounce_);
+    store_release(control_->page().daemon_is_loading, 1);
+    auto executor = backend_->make_daemon_executor(plan_, devices_, staging_->parts());
+    store_release(control_->page().daemon_is_loading, 0);
+    if (!executor) return executor.error();
+    executor_ = std::make_unique<ExecutorThread>(plan_, control_, std::move(*executor), bounce_);
   }
   started_ = true;
   return Granted{};

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "daemon/executor/executor.h"
+#include "daemon/executor/executor_thread.h"
 #include "daemon/group/services.h"
 
 namespace qr::daemon {
@@ -27,13 +27,13 @@ class GroupResources {
   const Plan& plan() const { return plan_; }
   Path path() const { return survey_.farthest; }
   std::string reason() const;
-  Board& board() const { return *board_; }
+  ControlBlock& control() const { return *control_; }
   Granted page() const { return {page_->grant(), page_->fds()}; }
   bool started() const { return started_; }
   uint64_t total_bytes() const;
 
   // Does what every rank has asked for.
-  Result<Granted> serve(AskKind kind, uint64_t argument);
+  Result<Granted> serve(RequestKind kind, uint64_t argument);
 
   // A buffer is freed when every rank has released it, since HIP's must outlive their importers.
   void release(int rank, BufferId id);
@@ -46,7 +46,7 @@ class GroupResources {
     Charge charge;
   };
 
-  Result<Granted> stage(Link link);
+  Result<Granted> stage(LinkKind link);
   Result<Granted> make_bounce();
   Result<Granted> add_buffer(size_t size_bytes);
   Result<Granted> start();
@@ -61,14 +61,14 @@ class GroupResources {
   std::vector<Uuid> devices_;
 
   std::shared_ptr<GroupMemory> page_;
-  std::shared_ptr<Board> board_;
+  std::shared_ptr<ControlBlock> control_;
   Plan plan_{};
   std::shared_ptr<GroupMemory> staging_;
   std::shared_ptr<GroupMemory> bounce_;
   std::map<BufferId, Buffer> buffers_;
   uint32_t last_buffer_ = 0;
   bool started_ = false;
-  std::unique_ptr<GroupExecutor> executor_;
+  std::unique_ptr<ExecutorThread> executor_;
 };
 
 }  // namespace qr::daemon

@@ -24,7 +24,7 @@ Result<Policy> read_policy(const api::Policy& given) {
   Policy policy;
   policy.forbid_lossy = given.forbid_lossy();
   policy.fixed.executor = QR_TRY(parse_or_auto<Executor>(given.executor(), "policy.executor"));
-  policy.fixed.link = QR_TRY(parse_or_auto<Link>(given.link(), "policy.link"));
+  policy.fixed.link = QR_TRY(parse_or_auto<LinkKind>(given.link(), "policy.link"));
   policy.fixed.algorithm = QR_TRY(parse_or_auto<Algorithm>(given.algorithm(), "policy.algorithm"));
   policy.fixed.max_blocks = given.max_blocks();
   if (given.has_tuning()) QR_TRY(validate(policy.tuning.emplace(from_message(given.tuning()))));

@@ -4,12 +4,12 @@
 
 namespace qr::daemon {
 
-uint32_t BlockBudget::grant(const std::shared_ptr<Board>& group, const Needs& needs,
+uint32_t BlockBudget::grant(const std::shared_ptr<ControlBlock>& group, const Needs& needs,
                             uint32_t wanted) {
   const std::scoped_lock lock(mutex_);
   // The page tells at once what the group's sockets tell a little later.
   std::erase_if(grants_, [&](const Grant& grant) {
-    const std::shared_ptr<Board> holder = grant.group.lock();
+    const std::shared_ptr<ControlBlock> holder = grant.group.lock();
     return !holder || holder == group || holder->failed() || holder->left() != 0;
   });
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <mutex>
 
-#include "proto/shared/board.h"
+#include "proto/shared/control_block.h"
 
 namespace qr::daemon {
 
@@ -22,11 +22,11 @@ class BlockBudget {
 
   // Grants a group up to `wanted` multiprocessors a rank, or none, in place of what it held before.
   // The grant lasts until the group fails or a rank leaves it.
-  uint32_t grant(const std::shared_ptr<Board>& group, const Needs& needs, uint32_t wanted);
+  uint32_t grant(const std::shared_ptr<ControlBlock>& group, const Needs& needs, uint32_t wanted);
 
  private:
   struct Grant {
-    std::weak_ptr<Board> group;
+    std::weak_ptr<ControlBlock> group;
     Uuid gpu;
     uint32_t multiprocessors;
   };

@@ -42,7 +42,7 @@ std::string why_link(const Plan& plan, const Survey& survey) {
     default:
       break;
   }
-  if (plan.link == Link::kHost) {
+  if (plan.link == LinkKind::kHost) {
     if (plan.link_is_fixed != 0) return "it was asked for";
     return describe_path(survey) + ", where writes to several peers are slow";
   }
@@ -60,34 +60,36 @@ const char* why_daemon(const Plan& plan, bool ranks_take_turns) {
 
 }  // namespace
 
-Result<> choose_link(Plan& plan, Link wish, Link after_probe, const Survey& survey) {
-  plan.link_is_fixed = wish != Link::kAuto ? 1 : 0;
+Result<> choose_link(Plan& plan, LinkKind wish, LinkKind after_probe, const Survey& survey) {
+  plan.link_is_fixed = wish != LinkKind::kAuto ? 1 : 0;
   // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
-  plan.link = plan.backend == BackendKind::kCpu || wish == Link::kHost ? Link::kHost : Link::kPeer;
-  if (plan.link == Link::kHost) return Ok{};
+  plan.link = plan.backend == BackendKind::kCpu || wish == LinkKind::kHost ? LinkKind::kHost
+                                                                           : LinkKind::kPeer;
+  if (plan.link == LinkKind::kHost) return Ok{};
   if (!survey.hidden.empty()) {
     plan.fallback = Fallback::kHiddenGpu;
   } else if (!survey.orders_peer_writes) {
     plan.fallback = Fallback::kUnorderedWrites;
   } else if (!survey.has_peer_access) {
     plan.fallback = Fallback::kNoPeerAccess;
-  } else if (wish == Link::kAuto && after_probe == Link::kHost) {
+  } else if (wish == LinkKind::kAuto && after_probe == LinkKind::kHost) {
     plan.fallback = Fallback::kFailedProbe;
   }
-  if (wish == Link::kPeer && plan.fallback != Fallback::kNone)
+  if (wish == LinkKind::kPeer && plan.fallback != Fallback::kNone)
     return error(Status::kUnsupported, "{}; use the host link", why_link(plan, survey));
-  if (wish == Link::kAuto && (plan.fallback != Fallback::kNone || crosses_root_complex(survey)))
-    plan.link = Link::kHost;
+  if (wish == LinkKind::kAuto && (plan.fallback != Fallback::kNone || crosses_root_complex(survey)))
+    plan.link = LinkKind::kHost;
   return Ok{};
 }
 
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus) {
   // What has kept us off the peer link need not keep NCCL off it.
   const bool nccl_has_peers = survey.has_peer_access && !crosses_root_complex(survey);
-  if (plan.link == Link::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0)) return 0;
+  if (plan.link == LinkKind::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0))
+    return 0;
   if (plan.tuning.blocks < 16) return 256 * kKiB;
   // NCCL stays off such a peer link with reason.
-  if (plan.link == Link::kPeer && crosses_root_complex(survey) && gpus > 2) return 256 * kKiB;
+  if (plan.link == LinkKind::kPeer && crosses_root_complex(survey) && gpus > 2) return 256 * kKiB;
   if (is_lossy(plan.codec)) return kNoLimit;
   // NCCL's ring moves the same bytes, so we gain only while its many steps' latency counts.
   if (has_pcie_peers(plan, survey)) return kMiB;

@@ -7,11 +7,11 @@
 namespace qr::daemon {
 
 // Sets the link, unless it is one that was asked for by name and cannot work.
-Result<> choose_link(Plan& plan, Link wish, Link after_probe, const Survey& survey);
+Result<> choose_link(Plan& plan, LinkKind wish, LinkKind after_probe, const Survey& survey);
 
 // Whether the plan's ranks reach each other's GPU memory over PCIe.
 constexpr bool has_pcie_peers(const Plan& plan, const Survey& survey) {
-  return plan.link == Link::kPeer && survey.farthest >= Path::kPcieSwitch;
+  return plan.link == LinkKind::kPeer && survey.farthest >= Path::kPcieSwitch;
 }
 
 // For the inline executor, on `gpus` GPUs.

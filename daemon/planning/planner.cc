@@ -15,27 +15,27 @@ namespace {
 constexpr uint64_t kGpuBounceBytes = 32 * kMiB;
 constexpr uint64_t kCpuBounceBytes = kMiB;
 
-auto describe(const Wishes& wishes) {
+auto describe(const GroupOptions& options) {
   return std::array{
-      fmt::format("the {} back end", name(wishes.backend)),
-      fmt::format("executor {}", name(wishes.executor)),
-      fmt::format("link {}", name(wishes.link)),
-      fmt::format("algorithm {}", name(wishes.algorithm)),
-      fmt::format("codec {}", name(wishes.codec)),
-      fmt::format("max_blocks {}", wishes.max_blocks),
+      fmt::format("the {} back end", name(options.backend)),
+      fmt::format("executor {}", name(options.executor)),
+      fmt::format("link {}", name(options.link)),
+      fmt::format("algorithm {}", name(options.algorithm)),
+      fmt::format("codec {}", name(options.codec)),
+      fmt::format("max_blocks {}", options.max_blocks),
   };
 }
 
-Result<Wishes> common_wishes(std::span<const Join> joins) {
-  const auto first = describe(joins[0].wishes);
+Result<GroupOptions> common_options(std::span<const Join> joins) {
+  const auto first = describe(joins[0].options);
   for (const Join& join : joins) {
-    const auto other = describe(join.wishes);
+    const auto other = describe(join.options);
     if (const auto [ours, theirs] = std::ranges::mismatch(first, other); ours != first.end()) {
       return error(Status::kMismatch, "rank 0 joined with {}, rank {} with {}", *ours, join.rank,
                    *theirs);
     }
   }
-  return joins[0].wishes;
+  return joins[0].options;
 }
 
 template <class Enum>
@@ -46,19 +46,19 @@ Result<Enum> under_policy(Enum wish, Enum fixed, const char* what) {
                what, name(wish), name(fixed));
 }
 
-Result<Wishes> apply(const Policy& policy, Wishes wishes) {
-  wishes.executor = QR_TRY(under_policy(wishes.executor, policy.fixed.executor, "executor"));
-  wishes.link = QR_TRY(under_policy(wishes.link, policy.fixed.link, "link"));
-  wishes.algorithm = QR_TRY(under_policy(wishes.algorithm, policy.fixed.algorithm, "algorithm"));
-  if (policy.forbid_lossy) wishes.codec = Codec::kExact;
+Result<GroupOptions> apply(const Policy& policy, GroupOptions options) {
+  options.executor = QR_TRY(under_policy(options.executor, policy.fixed.executor, "executor"));
+  options.link = QR_TRY(under_policy(options.link, policy.fixed.link, "link"));
+  options.algorithm = QR_TRY(under_policy(options.algorithm, policy.fixed.algorithm, "algorithm"));
+  if (policy.forbid_lossy) options.codec = Codec::kExact;
   const uint32_t cap = policy.fixed.max_blocks;
-  if (cap != 0 && (wishes.max_blocks == 0 || wishes.max_blocks > cap)) wishes.max_blocks = cap;
-  return wishes;
+  if (cap != 0 && (options.max_blocks == 0 || options.max_blocks > cap)) options.max_blocks = cap;
+  return options;
 }
 
 BlockBudget::Needs gpus_of(std::span<const Join> joins) {
   BlockBudget::Needs gpus;
-  if (joins[0].wishes.backend == BackendKind::kCpu) return gpus;
+  if (joins[0].options.backend == BackendKind::kCpu) return gpus;
   for (const Join& join : joins) {
     BlockBudget::Need& need = gpus[join.device.uuid];
     const uint32_t capacity = join.device.multiprocessors;
@@ -118,8 +118,8 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins, const 
   return tuning;
 }
 
-Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, Link link,
-                             const std::shared_ptr<Board>& group, const Survey& survey) {
+Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
+                             const std::shared_ptr<ControlBlock>& group, const Survey& survey) {
   Plan plan = QR_TRY(draft(joins, policy, link, group, survey));
   plan.takeover_max_bytes = takeover_limit(plan, joins, survey);
   return plan;
@@ -130,28 +130,28 @@ void Planner::adopt_measurements(TuningTable measured) {
   measured_ = std::move(measured);
 }
 
-Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, Link link,
-                            const std::shared_ptr<Board>& group, const Survey& survey) {
-  const Wishes asked = QR_TRY(common_wishes(joins));
-  const Wishes wishes = QR_TRY(apply(policy, asked));
+Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
+                            const std::shared_ptr<ControlBlock>& group, const Survey& survey) {
+  const GroupOptions asked = QR_TRY(common_options(joins));
+  const GroupOptions options = QR_TRY(apply(policy, asked));
   const BlockBudget::Needs gpus = gpus_of(joins);
 
   Plan plan{};
   plan.world = static_cast<uint32_t>(joins.size());
-  plan.backend = wishes.backend;
-  plan.algorithm = wishes.algorithm;
-  plan.codec = wishes.codec;
+  plan.backend = options.backend;
+  plan.algorithm = options.algorithm;
+  plan.codec = options.codec;
   plan.lossy_forbidden = policy.forbid_lossy ? 1 : 0;
   plan.first_counter = first_counter_;
-  QR_TRY(choose_link(plan, wishes.link, link, survey));
-  const bool must_be_inline = wishes.executor == Executor::kInline || !survey.hidden.empty();
-  if (wishes.executor == Executor::kDaemon && must_be_inline) {
+  QR_TRY(choose_link(plan, options.link, link, survey));
+  const bool must_be_inline = options.executor == Executor::kInline || !survey.hidden.empty();
+  if (options.executor == Executor::kDaemon && must_be_inline) {
     return Error{Status::kUnsupported, survey.hidden};
   }
-  const bool by_daemon = wishes.executor == Executor::kDaemon || ranks_take_turns(joins);
+  const bool by_daemon = options.executor == Executor::kDaemon || ranks_take_turns(joins);
   plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
-  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy, survey), options.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
   plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
   for (const Join& join : joins) {
@@ -167,7 +167,7 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   // The daemon's kernels never wait, so they need no share of the budget.
   plan.executor = Executor::kDaemon;
   plan.fallback = Fallback::kNoBlocks;
-  adopt(plan, tuning_for(plan, joins, policy, survey), wishes.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy, survey), options.max_blocks);
   return plan;
 }
 

@@ -12,7 +12,7 @@ namespace qr::daemon {
 
 struct Policy {
   bool forbid_lossy = false;
-  Wishes fixed{};  // its executor, link, algorithm and max_blocks apply
+  GroupOptions fixed{};  // its executor, link, algorithm and max_blocks apply
   std::optional<Tuning> tuning;
 };
 
@@ -24,15 +24,15 @@ class Planner {
   explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
 
   // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
-  Result<Plan> settle(std::span<const Join> joins, const Policy& policy, Link link,
-                      const std::shared_ptr<Board>& group, const Survey& survey = {});
+  Result<Plan> settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
+                      const std::shared_ptr<ControlBlock>& group, const Survey& survey = {});
 
   // For the groups to come.
   void adopt_measurements(TuningTable measured);
 
  private:
-  Result<Plan> draft(std::span<const Join> joins, const Policy& policy, Link link,
-                     const std::shared_ptr<Board>& group, const Survey& survey);
+  Result<Plan> draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
+                     const std::shared_ptr<ControlBlock>& group, const Survey& survey);
   Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
                     const Survey& survey) const;
 

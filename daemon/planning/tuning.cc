@@ -62,8 +62,8 @@ Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
 }
 
 // Not measured. The wire is the host link's, and so are the limits; but here two-shot in words
-// moves fewer bytes than one-shot. Group buffers are staged, since the direct form reads from
-// peers.
+// moves fewer bytes than one-shot. Group buffers are staged, since the zero-copy protocol reads
+// from peers.
 Tuning pcie_peer_tuning(const Setting& setting, uint32_t blocks) {
   Tuning tuning = host_link_tuning(setting, blocks);
   if (setting.world > 2) tuning.two_shot_words_max_bytes = 48 * kKiB;
@@ -76,7 +76,7 @@ Tuning gpu_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pc
   const uint32_t blocks = setting.ranks_per_gpu > 1
                               ? std::max(1U, resident_blocks / setting.ranks_per_gpu)
                               : kBlocksOnOwnGpu;
-  if (setting.link == Link::kHost) return host_link_tuning(setting, blocks);
+  if (setting.link == LinkKind::kHost) return host_link_tuning(setting, blocks);
   return over_pcie ? pcie_peer_tuning(setting, blocks) : peer_link_tuning(setting, blocks);
 }
 
@@ -86,7 +86,7 @@ Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool ove
   Tuning tuning = setting.backend == BackendKind::kCpu
                       ? cpu_tuning(setting)
                       : gpu_tuning(setting, resident_blocks, over_pcie);
-  // The daemon reaches every input, and the direct form is a single phase.
+  // The daemon reaches every input, and the zero-copy protocol is a single phase.
   if (setting.executor == Executor::kDaemon) tuning.direct_min_bytes = 0;
   return tuning;
 }

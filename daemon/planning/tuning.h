@@ -12,7 +12,7 @@ struct Setting {
   BackendKind backend;
   std::string model;  // of rank 0's GPU; empty on the CPU
   Executor executor;
-  Link link;
+  LinkKind link;
   uint32_t world;
   uint32_t ranks_per_gpu;  // on the fullest GPU; 0 on the CPU
 

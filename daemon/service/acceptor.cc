@@ -7,7 +7,7 @@
 
 #include "daemon/service/headroom.h"
 #include "daemon/service/identity.h"
-#include "daemon/service/impatience.h"
+#include "daemon/service/syscall_interrupter.h"
 #include "proto/base/error.h"
 #include "proto/base/socket.h"
 #include "proto/wire/names.h"
@@ -25,9 +25,9 @@ constexpr ptrdiff_t kMaxRefusedOfUser = 64;
 constexpr size_t kMaxRefusedInShortage = 4;
 constexpr std::chrono::milliseconds kPause = 10ms;
 
-void close_impatiently(Fd& connection) {
+void close_interruptibly(Fd& connection) {
   if (!connection) return;
-  const Impatience impatience;
+  const Interruptible interruptible;
   connection.reset();
 }
 
@@ -124,7 +124,7 @@ bool Acceptor::accept_next() {
   } catch (const std::bad_alloc&) {
     // The client finds its connection closed.
   }
-  close_impatiently(connection);
+  close_interruptibly(connection);
   return true;
 }
 
@@ -148,7 +148,7 @@ void Acceptor::admit_or_refuse(Fd& connection) {
 }
 
 void Acceptor::hang_up(std::list<Refused>::iterator refused) {
-  close_impatiently(refused->connection);
+  close_interruptibly(refused->connection);
   refused_.erase(refused);
 }
 

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "kernels/api/permutation.h"
-#include "kernels/select/ends.h"
+#include "kernels/select/operands.h"
 #include "proto/base/fd.h"
 #include "proto/base/host_memory.h"
 #include "proto/base/result.h"
-#include "proto/shared/board.h"
+#include "proto/shared/control_block.h"
 #include "proto/wire/attach.h"
 #include "proto/wire/call.h"
 #include "proto/wire/plan.h"
@@ -73,8 +73,8 @@ struct Region {
   size_t size_bytes;
 };
 
-// A rank's side of a running group. GPU engines queue the work on `stream`; the CPU's does it.
-class Engine : public Interface {
+// A rank's side of a running group. GPU executors queue the work on `stream`; the CPU's does it.
+class RankExecutor : public Interface {
  public:
   // Refuses what the device could not do, before anything is queued.
   virtual Result<> check(std::span<const Region> regions, void* stream) = 0;
@@ -96,10 +96,10 @@ class Engine : public Interface {
   virtual Result<> drain() = 0;
 };
 
-// What an engine works on. The board outlives the engine.
+// What an executor works on. The control block outlives the executor.
 struct GroupView {
   Plan plan;
-  Board* board;
+  ControlBlock* control;
   std::vector<Mapping> staging;  // by rank
   bool orders_graphs = false;
 };
@@ -125,7 +125,7 @@ class Device : public Interface {
   virtual Result<> write_word(uint64_t* word, uint64_t value) = 0;
   virtual Result<uint64_t> read_word(const uint64_t* word) = 0;
 
-  virtual Result<std::unique_ptr<Engine>> make_engine(GroupView group) = 0;
+  virtual Result<std::unique_ptr<RankExecutor>> make_rank_executor(GroupView group) = 0;
 };
 
 // GPU memory that the daemon owns.
@@ -147,7 +147,7 @@ struct GroupTask {
 };
 
 // The daemon executor's side of a group. It never waits for a rank.
-class Runner : public Interface {
+class DaemonExecutor : public Interface {
  public:
   // Returns when every rank's output is written.
   virtual Result<> run(const GroupTask& task) = 0;
@@ -193,9 +193,8 @@ class Backend : public Interface {
   // For the daemon. `devices` and `staging` go by rank.
   virtual Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) = 0;
   virtual Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) = 0;
-  virtual Result<std::unique_ptr<Runner>> make_runner(const Plan& plan,
-                                                      std::span<const Uuid> devices,
-                                                      std::vector<Mapping> staging) = 0;
+  virtual Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
+      const Plan& plan, std::span<const Uuid> devices, std::vector<Mapping> staging) = 0;
 };
 
 // Loads the plug-in on first use. Back ends live as long as the process.

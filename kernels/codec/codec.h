@@ -168,7 +168,7 @@ struct BlockShape {
 
   // Values above this are carried apart.
   constexpr float outlier_threshold() const { return mean_scale(768); }
-  // A bell curve's runs peak at 2.9 times the mean magnitude, and a rotation would gain next to
+  // A doorbell curve's runs peak at 2.9 times the mean magnitude, and a rotation would gain next to
   // nothing on them. The margins are wide, since one rotation holds up a GPU's whole block.
   constexpr bool is_worth_rotating() const {
     return largest > mean_scale(1088) || mean_scale(0) > magnitudes * (3.5F / kBlockValues);

@@ -19,10 +19,10 @@ bool is_readable(const Region& region) {
   return region.size_bytes == 0 || cpu_can_read(region.data).value_or(true);
 }
 
-class CpuEngine final : public Engine {
+class CpuRankExecutor final : public RankExecutor {
  public:
-  explicit CpuEngine(GroupView group)
-      : space_(group.plan, std::move(group.staging)), board_(*group.board) {}
+  explicit CpuRankExecutor(GroupView group)
+      : space_(group.plan, std::move(group.staging)), control_(*group.control) {}
 
   // A program that joined before it used its GPU has a CPU group, and finds out here. Asking costs
   // a system call, so it stops once a call has passed.
@@ -39,8 +39,8 @@ class CpuEngine final : public Engine {
     post(task);
     if (task.call.collective == Collective::kDecline) return decline();
     const DefaultFloatMode mode;
-    const Pipeline pipeline(space_, task, board_.rank(), steps_);
-    if (task.route.form == Form::kDirect) return run_direct(task, pipeline);
+    const Pipeline pipeline(space_, task, control_.rank(), steps_);
+    if (task.route.protocol == Protocol::kZeroCopy) return run_zero_copy(task, pipeline);
 
     for (uint32_t step = 0; step < task.route.steps(); ++step) {
       pipeline.send(step);
@@ -60,9 +60,9 @@ class CpuEngine final : public Engine {
       load(task, {share, piece.position, piece.size_bytes}, piece.in + share * piece.size_bytes);
     }
     // Pairs with the executor's acquire: the input is in place before it is called ready.
-    store_release(board_.own().ready, piece.ticket);
-    ring(board_.page().daemon_bell);
-    QR_TRY(board_.await_daemon(piece.ticket, piece.call));
+    store_release(control_.own().ready, piece.ticket);
+    ring_doorbell(control_.page().daemon_doorbell);
+    QR_TRY(control_.await_daemon(piece.ticket, piece.call));
     for (uint32_t share = 0; piece.out != nullptr && share < task.ends.out.shares; ++share) {
       store(task, {share, piece.position, piece.size_bytes}, piece.out + share * piece.size_bytes);
     }
@@ -99,40 +99,40 @@ class CpuEngine final : public Engine {
   Result<> drain() override { return Ok{}; }
 
  private:
-  Request& request_of(int rank) const {
+  WorkRequest& request_of(int rank) const {
     // A peer may be one call ahead, never two.
-    return board_.page().rank(rank).requests[calls_ % 2];
+    return control_.page().rank(rank).requests[calls_ % 2];
   }
 
   // The first publish() of the call makes it visible.
   void post(const Task& task) {
     ++calls_;
-    request_of(board_.rank()) = {sign(task.call), calls_, task.in.offset, task.out.offset,
-                                 task.call.count};
+    request_of(control_.rank()) = {sign(task.call), calls_, task.in.offset, task.out.offset,
+                                   task.call.count};
   }
 
   void publish() {
-    // Pairs with the acquire in Board::await_ranks: a step's writes come before its count.
-    store_release(board_.own().steps, ++steps_);
-    ring(board_.own().bell);
+    // Pairs with the acquire in ControlBlock::await_ranks: a step's writes come before its count.
+    store_release(control_.own().steps, ++steps_);
+    ring_doorbell(control_.own().doorbell);
   }
 
-  Result<> await() { return board_.await_ranks(&RankPage::steps, steps_, calls_); }
+  Result<> await() { return control_.await_ranks(&RankPage::steps, steps_, calls_); }
 
   Result<> compare_signatures() {
-    const Signature& ours = request_of(board_.rank()).signature;
+    const Signature& ours = request_of(control_.rank()).signature;
     int different = -1;
-    for (int peer = board_.world() - 1; peer >= 0; --peer) {
+    for (int peer = control_.world() - 1; peer >= 0; --peer) {
       if (request_of(peer).signature != ours) different = peer;
     }
     if (different < 0) return Ok{};
-    for (int peer = 0; peer < board_.world(); ++peer) {
+    for (int peer = 0; peer < control_.world(); ++peer) {
       if (read_signature(request_of(peer).signature).collective == Collective::kDecline) {
         return declined();
       }
     }
-    return board_.raise(
-        make_mismatch(calls_, board_.rank(), ours, different, request_of(different).signature));
+    return control_.raise(
+        make_mismatch(calls_, control_.rank(), ours, different, request_of(different).signature));
   }
 
   // Every form opens with one step, so after it the ranks' counts still agree.
@@ -142,28 +142,28 @@ class CpuEngine final : public Engine {
     return declined();
   }
 
-  Result<> run_direct(const Task& task, const Pipeline& pipeline) {
+  Result<> run_zero_copy(const Task& task, const Pipeline& pipeline) {
     publish();
     QR_TRY(await());
     QR_TRY(compare_signatures());
     std::array<const std::byte*, kMaxRanks> in;
     std::array<std::byte*, kMaxRanks> out;
-    for (int rank = 0; rank < board_.world(); ++rank) {
+    for (int rank = 0; rank < control_.world(); ++rank) {
       in[rank] = task.in.parts[rank].get() + request_of(rank).in_offset;
       out[rank] = task.out.parts[rank].get() + request_of(rank).out_offset;
     }
     // A peer that has given up may be using its buffers again. So nothing is written after that,
     // and what was read meanwhile does not count.
-    QR_TRY(board_.status());
+    QR_TRY(control_.status());
     pipeline.run_in_place(in, out);
     std::atomic_thread_fence(std::memory_order_acquire);
-    QR_TRY(board_.status());
+    QR_TRY(control_.status());
     publish();
     return await();
   }
 
   const Workspace space_;
-  Board& board_;
+  ControlBlock& control_;
   uint64_t calls_ = 0;
   uint64_t steps_ = space_.plan.first_counter;
   bool has_passed_ = false;
@@ -190,20 +190,21 @@ class CpuDevice final : public Device {
   }
   Result<uint64_t> read_word(const uint64_t* word) override { return *word; }
 
-  Result<std::unique_ptr<Engine>> make_engine(GroupView group) override {
-    return {std::make_unique<CpuEngine>(std::move(group))};
+  Result<std::unique_ptr<RankExecutor>> make_rank_executor(GroupView group) override {
+    return {std::make_unique<CpuRankExecutor>(std::move(group))};
   }
 
  private:
   DeviceInfo info_{};
 };
 
-class CpuRunner final : public Runner {
+class CpuDaemonExecutor final : public DaemonExecutor {
  public:
-  CpuRunner(const Plan& plan, std::vector<Mapping> staging) : space_(plan, std::move(staging)) {}
+  CpuDaemonExecutor(const Plan& plan, std::vector<Mapping> staging)
+      : space_(plan, std::move(staging)) {}
 
   Result<> run(const GroupTask& all) override {
-    const bool direct = all.route.form == Form::kDirect;
+    const bool direct = all.route.protocol == Protocol::kZeroCopy;
     Task task{all.call, all.route, plain_ends(all.call, space_.plan.world), {}, {}};
     for (uint32_t step = 0; step < (direct ? 1 : all.route.steps()); ++step) {
       for (uint32_t rank = 0; rank < space_.plan.world; ++rank) {
@@ -270,9 +271,9 @@ class CpuBackend final : public Backend {
     return no_gpu_memory();
   }
   Result<> clear(const Uuid&, std::byte*, size_t) override { return no_gpu_memory(); }
-  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid>,
-                                              std::vector<Mapping> staging) override {
-    return {std::make_unique<CpuRunner>(plan, std::move(staging))};
+  Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
+      const Plan& plan, std::span<const Uuid>, std::vector<Mapping> staging) override {
+    return {std::make_unique<CpuDaemonExecutor>(plan, std::move(staging))};
   }
 };
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "kernels/cpu/arithmetic.h"
-#include "kernels/cpu/ends.h"
+#include "kernels/cpu/operands.h"
 #include "proto/base/host_memory.h"
 #include "proto/shared/staging.h"
 #include "proto/wire/plan.h"
@@ -34,7 +34,7 @@ class Pipeline {
   // Works on what the peers wrote in the step before.
   void receive(uint32_t step) const;
 
-  // The direct form: this rank's part of the work, on all ranks' inputs and outputs.
+  // The zero-copy protocol: this rank's part of the work, on all ranks' inputs and outputs.
   void run_in_place(Sources in, std::span<std::byte* const> out) const;
 
  private:

@@ -30,7 +30,8 @@ inline bool can_overlap_launches(const cudaFuncAttributes& kernel) {
 }
 
 // Makes a GPU the thread's current one, and then restores the last. cudaSetDevice could not
-// restore "none": it would start GPU 0. Meanwhile our calls do not spoil another graph's capture.
+// restore "none": it would start GPU 0. Meanwhile our calls do not invalidate another graph's
+// capture.
 class Scope {
  public:
   explicit Scope(Context context) {

@@ -17,8 +17,8 @@ __global__ void hand_off(HandOffWait wait) {
     if (clock_ticks() - start < wait.bound_ticks) continue;
     own.kernel_failure.status = Status::kTimeout;
     own.kernel_failure.reporter = wait.rank;
-    // Pairs with the acquire in Board::find_record.
-    store_release(&wait.page->alarms.kernel[wait.rank], 1);
+    // Pairs with the acquire in ControlBlock::find_record.
+    store_release(&wait.page->abort_flags.kernel[wait.rank], 1);
     return;
   }
 }

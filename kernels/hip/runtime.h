@@ -25,7 +25,7 @@ using DeviceProperties = hipDeviceProp_t;
 inline bool can_overlap_launches(const hipFuncAttributes&) { return false; }
 
 // Makes a GPU the thread's current one, and then restores the last. Meanwhile our calls do not
-// spoil another graph's capture.
+// invalidate another graph's capture.
 class Scope {
  public:
   explicit Scope(Context context) {

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "proto/base/bell.h"
+#include "proto/base/doorbell.h"
 
 namespace qr {
 
@@ -15,8 +15,8 @@ inline constexpr int kManySpins = 1024;
 // After spinning, a thread polls for about as long as a sleep would cost.
 inline constexpr std::chrono::microseconds kPollFor{100};
 
-// A GPU cannot ring a bell, so it is polled: at full speed at first, and then with naps that add at
-// most a fiftieth to the wait.
+// A GPU cannot ring a doorbell, so it is polled: at full speed at first, and then with naps that
+// add at most a fiftieth to the wait.
 inline constexpr std::chrono::milliseconds kPollGpuFor{5};
 inline constexpr int kNapFraction = 50;
 

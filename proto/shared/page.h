@@ -1,6 +1,7 @@
 // The group page: host memory that the daemon, every rank and every rank's GPU map.
 //
-// It starts as zeros. GPUs only load and store here; bells and `done` are changed by CPUs alone.
+// It starts as zeros. GPUs only load and store here; doorbells and `done` are changed by CPUs
+// alone.
 #pragma once
 
 #include <cstddef>
@@ -14,13 +15,13 @@ namespace qr {
 
 inline constexpr size_t kCacheLineBytes = 64;
 
-// Lets a thread sleep until another process has news. See bell.h.
-struct Bell {
+// Lets a thread sleep until another process has news. See doorbell.h.
+struct Doorbell {
   uint32_t rings;
   uint32_t sleepers;
 };
 
-// Why a group failed. Its writer fills it in once, then raises its alarm.
+// Why a group failed. Its writer fills it in once, then raises its abort flag.
 struct Failure {
   Status status;
   uint8_t reserved[3];
@@ -34,28 +35,28 @@ struct Failure {
 static_assert(sizeof(Failure) == 512);
 
 // One byte for each writer, packed so that a stalled kernel reads them all in a few loads.
-struct Alarms {
+struct AbortFlags {
   uint8_t library[kMaxRanks];       // RankPage::library_failure is filled in
   uint8_t kernel[kMaxRanks];        // RankPage::kernel_failure is filled in
   uint8_t left[kMaxRanks];          // the rank has finished its last call and left
   uint8_t daemon[kCacheLineBytes];  // byte 0: GroupPage::daemon_failure is filled in
 };
-static_assert(sizeof(Alarms) == 256);
+static_assert(sizeof(AbortFlags) == 256);
 
 // Writer: the rank. The daemon executor runs these; CPU ranks compare each other's.
-struct alignas(kCacheLineBytes) Request {
+struct alignas(kCacheLineBytes) WorkRequest {
   Signature signature;
   uint64_t call;
   uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
   uint64_t count;  // of this piece: a call larger than the bounce buffer takes several requests
 };
-static_assert(sizeof(Request) == 64);
+static_assert(sizeof(WorkRequest) == 64);
 
 inline constexpr uint64_t kRequestSlots = 1024;
 
 // Writer: the rank. What it means to send and receive in an unequal all-to-all.
-struct Tally {
+struct AllToAllCounts {
   uint64_t call;
   Signature signature;  // with a count of 0
   uint64_t sends[kMaxRanks];
@@ -69,10 +70,10 @@ inline constexpr uint64_t kRecentCalls = 16;
 
 struct RankPage {
   // Writer: the rank's library. Each word that others poll has a line to itself.
-  alignas(kCacheLineBytes) uint64_t posted;  // requests written
-  alignas(kCacheLineBytes) uint64_t steps;   // CPU, inline: pipeline steps finished
-  alignas(kCacheLineBytes) Bell bell;        // rung when `steps` or `done` rises, and for a tally
-  uint32_t core;                             // one more than that on which it last waited
+  alignas(kCacheLineBytes) uint64_t posted;    // requests written
+  alignas(kCacheLineBytes) uint64_t steps;     // CPU, inline: pipeline steps finished
+  alignas(kCacheLineBytes) Doorbell doorbell;  // rung when `steps` or `done` rises, and for counts
+  uint32_t core;                               // one more than that on which it last waited
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;
   uint64_t saved_bytes;  // by which codecs have shortened those
@@ -92,17 +93,17 @@ struct RankPage {
   alignas(kCacheLineBytes) uint64_t done;
   alignas(kCacheLineBytes) Failure library_failure;
   Failure kernel_failure;
-  Request requests[kRequestSlots];
-  Tally tallies[2];  // used in turn: a peer may be one such call ahead, never two
+  WorkRequest requests[kRequestSlots];
+  AllToAllCounts counts[2];  // used in turn: a peer may be one such call ahead, never two
 };
 static_assert(sizeof(RankPage) == 448 + 512 + 1024 + 65536 + 2176);
 
 // One RankPage for each rank follows it.
 struct GroupPage {
-  alignas(kCacheLineBytes) Alarms alarms;
+  alignas(kCacheLineBytes) AbortFlags abort_flags;
   Failure daemon_failure;
-  alignas(kCacheLineBytes) Bell daemon_bell;  // rung when a request is posted
-  uint64_t daemon_is_loading;                 // as RankPage::is_loading
+  alignas(kCacheLineBytes) Doorbell daemon_doorbell;  // rung when a request is posted
+  uint64_t daemon_is_loading;                         // as RankPage::is_loading
 
   RankPage& rank(int rank) { return reinterpret_cast<RankPage*>(this + 1)[rank]; }
 };

@@ -14,9 +14,9 @@ namespace qr {
 // A step writes one area while slower peers may still read the two before it.
 inline constexpr uint32_t kRingDepth = 3;
 
-// Bytes of input in one slot of the flag-in-the-data form. The flags double it on the wire.
-inline constexpr uint32_t kWordsShareBytes = 4 * kKiB;
-inline constexpr uint32_t kWordsSlotBytes = 2 * kWordsShareBytes;
+// Bytes of input in one slot of the LL protocol. The flags double it on the wire.
+inline constexpr uint32_t kLlShareBytes = 4 * kKiB;
+inline constexpr uint32_t kLlSlotBytes = 2 * kLlShareBytes;
 
 // A lossy share is a whole number of rows of this many values. A row's scales fill a cache line.
 inline constexpr uint32_t kCodecRowValues = 2048;
@@ -24,21 +24,21 @@ inline constexpr uint32_t kCodecRowValues = 2048;
 // What a rank says at the start of a call: its signature, then where its input and output lie.
 inline constexpr int kInOffsetWord = kSignatureWords;
 inline constexpr int kOutOffsetWord = kSignatureWords + 1;
-inline constexpr int kGreetingWords = kSignatureWords + 2;
-inline constexpr int kGreetingStride = 8;
+inline constexpr int kHandshakeWords = kSignatureWords + 2;
+inline constexpr int kHandshakeStride = 8;
 
 // One per channel. The writer of each entry is the rank that indexes it.
 struct Mailbox {
   uint64_t steps[kMaxGpuRanks];
   uint64_t probes[kMaxGpuRanks];  // channel 0 only, at join
   // Two sets, used in turn: a peer may be one call ahead, never two.
-  uint64_t greetings[2][kMaxGpuRanks][kGreetingStride];
+  uint64_t handshakes[2][kMaxGpuRanks][kHandshakeStride];
 };
 static_assert(sizeof(Mailbox) == 2304);
 
 struct StagingLayout {
-  uint32_t words_offset;
-  uint32_t words_channel_bytes;  // [turn][shares, sums][source]
+  uint32_t ll_offset;
+  uint32_t ll_channel_bytes;  // [turn][shares, sums][source]
   uint32_t ring_offset;
   uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
   uint32_t area_slots;          // of one step: W, and W more for sums that are pushed
@@ -47,20 +47,20 @@ struct StagingLayout {
   uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth]
 };
 
-constexpr bool has_words_form(const Plan& plan) {
+constexpr bool has_ll_protocol(const Plan& plan) {
   return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
 }
 
 // If so, even a rank's own staging lies across PCIe. A rank then keeps a near copy of what it has
 // encoded for all, since it must decode that too.
 constexpr bool staging_is_far(const Plan& plan) {
-  return plan.link == Link::kHost && plan.backend != BackendKind::kCpu;
+  return plan.link == LinkKind::kHost && plan.backend != BackendKind::kCpu;
 }
 
 // A slot holds an exact share, or as many q8 values as that has bytes. Where the link is fast,
 // though, a codec's step needs more of them to hide its arithmetic.
 constexpr uint32_t slot_bytes(const Plan& plan) {
-  const uint32_t least = plan.link == Link::kPeer ? 9 * kCodecRowValues : 0;
+  const uint32_t least = plan.link == LinkKind::kPeer ? 9 * kCodecRowValues : 0;
   return std::max(plan.tuning.share_bytes, least) / 16 * 17;
 }
 
@@ -73,15 +73,15 @@ constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
 
 constexpr StagingLayout staging_layout(const Plan& plan) {
   const uint64_t blocks = plan.tuning.blocks;
-  const uint64_t words_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
-  const uint32_t words_channel = has_words_form(plan) ? 4 * plan.world * kWordsSlotBytes : 0;
-  const uint64_t ring_offset = words_offset + blocks * words_channel;
+  const uint64_t ll_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
+  const uint32_t ll_channel = has_ll_protocol(plan) ? 4 * plan.world * kLlSlotBytes : 0;
+  const uint64_t ring_offset = ll_offset + blocks * ll_channel;
   const uint32_t slot = slot_bytes(plan);
   const uint32_t area_slots = plan.tuning.pushes != 0 ? 2 * plan.world : plan.world;
   const uint32_t ring_channel = kRingDepth * area_slots * slot;
   return {
-      .words_offset = static_cast<uint32_t>(words_offset),
-      .words_channel_bytes = words_channel,
+      .ll_offset = static_cast<uint32_t>(ll_offset),
+      .ll_channel_bytes = ll_channel,
       .ring_offset = static_cast<uint32_t>(ring_offset),
       .ring_channel_bytes = ring_channel,
       .area_slots = area_slots,

@@ -3,7 +3,7 @@
 //   rank                          daemon
 //   Join + pidfd            ->
 //                           <-    Reply + group page + every rank's pidfd, once all have joined
-//   Ask (kStage, kAgree, …) ->
+//   Request (kStage, kAgree, …) ->
 //                           <-    Reply + memory, once all have asked the same
 //
 // A Preamble by itself is a probe, and gets a Reply at once.
@@ -22,8 +22,8 @@
 namespace qr {
 
 // A version covers these messages, the shared layouts and the kernels' wire formats.
-inline constexpr uint16_t kOldestProtocol = 1;
-inline constexpr uint16_t kNewestProtocol = 1;
+inline constexpr uint16_t kOldestVersion = 1;
+inline constexpr uint16_t kNewestVersion = 1;
 
 inline constexpr uint32_t kAttachMagic = 0x44455251;  // "QRED"
 inline constexpr const char* kSystemRuntimeDir = "/run/qreduce";
@@ -33,22 +33,22 @@ inline constexpr const char* kControlSocketName = "control.sock";
 // The start of a Join, and of a Reply, in every version to come.
 struct Preamble {
   uint32_t magic = kAttachMagic;
-  uint16_t oldest = kOldestProtocol;
-  uint16_t newest = kNewestProtocol;
+  uint16_t oldest = kOldestVersion;
+  uint16_t newest = kNewestVersion;
 };
 static_assert(sizeof(Preamble) == 8);
 
 // What the ranks of a group must agree on. Zero means the default.
-struct Wishes {
+struct GroupOptions {
   BackendKind backend;
   Executor executor;
-  Link link;
+  LinkKind link;
   Algorithm algorithm;
   Codec codec;
   uint8_t reserved[3];
   uint32_t max_blocks;
 };
-static_assert(sizeof(Wishes) == 12);
+static_assert(sizeof(GroupOptions) == 12);
 
 struct DeviceInfo {
   Uuid uuid;
@@ -65,7 +65,7 @@ struct Join {
   Preamble preamble;
   int32_t rank;
   int32_t world;
-  Wishes wishes;
+  GroupOptions options;
   DeviceInfo device;
   char group[kMaxNameBytes];
   char job[kMaxJobBytes];
@@ -75,9 +75,9 @@ static_assert(sizeof(Join) == 760);
 // Whether a group can have this rank.
 Result<> validate_place(std::string_view group, int rank, int world, BackendKind backend);
 
-enum class AskKind : uint8_t {
+enum class RequestKind : uint8_t {
   // Answered when every rank has asked the same.
-  kStage,     // staging memory; `argument` is the Link, or Link::kAuto for the plan's
+  kStage,     // staging memory; `argument` is the LinkKind, or LinkKind::kAuto for the plan's
   kAllocate,  // a group buffer of `argument` bytes a rank
   kBounce,    // the daemon executor's bounce buffer
   kAgree,     // `status` says how the last step went here; the reply is the first error of any rank
@@ -89,14 +89,14 @@ enum class AskKind : uint8_t {
   kGiveUp,
 };
 
-struct Ask {
-  AskKind kind;
+struct Request {
+  RequestKind kind;
   Status status;
   uint8_t reserved[6];
   uint64_t argument;
   char text[400];
 };
-static_assert(sizeof(Ask) == 416);
+static_assert(sizeof(Request) == 416);
 
 // How a back end names GPU memory to another process, where it does not use a descriptor.
 using IpcHandle = std::array<uint8_t, 64>;

@@ -47,7 +47,7 @@ Names names_of(Op) { return kOps; }
 Names names_of(Codec) { return kCodecs; }
 Names names_of(BackendKind) { return kBackends; }
 Names names_of(Executor) { return kExecutors; }
-Names names_of(Link) { return kLinks; }
+Names names_of(LinkKind) { return kLinks; }
 Names names_of(Algorithm) { return kAlgorithms; }
 Names names_of(Path) { return kPaths; }
 

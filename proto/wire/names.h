@@ -21,7 +21,7 @@ Names names_of(Op);
 Names names_of(Codec);
 Names names_of(BackendKind);
 Names names_of(Executor);
-Names names_of(Link);
+Names names_of(LinkKind);
 Names names_of(Algorithm);
 Names names_of(Path);
 

@@ -44,7 +44,7 @@ struct Plan {
   uint32_t world;
   BackendKind backend;
   Executor executor;
-  Link link;
+  LinkKind link;
   Algorithm algorithm;  // kAuto: by size
   Codec codec;          // what Codec::kAuto stands for
   uint8_t lossy_forbidden;
@@ -58,26 +58,26 @@ struct Plan {
 };
 static_assert(sizeof(Plan) == 96);
 
-enum class Form : uint8_t {
-  kWords,   // through staging, with a flag inside each word
-  kTiles,   // through staging, a tile and then its flag
-  kDirect,  // peers' buffers are read and written in place
+enum class Protocol : uint8_t {
+  kLl,        // through staging, with a flag inside each word
+  kSimple,    // through staging, a tile and then its flag
+  kZeroCopy,  // peers' buffers are read and written in place
 };
 
 // What a warp moves in one access. Shares are multiples of it.
 inline constexpr uint32_t kChunkBytes = 512;
 
-// The largest tile of a fused step in the words form, and of a norm in one-shot.
+// The largest tile of a fused step in the LL protocol, and of a norm in one-shot.
 inline constexpr uint32_t kSmallTileBytes = 16 * kKiB;
 
 // The limits of Route::suits_norm.
-inline constexpr uint32_t kNormRowChunks = 64;      // also of a tile
-inline constexpr uint32_t kNormWordsChunks = 2048;  // of the whole message
+inline constexpr uint32_t kNormRowChunks = 64;   // also of a tile
+inline constexpr uint32_t kNormLlChunks = 2048;  // of the whole message
 
 // Where input or output has a share for each rank, a tile is the same stretch of each of them.
 struct Route {
   Algorithm algorithm;  // one-shot for every collective that has a single exchange
-  Form form;
+  Protocol protocol;
   bool suits_norm;  // a norm can be done on the tiles as they are stored
   uint32_t blocks;
   uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
@@ -89,7 +89,7 @@ struct Route {
 
   // Tiles move through a pipeline, so the last ones take further steps to come out.
   constexpr uint32_t lag() const {
-    if (form == Form::kDirect) return 0;
+    if (protocol == Protocol::kZeroCopy) return 0;
     return algorithm == Algorithm::kOneShot ? 1 : 2;
   }
   constexpr uint32_t tiles_of(uint32_t block) const {
@@ -109,7 +109,7 @@ Result<> check_policy(const Plan& plan, const Call& call);
 
 // Whether each rank maps its peers' group buffers, and not just its own.
 constexpr bool maps_peer_buffers(const Plan& plan) {
-  return plan.link == Link::kPeer || plan.backend == BackendKind::kCpu;
+  return plan.link == LinkKind::kPeer || plan.backend == BackendKind::kCpu;
 }
 
 }  // namespace qr

@@ -40,7 +40,7 @@ enum class Op : uint8_t { kSum, kAvg, kMin, kMax, kProd };
 enum class Codec : uint8_t { kAuto, kExact, kQ8, kQ6, kQ4, kQ3, kFp8, kFp6 };
 enum class BackendKind : uint8_t { kAuto, kCpu, kCuda, kHip };
 enum class Executor : uint8_t { kAuto, kInline, kDaemon };
-enum class Link : uint8_t { kAuto, kPeer, kHost };
+enum class LinkKind : uint8_t { kAuto, kPeer, kHost };
 enum class Algorithm : uint8_t { kAuto, kOneShot, kTwoShot };
 
 // What lies between two GPUs, from the nearest to the farthest.

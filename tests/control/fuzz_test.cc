@@ -2,7 +2,7 @@
 #include <random>
 
 #include "daemon/cli/control_client.h"
-#include "proto/base/bell.h"
+#include "proto/base/doorbell.h"
 #include "tests/control/fixture.h"
 #include "tests/control/raw_rank.h"
 #include "tests/support/setting.h"
@@ -54,14 +54,14 @@ class Fuzz : public DaemonTest {
     return value;
   }
 
-  Request any_request() {
+  WorkRequest any_request() {
     Call call{static_cast<Collective>(below(7)), static_cast<Dtype>(below(below(8) + 1)),
               static_cast<Op>(below(below(5) + 1))};
     call.codec = below(3) == 0 ? static_cast<Codec>(below(8)) : Codec::kExact;
     call.count = any_number();
     call.in_buffer = call.out_buffer = static_cast<BufferId>(below(2));
-    const Request request{sign(call), 1, below(2) * any_number(), below(2) * any_number(),
-                          call.count};
+    const WorkRequest request{sign(call), 1, below(2) * any_number(), below(2) * any_number(),
+                              call.count};
     return below(2) == 0 ? request : mutated(request);
   }
 
@@ -75,11 +75,14 @@ TEST_F(Fuzz, AttachMessagesHarmOnlyTheirOwnGroup) {
     RawRank rank(folder());
     rank.send(mutated(RawRank::lone_join(group), below(2) == 0 ? sizeof(Join) : 40));
     rank.receive(2ms);
-    for (const AskKind kind : {AskKind::kStage, AskKind::kAgree, AskKind::kBounce, AskKind::kStart,
-                               AskKind::kAllocate, AskKind::kFree}) {
-      const Ask ask{
-          below(8) == 0 ? static_cast<AskKind>(below(9)) : kind, {}, {}, below(2) * any_number()};
-      const Ask sent = below(4) == 0 ? mutated(ask, 16) : ask;
+    for (const RequestKind kind :
+         {RequestKind::kStage, RequestKind::kAgree, RequestKind::kBounce, RequestKind::kStart,
+          RequestKind::kAllocate, RequestKind::kFree}) {
+      const Request request{below(8) == 0 ? static_cast<RequestKind>(below(9)) : kind,
+                            {},
+                            {},
+                            below(2) * any_number()};
+      const Request sent = below(4) == 0 ? mutated(request, 16) : request;
       send_bytes(rank.socket(),
                  std::as_bytes(std::span(&sent, 1))
                      .first(below(16) == 0 ? below(sizeof sent) : sizeof sent),
@@ -99,7 +102,7 @@ TEST_F(Fuzz, RequestsHarmOnlyTheirOwnGroup) {
       own.requests[(ticket - 1) % kRequestSlots] = any_request();
       store_release(own.posted, ticket);
       store_release(own.ready, ticket);
-      ring(page.daemon_bell);
+      ring_doorbell(page.daemon_doorbell);
       // The daemon may be reading it.
       own.requests[(ticket - 1) % kRequestSlots].in_offset ^= below(4) == 0 ? any_number() : 0;
       for (const auto deadline = Clock::now() + 10s; load_acquire(own.done) < ticket;
@@ -122,7 +125,7 @@ TEST_F(Fuzz, AnOverwrittenPageHarmsOnlyItsOwnGroup) {
     for (size_t i = 0; i < 4096 / sizeof *words; ++i) {
       if (below(sparseness) == 0) words[i] = any_number();
     }
-    ring(page.daemon_bell);
+    ring_doorbell(page.daemon_doorbell);
     const auto listed = must(client.call(&Stub::ListGroups));
     cli::api::GetGroupRequest request;
     request.set_id(listed.groups().rbegin()->id());

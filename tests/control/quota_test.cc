@@ -63,7 +63,7 @@ TEST_F(Quota, OfConnectionsHoldsOnEachSocketApart) {
   const RawRank silent(folder());
   std::optional<RawRank> deaf(folder());
   deaf->send(RawRank::lone_join("deaf"));
-  deaf->send(Ask{AskKind::kStage});
+  deaf->send(Request{RequestKind::kStage});
   std::this_thread::sleep_for(100ms);
   EXPECT_THAT(outcome(probe), FailsWith(QR_DENIED, "connections = 3"));
 

@@ -20,7 +20,7 @@ class RawRank {
   static Join lone_join(const std::string& group) {
     Join join{};
     join.world = 1;
-    join.wishes = {BackendKind::kCpu, Executor::kDaemon, {}, {}, Codec::kExact};
+    join.options = {BackendKind::kCpu, Executor::kDaemon, {}, {}, Codec::kExact};
     write_text(join.group, group);
     return join;
   }
@@ -42,8 +42,8 @@ class RawRank {
     return last_.as<Reply>();
   }
 
-  Reply ask(AskKind kind, uint64_t argument = 0) {
-    send(Ask{kind, {}, {}, argument});
+  Reply request(RequestKind kind, uint64_t argument = 0) {
+    send(Request{kind, {}, {}, argument});
     return receive();
   }
 
@@ -53,8 +53,9 @@ class RawRank {
     const MemoryGrant grant = receive().memory;
     page_ =
         part_of(must(map_host_memory(last_.fds.at(0), grant.host_bytes)), grant.host_offsets[0]);
-    for (const AskKind kind : {AskKind::kStage, AskKind::kBounce, AskKind::kStart}) ask(kind);
-    ask(AskKind::kAllocate, buffer_bytes);
+    for (const RequestKind kind : {RequestKind::kStage, RequestKind::kBounce, RequestKind::kStart})
+      request(kind);
+    request(RequestKind::kAllocate, buffer_bytes);
     return *reinterpret_cast<GroupPage*>(page_.get());
   }
 

@@ -37,12 +37,12 @@ def collectives_in(file):
 
 def faults(name, code):
     needed = {"a flag's load": (FLAG_LOAD, 1), "a flag's store": (FLAG_STORE, 1)}
-    if "WordLink" in name:
+    if "LlProtocol" in name:
         needed["a load of data with its flags"] = ("LDG.E.128.STRONG.SYS", 1)
         needed["a store of data with its flags"] = ("STG.E.128.STRONG.SYS", 1)
     else:
         # The zero-copy form has a pair at its entry too.
-        pairs = 2 if "Direct" in name else 1
+        pairs = 2 if "ZeroCopy" in name else 1
         needed |= {"the release": (RELEASE, pairs), "the acquire": (ACQUIRE, pairs)}
     missing = [what for what, (text, least) in needed.items() if code.count(text) < least]
     if re.search(r"MEMBAR\.\w+\.(?!SYS)", code):
@@ -57,13 +57,13 @@ def test_every_kernel_has_its_flags_and_fences_at_system_scope():
 
 
 PROBE = """
-#include "kernels/gpu/algorithm/direct.cuh"
+#include "kernels/gpu/algorithm/zero_copy.cuh"
 #include "kernels/gpu/algorithm/select.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
-const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<1, 2>>>, 2>(),
-                         kernel_of<OneShot<Steps<Sum, WordLink, Shape<1, 2>>>, 2>(),
-                         kernel_of<Direct<Sum, Shape<1, 2>>, 2>()};
+const void* kernels[] = {kernel_of<TwoShot<Primitives<Sum, SimpleProtocol, Shape<1, 2>>>, 2>(),
+                         kernel_of<OneShot<Primitives<Sum, LlProtocol, Shape<1, 2>>>, 2>(),
+                         kernel_of<ZeroCopy<Sum, Shape<1, 2>>, 2>()};
 """
 
 

@@ -27,7 +27,7 @@ TEST_P(RankLoss, SurvivorsNameTheKilledRankAndANewGroupWorks) {
   Job(2, options(), [](Rank& me) { EXPECT_EQ(me.reduce(me.join()), "QR_OK"); });
 }
 
-TEST_P(RankLoss, ADeathBetweenCallsSpoilsOnlyTheNextAndSurvivorsMayJoinAgain) {
+TEST_P(RankLoss, ADeathBetweenCallsPoisonsOnlyTheNextAndSurvivorsMayJoinAgain) {
   if (!may_kill()) GTEST_SKIP() << "not under MPS";
   Job job(2, options(), [](Rank& me) {
     const qreduce::Communicator comm = me.join();

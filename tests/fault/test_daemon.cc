@@ -42,9 +42,9 @@ class BrokenPeerAccess final : public Backend {
   Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) override {
     return real_->clear(gpu, memory, size_bytes);
   }
-  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
-                                              std::vector<Mapping> staging) override {
-    return real_->make_runner(plan, devices, std::move(staging));
+  Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
+      const Plan& plan, std::span<const Uuid> devices, std::vector<Mapping> staging) override {
+    return real_->make_daemon_executor(plan, devices, std::move(staging));
   }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {

@@ -82,10 +82,10 @@ def faults(name, code, target):
         return rf"global_{access}_dwordx2 .*{model[access]}\n"
 
     needed = {"a flag's load": word("load"), "a flag's store": word("store")}
-    if "Direct" not in name:
+    if "ZeroCopy" not in name:
         needed["a 16-byte load of the input"] = data("load", model["streaming"])
         needed["a 16-byte store of the output"] = data("store", model["streaming"])
-    if "WordLink" not in name:
+    if "LlProtocol" not in name:
         release = rf"{model['write_back']}\n{wait}{word('store')}"
         # q3's widest plane has 8 bytes a thread.
         width = 2 if "(qr::Codec)5" in name else 4
@@ -132,15 +132,15 @@ def test_every_kernel_keeps_subnormals(built):
 
 
 PROBE = """
-#include "kernels/gpu/algorithm/direct.cuh"
+#include "kernels/gpu/algorithm/zero_copy.cuh"
 #include "kernels/gpu/algorithm/entry.cuh"
-#include "kernels/gpu/algorithm/steps.cuh"
-#include "kernels/gpu/protocol/tile_link.cuh"
+#include "kernels/gpu/algorithm/primitives.cuh"
+#include "kernels/gpu/protocol/simple.cuh"
 #include "kernels/gpu/algorithm/two_shot.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
-const void* kernels[] = {kernel_of<TwoShot<Steps<Sum, TileLink, Shape<2, 2>>>, 2>(),
-                         kernel_of<Direct<Sum, Shape<2, 2>>, 2>()};
+const void* kernels[] = {kernel_of<TwoShot<Primitives<Sum, SimpleProtocol, Shape<2, 2>>>, 2>(),
+                         kernel_of<ZeroCopy<Sum, Shape<2, 2>>, 2>()};
 """
 
 

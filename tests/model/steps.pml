@@ -19,7 +19,7 @@
 
 byte ring[W * DEPTH * W];
 byte published[W];
-byte greetings[W * 2]; /* two for each rank, used in turn */
+byte handshakes[W * 2]; /* two for each rank, used in turn */
 byte tiles[CALLS];
 bit is_two_shot[CALLS];
 
@@ -27,10 +27,10 @@ proctype rank(byte me) {
   byte call, s, last, peer;
   byte now = 2; /* the step, counted over all calls */
   for (call : 0 .. CALLS - 1) {
-#ifdef ONE_GREETING
-    greetings[me * 2] = call + 1;
+#ifdef ONE_HANDSHAKE
+    handshakes[me * 2] = call + 1;
 #else
-    greetings[me * 2 + call % 2] = call + 1;
+    handshakes[me * 2 + call % 2] = call + 1;
 #endif
     last = tiles[call] + is_two_shot[call];
     for (s : 0 .. last) {
@@ -51,10 +51,10 @@ proctype rank(byte me) {
           if
           :: peer == me
           :: else ->
-#ifdef ONE_GREETING
-             assert(s != 1 || greetings[peer * 2] == call + 1);
+#ifdef ONE_HANDSHAKE
+             assert(s != 1 || handshakes[peer * 2] == call + 1);
 #else
-             assert(s != 1 || greetings[peer * 2 + call % 2] == call + 1);
+             assert(s != 1 || handshakes[peer * 2 + call % 2] == call + 1);
 #endif
              if
              :: s >= 1 && s <= tiles[call] ->

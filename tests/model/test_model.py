@@ -25,6 +25,6 @@ def test_no_read_is_stale_and_no_wait_is_endless(tmp_path, definitions):
     assert "depth too small" not in report
 
 
-@pytest.mark.parametrize("fault", ["DEPTH=2", "FLAG_BEFORE_DATA", "ONE_GREETING"])
+@pytest.mark.parametrize("fault", ["DEPTH=2", "FLAG_BEFORE_DATA", "ONE_HANDSHAKE"])
 def test_a_broken_variant_fails(tmp_path, fault):
     assert "assertion violated" in check(tmp_path, fault)

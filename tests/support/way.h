@@ -16,7 +16,7 @@ struct Way {
 
   friend std::ostream& operator<<(std::ostream& out, const Way& way) {
     return out << name(static_cast<Executor>(way.executor)) << "_"
-               << name(static_cast<Link>(way.link));
+               << name(static_cast<LinkKind>(way.link));
   }
 };
 

@@ -16,7 +16,7 @@ std::vector<Join> ranks_on(int world, int gpus, bool mps) {
   for (int rank = 0; rank < world; ++rank) {
     joins[rank].rank = rank;
     joins[rank].world = world;
-    joins[rank].wishes.backend = BackendKind::kCuda;
+    joins[rank].options.backend = BackendKind::kCuda;
     joins[rank].device.uuid[0] = static_cast<uint8_t>(1 + rank % gpus);
     joins[rank].device.multiprocessors = kMultiprocessors;
     joins[rank].device.resident_blocks = 2 * kMultiprocessors;
@@ -50,11 +50,11 @@ class Planning : public testing::Test {
  protected:
   // The group lives as long as the test.
   Result<Plan> settle(const std::vector<Join>& joins, const Policy& policy = {},
-                      const Survey& survey = {}, Link after_probe = Link::kAuto) {
+                      const Survey& survey = {}, LinkKind after_probe = LinkKind::kAuto) {
     const int world = joins[0].world;
     groups.push_back(
-        std::make_shared<Board>(create_host_memory(1, group_page_bytes(world))->mapping, world,
-                                kDaemonRank, std::chrono::seconds(1)));
+        std::make_shared<ControlBlock>(create_host_memory(1, group_page_bytes(world))->mapping,
+                                       world, kDaemonRank, std::chrono::seconds(1)));
     return planner.settle(joins, policy, after_probe, groups.back(), survey);
   }
 
@@ -69,7 +69,7 @@ class Planning : public testing::Test {
 
   std::string reason;
   Planner planner;
-  std::vector<std::shared_ptr<Board>> groups;
+  std::vector<std::shared_ptr<ControlBlock>> groups;
 };
 
 TEST_F(Planning, OnlyRanksThatTakeTurnsGetTheDaemonExecutor) {
@@ -107,7 +107,7 @@ TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
   EXPECT_GE(groups.size(), 3U);
 
   std::vector<Join> insisting = ranks_on(4, 1, true);
-  for (Join& join : insisting) join.wishes.executor = Executor::kInline;
+  for (Join& join : insisting) join.options.executor = Executor::kInline;
   EXPECT_EQ(settle(insisting).error().status, Status::kOutOfMemory);
   groups.erase(groups.begin());
   EXPECT_TRUE(settle(insisting));
@@ -117,11 +117,13 @@ TEST_F(Planning, AMeasuredTuningServesOnlyItsOwnSetting) {
   const Tuning measured{1, 2, 3, 4, 5, 24, 4096, 12};
   Planner tuned;
   tuned.adopt_measurements(
-      {{{BackendKind::kCuda, "", Executor::kInline, Link::kPeer, 4, 1}, measured}});
+      {{{BackendKind::kCuda, "", Executor::kInline, LinkKind::kPeer, 4, 1}, measured}});
   ASSERT_TRUE(settle(ranks_on(4, 4, false)));
-  EXPECT_EQ(tuned.settle(ranks_on(4, 4, false), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
-  EXPECT_NE(tuned.settle(ranks_on(4, 2, true), {}, Link::kAuto, groups[0])->tuning.blocks, 24U);
-  EXPECT_NE(tuned.settle(ranks_on(4, 4, false), {}, Link::kHost, groups[0])->tuning.blocks, 24U);
+  EXPECT_EQ(tuned.settle(ranks_on(4, 4, false), {}, LinkKind::kAuto, groups[0])->tuning.blocks,
+            24U);
+  EXPECT_NE(tuned.settle(ranks_on(4, 2, true), {}, LinkKind::kAuto, groups[0])->tuning.blocks, 24U);
+  EXPECT_NE(tuned.settle(ranks_on(4, 4, false), {}, LinkKind::kHost, groups[0])->tuning.blocks,
+            24U);
 }
 
 TEST_F(Planning, AGpuThatHoldsOneBlockOnAMultiprocessorGetsNoMore) {
@@ -140,10 +142,10 @@ TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
     groups.clear();
     const Plan plan = *settle(ranks_on(4, 2, false), {}, survey_of(joins, seen));
     EXPECT_EQ(plan.executor, Executor::kInline);
-    EXPECT_EQ(plan.link, Link::kHost);
+    EXPECT_EQ(plan.link, LinkKind::kHost);
     EXPECT_EQ(plan.fallback, Fallback::kHiddenGpu);
   }
-  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  for (Join& join : joins) join.options.link = LinkKind::kPeer;
   EXPECT_THAT(settle(joins, {}, survey_of(joins, twice)).error().message,
               testing::HasSubstr("2 GPUs with the UUID"));
 }
@@ -151,16 +153,16 @@ TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
 TEST_F(Planning, GpusWhoseFlagsCanOvertakeTheirDataNeverGetThePeerLink) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   std::vector<GpuDescription> seen = seen_of(joins, true);
-  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, Link::kPeer);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, LinkKind::kPeer);
   seen[1].orders_peer_writes = false;
-  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, Link::kHost);
-  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, LinkKind::kHost);
+  for (Join& join : joins) join.options.link = LinkKind::kPeer;
   EXPECT_EQ(settle(joins, {}, survey_of(joins, seen)).error().status, Status::kUnsupported);
 }
 
 TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCalls) {
   const std::vector<Join> joins = ranks_on(2, 2, false);
-  const Plan plan = *settle(joins, {}, survey_of(joins, seen_of(joins, true)), Link::kHost);
+  const Plan plan = *settle(joins, {}, survey_of(joins, seen_of(joins, true)), LinkKind::kHost);
   EXPECT_EQ(plan.fallback, Fallback::kFailedProbe);
   EXPECT_EQ(plan.takeover_max_bytes, 0U);
 }
@@ -168,10 +170,10 @@ TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCalls) {
 TEST_F(Planning, WithoutPeerAccessNcclHasNoBetterLinkThanOurs) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   const Plan plan = settle_across(Path::kPcieSwitch, joins, false);
-  EXPECT_EQ(plan.link, Link::kHost);
+  EXPECT_EQ(plan.link, LinkKind::kHost);
   EXPECT_EQ(plan.fallback, Fallback::kNoPeerAccess);
   EXPECT_EQ(plan.takeover_max_bytes, kNoLimit);
-  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  for (Join& join : joins) join.options.link = LinkKind::kPeer;
   EXPECT_THAT(settle(joins, {}, survey_of(joins, seen_of(joins, false))).error().message,
               testing::HasSubstr("no peer access"));
 }
@@ -191,7 +193,7 @@ TEST_F(Planning, TheFarthestPairDecidesTheLinkAndWhoMovesTheData) {
 
   for (const Path path : {Path::kHostBridge, Path::kOtherSocket}) {
     const Plan far = settle_across(path, joins);
-    EXPECT_EQ(far.link, Link::kHost);
+    EXPECT_EQ(far.link, LinkKind::kHost);
     EXPECT_EQ(far.fallback, Fallback::kNone);
     EXPECT_EQ(far.tuning.pushes, 0U);
     EXPECT_NE(far.takeover_max_bytes, 0U);
@@ -200,17 +202,17 @@ TEST_F(Planning, TheFarthestPairDecidesTheLinkAndWhoMovesTheData) {
 
 TEST_F(Planning, AnUnknownPathKeepsThePeerLinkAndSaysWhyItIsUnknown) {
   const Plan plan = settle_across(Error{Status::kUnsupported, "no NVML"}, ranks_on(2, 2, false));
-  EXPECT_EQ(plan.link, Link::kPeer);
+  EXPECT_EQ(plan.link, LinkKind::kPeer);
   EXPECT_THAT(reason, testing::HasSubstr("no NVML"));
 }
 
 TEST_F(Planning, ALinkThatIsAskedForAgainstTheTopologyLeavesMostCallsToNccl) {
   std::vector<Join> joins = ranks_on(4, 4, false);
-  for (Join& join : joins) join.wishes.link = Link::kHost;
+  for (Join& join : joins) join.options.link = LinkKind::kHost;
   EXPECT_EQ(settle_across(Path::kNvlink, joins).takeover_max_bytes, 0U);
-  for (Join& join : joins) join.wishes.link = Link::kPeer;
+  for (Join& join : joins) join.options.link = LinkKind::kPeer;
   const Plan plan = settle_across(Path::kOtherSocket, joins);
-  EXPECT_EQ(plan.link, Link::kPeer);
+  EXPECT_EQ(plan.link, LinkKind::kPeer);
   EXPECT_EQ(plan.tuning.pushes, 1U);
   EXPECT_LT(plan.takeover_max_bytes, kMiB);
 }
@@ -224,7 +226,7 @@ TEST_F(Planning, NobodyPushesIfOneRankHasAnOlderLibrary) {
 
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
   std::vector<Join> joins = ranks_on(2, 2, false);
-  for (Join& join : joins) join.wishes.codec = Codec::kQ4;
+  for (Join& join : joins) join.options.codec = Codec::kQ4;
   Policy policy;
   policy.forbid_lossy = true;
   policy.fixed.max_blocks = 16;

@@ -37,7 +37,7 @@ Plan any_plan() {
   plan.world = 1 + any_below<uint32_t>(kMaxGpuRanks);
   plan.backend = static_cast<BackendKind>(1 + any_below<int>(3));
   plan.executor = static_cast<Executor>(1 + any_below<int>(2));
-  plan.link = static_cast<Link>(1 + any_below<int>(2));
+  plan.link = static_cast<LinkKind>(1 + any_below<int>(2));
   plan.algorithm = any_below<Algorithm>(3);
   plan.tuning =
       daemon::default_tuning({plan.backend, "", plan.executor, plan.link, plan.world, 1}, 264);
@@ -74,8 +74,8 @@ TEST(Route, AShareFitsItsSlot) {
     const Plan plan = any_plan();
     const Call call = any_call();
     const Route way = route(plan, call, false);
-    if (way.form == Form::kWords) {
-      RC_ASSERT(way.share_bytes <= kWordsShareBytes && way.tiles_of(0) == 1U);
+    if (way.protocol == Protocol::kLl) {
+      RC_ASSERT(way.share_bytes <= kLlShareBytes && way.tiles_of(0) == 1U);
       return;
     }
     const uint64_t values = way.share_bytes / size_of(call.dtype);
@@ -94,7 +94,7 @@ TEST(Route, ThatSuitsANormHasTilesOfWholeRows) {
     call.codec = Codec::kExact;
     call.norm = NormOutput::kSameType;
     const Route way = route(any_plan(), call, false);
-    if (!way.suits_norm || (way.form == Form::kWords && way.algorithm == Algorithm::kOneShot))
+    if (!way.suits_norm || (way.protocol == Protocol::kLl && way.algorithm == Algorithm::kOneShot))
       return;
     RC_ASSERT((way.tile_bytes % (call.columns * size_of(call.dtype))) == 0U);
     RC_ASSERT(way.tile_bytes <= kNormRowChunks * kChunkBytes);
@@ -103,7 +103,7 @@ TEST(Route, ThatSuitsANormHasTilesOfWholeRows) {
 
 TEST(Names, CaseIsIgnoredAndAnErrorListsTheValidWords) {
   EXPECT_EQ(*parse<Algorithm>("Two-SHOT", "it"), Algorithm::kTwoShot);
-  EXPECT_EQ(parse<Link>("nvlink", "QREDUCE_LINK").error().message,
+  EXPECT_EQ(parse<LinkKind>("nvlink", "QREDUCE_LINK").error().message,
             "QREDUCE_LINK is \"nvlink\"; the valid values are auto, peer, host");
 }
 

@@ -33,7 +33,7 @@ Layout::Layout(const std::vector<uint64_t>& daemons) {
   }
   firsts.resize(sizes.size());
   std::exclusive_scan(sizes.begin(), sizes.end(), firsts.begin(), 0);
-  lanes = std::ranges::min(sizes);
+  rails = std::ranges::min(sizes);
 }
 
 Way Cluster::run(Request request) const {
@@ -41,7 +41,7 @@ Way Cluster::run(Request request) const {
   if (request.collective == QR_ALL_REDUCE) {
     if (request.objection != Way::kTaken) return request.objection;
     return node_.run(request, [&](Group group, const Request& own) {
-      return Relay(node_, group, own, lane_, layout_.lanes).run();
+      return Relay(node_, group, own, rail_, layout_.rails).run();
     });
   }
   check_mpi(PMPI_Allreduce(MPI_IN_PLACE, &request.objection, 1, MPI_UINT8_T, MPI_MAX, all_));
@@ -75,7 +75,7 @@ void Cluster::reduce_scatter(const Request& request) const {
   if (is_leader()) {
     check_mpi(PMPI_Reduce_scatter(MPI_IN_PLACE, sums.get(),
                                   scaled(layout_.sizes, request.count).data(), request.mpi_type,
-                                  request.mpi_op, lane_));
+                                  request.mpi_op, rail_));
   }
   spread(sums.get(), share * node_.world(), 0);
   std::memcpy(request.out(), &sums[node_.rank() * share], share);
@@ -91,7 +91,7 @@ void Cluster::all_gather(const Request& request) const {
   if (is_leader()) {
     check_mpi(PMPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, sorted,
                               scaled(layout_.sizes, share).data(),
-                              scaled(layout_.firsts, share).data(), MPI_BYTE, lane_));
+                              scaled(layout_.firsts, share).data(), MPI_BYTE, rail_));
   }
   const size_t after = own_node + node_.world();
   spread(sorted, own_node * share, 0);
@@ -107,7 +107,7 @@ void Cluster::broadcast(const Request& request) const {
   if (has_root) spread(request.out(), request.count, root.local_rank);
   if (is_leader()) {
     check_mpi(
-        PMPI_Bcast(request.out(), static_cast<int>(request.count), MPI_BYTE, root.node, lane_));
+        PMPI_Bcast(request.out(), static_cast<int>(request.count), MPI_BYTE, root.node, rail_));
   }
   if (!has_root) spread(request.out(), request.count, 0);
 }

@@ -19,8 +19,8 @@ struct Layout {
   std::vector<Place> places;  // by rank
   std::vector<int> sizes;     // by node
   std::vector<int> firsts;    // by node: the number of ranks on the nodes before it
-  // A lane links the ranks with one local rank. There are as many as the smallest node has ranks.
-  int lanes = 0;
+  // A rail links the ranks with one local rank. There are as many as the smallest node has ranks.
+  int rails = 0;
 
   // Where a rank comes when they are sorted by node.
   int position(int rank) const { return firsts[places[rank].node] + places[rank].local_rank; }
@@ -28,9 +28,9 @@ struct Layout {
 
 class Cluster {
  public:
-  // `lane` is this rank's, with the nodes in order, or MPI_COMM_NULL.
-  Cluster(Node& node, const Layout& layout, MPI_Comm all, MPI_Comm lane)
-      : node_(node), layout_(layout), all_(all), lane_(lane) {}
+  // `rail` is this rank's, with the nodes in order, or MPI_COMM_NULL.
+  Cluster(Node& node, const Layout& layout, MPI_Comm all, MPI_Comm rail)
+      : node_(node), layout_(layout), all_(all), rail_(rail) {}
 
   Way run(Request request) const;
 
@@ -46,7 +46,7 @@ class Cluster {
   Node& node_;
   const Layout& layout_;
   MPI_Comm all_;
-  MPI_Comm lane_;
+  MPI_Comm rail_;
 };
 
 }  // namespace qr::mpi

@@ -1,5 +1,5 @@
 // One all-reduce over several nodes. Each piece is reduce-scattered within the node, all-reduced
-// along the lanes, and all-gathered; the next pieces are summed while the network has one.
+// along the rails, and all-gathered; the next pieces are summed while the network has one.
 #pragma once
 
 #include <array>
@@ -10,8 +10,8 @@ namespace qr::mpi {
 
 class Relay {
  public:
-  Relay(const Node& node, Group group, const Request& request, MPI_Comm lane, int lanes)
-      : node_(node), group_(group), request_(request), lane_(lane), lanes_(lanes) {}
+  Relay(const Node& node, Group group, const Request& request, MPI_Comm rail, int rails)
+      : node_(node), group_(group), request_(request), rail_(rail), rails_(rails) {}
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   // MPI must be done with the buffers, even after a failure.
@@ -24,12 +24,12 @@ class Relay {
   struct Piece {
     size_t first = 0;  // value
     size_t share_count = 0;
-    int lanes = 0;
+    int rails = 0;
     MPI_Request transfer = MPI_REQUEST_NULL;
     Scratch on_host;  // a GPU's share, since MPI may not reach it
   };
 
-  size_t offset_of(const Piece& piece, int lane) const;
+  size_t offset_of(const Piece& piece, int rail) const;
   qr_call call_for(qr_collective collective, const Piece& piece) const;
   bool sum_within_node(const Piece& piece) const;
   void start_transfer(Piece& piece) const;
@@ -38,8 +38,8 @@ class Relay {
   const Node& node_;
   const Group group_;
   const Request& request_;
-  MPI_Comm lane_;
-  const int lanes_;
+  MPI_Comm rail_;
+  const int rails_;
   std::array<Piece, 3> under_way_;
 };
 

@@ -127,7 +127,7 @@ void Team::leave() {
 
 Team::~Team() {
   leave();
-  for (MPI_Comm* const comm : {&all_, &lane_}) {
+  for (MPI_Comm* const comm : {&all_, &rail_}) {
     if (*comm != MPI_COMM_NULL && !is_finalizing) PMPI_Comm_free(comm);
   }
 }
@@ -156,7 +156,7 @@ Way Team::run(Request& request) {
   if (layout_ && !node_) return Way::kNoGroup;
   if (mpi_is_faster(request)) return Way::kSize;
   try {
-    if (layout_->sizes.size() > 1) return Cluster(*node_, *layout_, all_, lane_).run(request);
+    if (layout_->sizes.size() > 1) return Cluster(*node_, *layout_, all_, rail_).run(request);
     // MPI copies a long message between two processes once, and staging copies it twice.
     const bool is_long_swap =
         world_ == 2 && request.collective == QR_ALL_GATHER && request.share_bytes() >= 128 << 10;
@@ -203,7 +203,7 @@ void Team::join() {
   descriptors_in_use += descriptors_ = descriptors_for(layout.sizes[node]);
   all_ = split(0);
   if (layout.sizes.size() > 1)
-    lane_ = split(local_rank < layout.lanes ? local_rank : MPI_UNDEFINED);
+    rail_ = split(local_rank < layout.rails ? local_rank : MPI_UNDEFINED);
   std::string problem;
   try {
     node_ = std::make_unique<Node>(std::to_string(cards[0].token) + "-" + std::to_string(node),

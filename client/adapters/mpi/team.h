@@ -41,7 +41,7 @@ class Team {
   std::optional<Layout> layout_;  // once the ranks have tried to join
   int descriptors_ = 0;
   MPI_Comm all_ = MPI_COMM_NULL;  // a private copy
-  MPI_Comm lane_ = MPI_COMM_NULL;
+  MPI_Comm rail_ = MPI_COMM_NULL;
   std::unique_ptr<Node> node_;
 };
 

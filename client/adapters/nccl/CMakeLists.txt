@@ -1,5 +1,5 @@
 add_library(qreduce_nccl SHARED
-  batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc twin.cc)
+  batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc shadow_comm.cc)
 # Its tail call must stay one in every kind of build.
 set_source_files_properties(lookup.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(qreduce_nccl PRIVATE ${PROJECT_SOURCE_DIR})

@@ -21,8 +21,8 @@ Code pass_on(const Request& call) {
   return QR_REAL(ncclReduceScatter, send, receive, count, type, operation, comm, stream);
 }
 
-Code run(const Request& request, const std::shared_ptr<Twin>& twin) {
-  const std::optional<Code> code = twin ? twin->run(request) : std::nullopt;
+Code run(const Request& request, const std::shared_ptr<ShadowComm>& shadow) {
+  const std::optional<Code> code = shadow ? shadow->run(request) : std::nullopt;
   if (!code) return pass_on(request);
   count_call(true);
   return *code;
@@ -37,10 +37,10 @@ Batch& Batch::of_this_thread() {
 
 Code Batch::serve(const Request& request) {
   if (is_from_real()) return pass_on(request);
-  std::shared_ptr<Twin> twin = twin_of(request.comm);
+  std::shared_ptr<ShadowComm> shadow = shadow_of(request.comm);
   note_stream(request.comm, request.stream);
-  if (!is_open() || !twin || !twin->wants(request)) return run(request, twin);
-  held_.push_back({request, std::move(twin)});
+  if (!is_open() || !shadow || !shadow->wants(request)) return run(request, shadow);
+  held_.push_back({request, std::move(shadow)});
   return Code::kSuccess;
 }
 
@@ -76,20 +76,22 @@ Code Batch::launch() const {
     for (const auto& [comm, streams] : streams_) {
       if (streams.size() < 2) continue;
       const auto held = std::ranges::find(held_, comm, [](auto& one) { return one.request.comm; });
-      if (held != held_.end()) note(((*held->twin).*join)(streams));
+      if (held != held_.end()) note(((*held->shadow).*join)(streams));
     }
   };
 
   std::vector<Caller> callers;
   callers.reserve(held_.size());
-  for (const auto& [request, twin] : held_) callers.push_back({twin->name(), request.comm});
+  for (const auto& [request, shadow] : held_) callers.push_back({shadow->name(), request.comm});
   // Ours go first. NCCL may launch its own from a thread, and all ranks need the same order.
-  join_streams(&Twin::join_streams);
-  for (const size_t call : launch_order(callers)) note(run(held_[call].request, held_[call].twin));
-  join_streams(&Twin::join_streams);
+  join_streams(&ShadowComm::join_streams);
+  for (const size_t call : launch_order(callers))
+    note(run(held_[call].request, held_[call].shadow));
+  join_streams(&ShadowComm::join_streams);
   const Code code = QR_REAL(ncclGroupEnd);
-  join_streams(code == Code::kInProgress ? &Twin::join_streams_when_ready : &Twin::join_streams);
-  settle(births_, code);
+  join_streams(code == Code::kInProgress ? &ShadowComm::join_streams_when_ready
+                                         : &ShadowComm::join_streams);
+  settle(inits_, code);
   return first_error != Code::kSuccess ? first_error : code;
 }
 

@@ -21,14 +21,14 @@ class Batch {
   Code serve(const Request& request);
   // For a call that NCCL gets.
   void note_stream(Comm comm, Stream stream);
-  void add(std::shared_ptr<Birth> birth) { births_.push_back(std::move(birth)); }
+  void add(std::shared_ptr<PendingInit> init) { inits_.push_back(std::move(init)); }
   // Its group is left when the batch has ended.
-  void keep(std::shared_ptr<Twin> aborted) { aborted_.push_back(std::move(aborted)); }
+  void keep(std::shared_ptr<ShadowComm> aborted) { aborted_.push_back(std::move(aborted)); }
 
  private:
   struct Held {
     Request request;
-    std::shared_ptr<Twin> twin;
+    std::shared_ptr<ShadowComm> shadow;
   };
   struct Streams {
     Comm comm;
@@ -40,8 +40,8 @@ class Batch {
   int depth_ = 0;
   std::vector<Held> held_;
   std::vector<Streams> streams_;
-  Births births_;
-  std::vector<std::shared_ptr<Twin>> aborted_;
+  PendingInits inits_;
+  std::vector<std::shared_ptr<ShadowComm>> aborted_;
 };
 
 }  // namespace qr::nccl

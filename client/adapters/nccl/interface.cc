@@ -17,18 +17,18 @@ Batch& batch() { return Batch::of_this_thread(); }
 template <class Make>
 Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
   if (is_from_real() || name.empty()) return make(wanted_at);
-  const auto birth = std::make_shared<Birth>();
-  birth->name = std::move(name);
-  birth->wanted_at = wanted_at;
-  birth->parent = parent;
-  const Code code = make(wanted_at != nullptr ? &birth->comm : nullptr);
-  birth->tell();
+  const auto init = std::make_shared<PendingInit>();
+  init->name = std::move(name);
+  init->wanted_at = wanted_at;
+  init->parent = parent;
+  const Code code = make(wanted_at != nullptr ? &init->comm : nullptr);
+  init->tell();
   const bool has_begun = code == Code::kSuccess || code == Code::kInProgress;
   if (!has_begun) return code;
   if (batch().is_open()) {
-    batch().add(birth);
+    batch().add(init);
   } else {
-    settle({birth}, code);
+    settle({init}, code);
   }
   return code;
 }
@@ -37,11 +37,11 @@ std::string name_for(const UniqueId* id, int rank) {
   return is_from_real() || id == nullptr ? "" : name_of_new(*id, rank);
 }
 
-std::shared_ptr<Twin> abort_twin(Comm comm) {
+std::shared_ptr<ShadowComm> abort_shadow(Comm comm) {
   if (is_from_real()) return nullptr;
-  std::shared_ptr<Twin> twin = twin_of(comm, true);
-  if (twin) twin->abort();
-  return twin;
+  std::shared_ptr<ShadowComm> shadow = shadow_of(comm, true);
+  if (shadow) shadow->abort();
+  return shadow;
 }
 
 }  // namespace
@@ -99,47 +99,47 @@ Code ncclCommInitAll(Comm* comms, int world, const int* ordinals) {
   if (code != Code::kSuccess || is_from_real()) return code;
   std::random_device random;
   const std::string name = std::to_string(uint64_t{random()} << 32 | random());
-  Births births;
+  PendingInits inits;
   for (Comm comm : std::span(comms, world))
-    births.emplace_back(new Birth{name, nullptr, nullptr, comm});
-  if (!batch().is_open()) settle(births, code);
+    inits.emplace_back(new PendingInit{name, nullptr, nullptr, comm});
+  if (!batch().is_open()) settle(inits, code);
   return code;
 }
 
 Code ncclCommSplit(Comm parent, int color, int key, Comm* comm, void* config) {
-  const auto twin = is_from_real() ? nullptr : twin_of(parent);
-  const std::string name = twin ? twin->name_of_split(color) : "";
+  const auto shadow = is_from_real() ? nullptr : shadow_of(parent);
+  const std::string name = shadow ? shadow->name_of_split(color) : "";
   return create(comm, color != kNoColor ? name : "", parent,
                 [&](Comm* at) { return QR_REAL(ncclCommSplit, parent, color, key, at, config); });
 }
 
 Code ncclCommShrink(Comm parent, int* excluded, int count, Comm* comm, void* config, int flags) {
-  if ((flags & kShrinkAborts) != 0) abort_twin(parent);
-  const auto twin = is_from_real() || excluded == nullptr ? nullptr : twin_of(parent);
-  std::vector<int> sorted(excluded, excluded + (twin ? std::max(count, 0) : 0));
+  if ((flags & kShrinkAborts) != 0) abort_shadow(parent);
+  const auto shadow = is_from_real() || excluded == nullptr ? nullptr : shadow_of(parent);
+  std::vector<int> sorted(excluded, excluded + (shadow ? std::max(count, 0) : 0));
   std::ranges::sort(sorted);
   std::string list;
   for (const int rank : sorted) list += std::to_string(rank) + ",";
-  return create(comm, twin ? twin->name_of_shrunk(list) : "", parent, [&](Comm* at) {
+  return create(comm, shadow ? shadow->name_of_shrunk(list) : "", parent, [&](Comm* at) {
     return QR_REAL(ncclCommShrink, parent, excluded, count, at, config, flags);
   });
 }
 
 Code ncclCommDestroy(Comm comm) {
-  if (!is_from_real() && twin_of(comm)) remove_twin(comm);
+  if (!is_from_real() && shadow_of(comm)) remove_shadow(comm);
   return QR_REAL(ncclCommDestroy, comm);
 }
 
 // Leaving waits for the GPU, so NCCL's kernels must have been ended first.
 Code ncclCommAbort(Comm comm) {
-  const std::shared_ptr<Twin> twin = abort_twin(comm) ? remove_twin(comm) : nullptr;
-  if (twin && batch().is_open()) batch().keep(twin);
+  const std::shared_ptr<ShadowComm> shadow = abort_shadow(comm) ? remove_shadow(comm) : nullptr;
+  if (shadow && batch().is_open()) batch().keep(shadow);
   return QR_REAL(ncclCommAbort, comm);
 }
 
 // The communicator lives on, to be split or destroyed.
 Code ncclCommRevoke(Comm comm, int flags) {
-  abort_twin(comm);
+  abort_shadow(comm);
   return QR_REAL(ncclCommRevoke, comm, flags);
 }
 

@@ -68,7 +68,7 @@ void add_join_flags(CLI::App& app, qr_comm_options& join) {
       ->envname("QREDUCE_BACKEND")
       ->transform(one_of<BackendKind>());
   app.add_option("--executor", join.executor)->transform(one_of<Executor>());
-  app.add_option("--link", join.link)->transform(one_of<Link>());
+  app.add_option("--link", join.link)->transform(one_of<LinkKind>());
   app.add_option("--algorithm", join.algorithm)->transform(one_of<Algorithm>());
   app.add_option("--max-blocks", join.max_blocks, "Thread blocks a rank");
 }

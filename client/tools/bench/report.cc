@@ -28,7 +28,7 @@ void Report::begin(const qr_comm_info& plan, const std::string& model, const std
   if (!speaking_) return;
   fmt::print("# qreduce {}: {} ranks, {} back end ({}), {} executor, {} link\n", qr_version(),
              plan.world, word<BackendKind>(plan.backend), model, word<Executor>(plan.executor),
-             word<Link>(plan.link));
+             word<LinkKind>(plan.link));
   fmt::print("# peer: {}\n", peer);
   fmt::print("# {} calls; the slowest rank's time, median of {} runs of {}\n",
              options_.graph ? "replayed" : "eager", options_.repeats, options_.iterations);
@@ -76,7 +76,7 @@ void Report::write_csv(const std::string& fields) {
   csv_ << fmt::format("{},{},{},{},{},{},{},{},{}\n",
                       kFormNames[static_cast<size_t>(options_.form)], plan_.world,
                       word<BackendKind>(plan_.backend), word<Executor>(plan_.executor),
-                      word<Link>(plan_.link), options_.graph ? "graph" : "eager",
+                      word<LinkKind>(plan_.link), options_.graph ? "graph" : "eager",
                       word<Dtype>(options_.dtype), word<Op>(options_.op), fields)
        << std::flush;
   if (!csv_) throw std::runtime_error("cannot write " + in_quotes(options_.csv));

@@ -45,7 +45,7 @@ class PairCheck {
     buffer_ = comm_->allocate(kCalls * kLargeCount * sizeof(uint32_t));
   }
 
-  const char* link() const { return name(static_cast<Link>(comm_->info().link)); }
+  const char* link() const { return name(static_cast<LinkKind>(comm_->info().link)); }
 
   void run() {
     const auto end = std::chrono::steady_clock::now() + kTimeForEachPair;

@@ -35,7 +35,7 @@ std::string sum(const Seat& seat) {
   const qr_comm_info plan = comm.info();
   return std::string("library ") + qr_version() + ", " +
          name(static_cast<Executor>(plan.executor)) + " executor, " +
-         name(static_cast<Link>(plan.link)) + " link" +
+         name(static_cast<LinkKind>(plan.link)) + " link" +
          (has_mps(static_cast<BackendKind>(plan.backend), plan.ordinal) ? ", with MPS\n" : "\n");
 }
 

@@ -12,7 +12,7 @@ namespace qr::gpu {
 QR_COLD void poison_output(const KernelArgs& args) {
   std::byte* out = args.out[rank_of_this_block(args)];
   if (args.nan_pattern == 0 || out == nullptr) return;
-  if (args.route.form == Form::kDirect) out += args.greeting[kOutOffsetWord];
+  if (args.route.protocol == Protocol::kZeroCopy) out += args.handshake[kOutOffsetWord];
   const Norm& norm = args.ends.norm;
   QR_NO_UNROLL
   for (uint32_t round = 0; round < args.route.tiles_of(this_block()); ++round) {

@@ -1,5 +1,5 @@
-#include "kernels/gpu/algorithm/direct.cuh"
 #include "kernels/gpu/algorithm/select.cuh"
+#include "kernels/gpu/algorithm/zero_copy.cuh"
 
 namespace qr::gpu {
 namespace {
@@ -7,11 +7,12 @@ namespace {
 template <class Sum, uint32_t kWorld, class Tiles, int kWordSources, class InPlace = Tiles,
           class End = Dense>
 const void* select(const KernelChoice& choice) {
-  if (choice.form == Form::kDirect) return kernel_of<Direct<Sum, InPlace>, kWorld>();
-  if (choice.form == Form::kWords) {
-    return either_algorithm<Steps<Sum, WordLink, Shape<1, kWordSources>, End, End>, kWorld>(choice);
+  if (choice.protocol == Protocol::kZeroCopy) return kernel_of<ZeroCopy<Sum, InPlace>, kWorld>();
+  if (choice.protocol == Protocol::kLl) {
+    return either_algorithm<Primitives<Sum, LlProtocol, Shape<1, kWordSources>, End, End>, kWorld>(
+        choice);
   }
-  return either_algorithm<Steps<Sum, TileLink, Tiles, End, End>, kWorld>(choice);
+  return either_algorithm<Primitives<Sum, SimpleProtocol, Tiles, End, End>, kWorld>(choice);
 }
 
 template <class Sum, class End>

@@ -1,5 +1,5 @@
 #include "kernels/gpu/algorithm/select.cuh"
-#include "kernels/gpu/fusion/norm_ends.cuh"
+#include "kernels/gpu/fusion/norm_epilogues.cuh"
 #include "kernels/gpu/fusion/slabs.cuh"
 
 namespace qr::gpu {
@@ -9,23 +9,26 @@ template <class Float, uint32_t kWorld>
 const void* select(const KernelChoice& choice) {
   using Sum = FloatSum<Float, true>;
   using Words = Shape<1, kWorld>;
-  const bool in_words = choice.form == Form::kWords;
+  const bool in_words = choice.protocol == Protocol::kLl;
   if (choice.fusion == Fusion::kSlabs && in_words) {
-    return either_algorithm<Steps<Sum, WordLink, Words, SlabInput<Float>>, kWorld,
-                            Steps<Sum, WordLink, Words, SummedTile<Float>>>(choice);
+    return either_algorithm<Primitives<Sum, LlProtocol, Words, SlabInput<Float>>, kWorld,
+                            Primitives<Sum, LlProtocol, Words, SummedTile<Float>>>(choice);
   }
   if (choice.fusion == Fusion::kSlabs) {
-    return either_algorithm<Steps<Sum, TileLink, Shape<2, kWorld == 2 ? 2 : 4>, SlabInput<Float>>,
-                            kWorld>(choice);
+    return either_algorithm<
+        Primitives<Sum, SimpleProtocol, Shape<2, kWorld == 2 ? 2 : 4>, SlabInput<Float>>, kWorld>(
+        choice);
   }
   if (in_words) {
-    return either_algorithm<Steps<Sum, WordLink, Words, Dense, ChunkNorm<Float>>, kWorld,
-                            Steps<Sum, WordLink, Words, Dense, SpreadNorm<Float>>>(choice);
+    return either_algorithm<Primitives<Sum, LlProtocol, Words, Dense, ChunkNorm<Float>>, kWorld,
+                            Primitives<Sum, LlProtocol, Words, Dense, SpreadNorm<Float>>>(choice);
   }
   using WholeTile = Shape<kNormRowChunks * kChunkLanes / kThreads / kWorld, kWorld>;
   using SmallTile = Shape<kSmallTileBytes / kAtomBytes / kThreads, 2>;
-  return either_algorithm<Steps<Sum, TileLink, SmallTile, Dense, TileNorm<Float>>, kWorld,
-                          Steps<Sum, TileLink, WholeTile, Dense, TileNorm<Float>>>(choice);
+  return either_algorithm<Primitives<Sum, SimpleProtocol, SmallTile, Dense, TileNorm<Float>>,
+                          kWorld,
+                          Primitives<Sum, SimpleProtocol, WholeTile, Dense, TileNorm<Float>>>(
+      choice);
 }
 
 template <class Float>

@@ -1,5 +1,5 @@
 #include "kernels/gpu/algorithm/entry.cuh"
-#include "kernels/gpu/algorithm/lossy_steps.cuh"
+#include "kernels/gpu/algorithm/lossy_algorithm.cuh"
 #include "kernels/gpu/host/kernels.h"
 
 namespace qr::gpu {
@@ -7,8 +7,8 @@ namespace {
 
 template <Codec kCodec>
 const void* select(Dtype dtype) {
-  return dtype == Dtype::kF32 ? kernel_of<LossySteps<kCodec, 4>>()
-                              : kernel_of<LossySteps<kCodec, 2>>();
+  return dtype == Dtype::kF32 ? kernel_of<LossyAlgorithm<kCodec, 4>>()
+                              : kernel_of<LossyAlgorithm<kCodec, 2>>();
 }
 
 }  // namespace

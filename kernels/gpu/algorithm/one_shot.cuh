@@ -7,19 +7,19 @@
 #pragma once
 
 #include "kernels/gpu/channel/channel.cuh"
-#include "kernels/gpu/protocol/link.h"
+#include "kernels/gpu/protocol/exchange.h"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
 
-template <class Steps, Exchange kExchange = Exchange::kInputs, bool kSums = true>
+template <class Primitives, Exchange kExchange = Exchange::kInputs, bool kSums = true>
 struct OneShot {
   // Sending a tile overlaps the wait for the one before it.
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
-    using Link = typename Steps::Link;
+    using Link = typename Primitives::Link;
     Link link(channel);
-    const Steps steps(channel, link);
+    const Primitives steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(this_block());
 
     QR_UNROLL_BY(Link::kUnrolledSteps)
@@ -33,7 +33,7 @@ struct OneShot {
   }
 
  private:
-  static QR_DEVICE void send(const Steps& steps, const Tile& tile) {
+  static QR_DEVICE void send(const Primitives& steps, const Tile& tile) {
     if constexpr (kExchange == Exchange::kInputs) {
       steps.send_input(tile);
     } else {
@@ -41,7 +41,7 @@ struct OneShot {
     }
   }
 
-  static QR_DEVICE void receive(const Steps& steps, const Tile& tile) {
+  static QR_DEVICE void receive(const Primitives& steps, const Tile& tile) {
     if constexpr (kSums) {
       steps.template sum_and_store<kExchange>(tile);
     } else {

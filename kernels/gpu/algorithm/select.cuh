@@ -3,17 +3,17 @@
 
 #include "kernels/gpu/algorithm/entry.cuh"
 #include "kernels/gpu/algorithm/one_shot.cuh"
-#include "kernels/gpu/algorithm/steps.cuh"
+#include "kernels/gpu/algorithm/primitives.cuh"
 #include "kernels/gpu/algorithm/two_shot.cuh"
 #include "kernels/gpu/host/kernels.h"
-#include "kernels/gpu/protocol/tile_link.cuh"
-#include "kernels/gpu/protocol/word_link.cuh"
+#include "kernels/gpu/protocol/ll.cuh"
+#include "kernels/gpu/protocol/simple.cuh"
 
 namespace qr::gpu {
 
-template <class Steps, uint32_t kWorld, class TwoShotSteps = Steps>
+template <class Primitives, uint32_t kWorld, class TwoShotSteps = Primitives>
 const void* either_algorithm(const KernelChoice& choice) {
-  return choice.algorithm == Algorithm::kOneShot ? kernel_of<OneShot<Steps>, kWorld>()
+  return choice.algorithm == Algorithm::kOneShot ? kernel_of<OneShot<Primitives>, kWorld>()
                                                  : kernel_of<TwoShot<TwoShotSteps>, kWorld>();
 }
 

@@ -2,19 +2,19 @@
 #pragma once
 
 #include "kernels/gpu/channel/channel.cuh"
-#include "kernels/gpu/protocol/link.h"
+#include "kernels/gpu/protocol/exchange.h"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
 
-template <class Steps>
+template <class Primitives>
 struct TwoShot {
   // Three tiles are under way at once, so both exchanges share one fence and one flag a step.
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
-    using Link = typename Steps::Link;
+    using Link = typename Primitives::Link;
     Link link(channel);
-    const Steps steps(channel, link);
+    const Primitives steps(channel, link);
     const uint32_t tiles = Link::kOnePass ? 1 : args.route.tiles_of(this_block());
 
     QR_UNROLL_BY(Link::kUnrolledSteps)

@@ -1,5 +1,5 @@
-// A thread block's line to the same block of every peer: its counters, and the greeting that opens
-// each call. A greeting lies at one address whatever the kernel, so ranks that chose different
+// A thread block's line to the same block of every peer: its counters, and the handshake that opens
+// each call. A handshake lies at one address whatever the kernel, so ranks that chose different
 // kernels still find each other's.
 #pragma once
 
@@ -12,17 +12,17 @@ QR_DEVICE uint32_t rank_of_this_block(const KernelArgs& args) {
   return static_cast<uint32_t>(args.ranks >> 4 * blockIdx.y) & 15;
 }
 
-// One word of one peer's greeting. The block's last threads take one each, since a small message
+// One word of one peer's handshake. The block's last threads take one each, since a small message
 // leaves them idle.
-struct GreetingWord {
+struct HandshakeWord {
   uint32_t peer;
   uint32_t word;
 
-  static QR_DEVICE GreetingWord of_this_thread() {
+  static QR_DEVICE HandshakeWord of_this_thread() {
     const uint32_t index = kThreads - 1 - threadIdx.x;
-    return {index / kGreetingStride, index % kGreetingStride};
+    return {index / kHandshakeStride, index % kHandshakeStride};
   }
-  QR_DEVICE bool exists(uint32_t world) const { return peer < world && word < kGreetingWords; }
+  QR_DEVICE bool exists(uint32_t world) const { return peer < world && word < kHandshakeWords; }
 };
 
 struct Channel {
@@ -31,7 +31,7 @@ struct Channel {
   const uint32_t world;
   uint64_t calls_before = 0;
   uint64_t steps = 0;
-  uint64_t word_rounds = 0;
+  uint64_t ll_rounds = 0;
   // False once this thread knows that the group has failed. It then sends and stores nothing.
   bool ok = true;
   // Set when a wait of this thread takes long.
@@ -42,7 +42,7 @@ struct Channel {
     if (!waits()) return;
     calls_before = counters().calls;
     steps = counters().steps;
-    word_rounds = counters().word_rounds;
+    ll_rounds = counters().ll_rounds;
     ok = args.state->failed == 0;
   }
 
@@ -59,17 +59,17 @@ struct Channel {
   QR_DEVICE bool is_of_this_call(uint64_t word) const {
     return (word ^ tag()) >> kSignatureWordBits == 0;
   }
-  QR_DEVICE uint64_t* greeting(uint32_t owner, uint32_t sender) const {
-    return mailbox(owner).greetings[calls_before % 2][sender];
+  QR_DEVICE uint64_t* handshake(uint32_t owner, uint32_t sender) const {
+    return mailbox(owner).handshakes[calls_before % 2][sender];
   }
 
-  // With `kReleasesInput`, a peer that acquires the greeting may read what earlier kernels wrote.
+  // With `kReleasesInput`, a peer that acquires the handshake may read what earlier kernels wrote.
   template <bool kReleasesInput = false>
-  QR_DEVICE void greet() const {
-    const GreetingWord mine = GreetingWord::of_this_thread();
+  QR_DEVICE void send_handshake() const {
+    const HandshakeWord mine = HandshakeWord::of_this_thread();
     if (!ok || !mine.exists(world)) return;
-    uint64_t* const to = greeting(mine.peer, rank) + mine.word;
-    const uint64_t word = args.greeting[mine.word] | tag();
+    uint64_t* const to = handshake(mine.peer, rank) + mine.word;
+    const uint64_t word = args.handshake[mine.word] | tag();
     if constexpr (kReleasesInput) {
       store_release(to, word);
     } else {
@@ -83,7 +83,7 @@ struct Channel {
     if (!waits() || threadIdx.x != 0) return;
     counters().calls = calls_before + 1;
     counters().steps = steps;
-    counters().word_rounds = word_rounds;
+    counters().ll_rounds = ll_rounds;
   }
 
   // A block barrier after which all threads agree on `ok`.

@@ -6,7 +6,7 @@
 
 namespace qr::gpu {
 
-// Reads of the alarms cross PCIe one at a time, and a thread cannot poll while it reads. So a
+// Reads of the abort flags cross PCIe one at a time, and a thread cannot poll while it reads. So a
 // stalled block looks seldom, and leaves most of the looking to block 0.
 inline constexpr uint32_t kFirstBlockLooksEveryUs = 1000;
 inline constexpr uint32_t kOtherBlocksLookEveryUs = 50'000;
@@ -35,15 +35,15 @@ QR_DEVICE void report(const Channel& channel, Status status, uint32_t culprits) 
   record.culprits = culprits;
   record.call = load_relaxed(&channel.args.state->call);
   if (status == Status::kMismatch) {
-    const uint64_t* theirs = channel.greeting(channel.rank, __ffs(static_cast<int>(culprits)) - 1);
+    const uint64_t* theirs = channel.handshake(channel.rank, __ffs(static_cast<int>(culprits)) - 1);
     QR_NO_UNROLL
     for (int i = 0; i < kSignatureWords; ++i) {
-      record.ours[i] = channel.args.greeting[i];
+      record.ours[i] = channel.args.handshake[i];
       record.theirs[i] = load_relaxed(theirs + i) ^ channel.tag();
     }
   }
-  // Pairs with the acquire in Board::find_record.
-  store_release(&channel.args.page->alarms.kernel[channel.rank], 1);
+  // Pairs with the acquire in ControlBlock::find_record.
+  store_release(&channel.args.page->abort_flags.kernel[channel.rank], 1);
 }
 
 // The ranks whose byte is set, of up to 16.
@@ -60,14 +60,15 @@ QR_DEVICE uint32_t ranks_in(const uint8_t* bytes) {
 }
 
 // Looks for a reason why the wait for the ranks `awaited` cannot end. Returns whether it found one.
-QR_DEVICE bool is_hopeless(const Channel& channel, uint32_t awaited, bool past_deadline) {
-  const Alarms& alarms = channel.args.page->alarms;
-  const uint32_t left = ranks_in(alarms.left);
-  if ((ranks_in(alarms.library) | ranks_in(alarms.kernel) | ranks_in(alarms.daemon)) != 0) {
+QR_DEVICE bool should_abort(const Channel& channel, uint32_t awaited, bool past_deadline) {
+  const AbortFlags& abort_flags = channel.args.page->abort_flags;
+  const uint32_t left = ranks_in(abort_flags.left);
+  if ((ranks_in(abort_flags.library) | ranks_in(abort_flags.kernel) |
+       ranks_in(abort_flags.daemon)) != 0) {
     give_up(channel);
     return true;
   }
-  // Pairs with Board::mark_left: a rank that made this call before it left has greeted us.
+  // Pairs with ControlBlock::mark_left: a rank that made this call before it left has greeted us.
   if (left != 0) __threadfence_system();
 
   uint32_t absent = 0;
@@ -76,10 +77,10 @@ QR_DEVICE bool is_hopeless(const Channel& channel, uint32_t awaited, bool past_d
   for (uint32_t i = 0; i < channel.world * kSignatureWords; ++i) {
     const uint32_t peer = i / kSignatureWords;
     const uint32_t word = i % kSignatureWords;
-    const uint64_t theirs = load_relaxed(channel.greeting(channel.rank, peer) + word);
+    const uint64_t theirs = load_relaxed(channel.handshake(channel.rank, peer) + word);
     if (!channel.is_of_this_call(theirs)) {
       absent |= 1U << peer;
-    } else if ((theirs ^ channel.tag()) != channel.args.greeting[word]) {
+    } else if ((theirs ^ channel.tag()) != channel.args.handshake[word]) {
       different |= 1U << peer;
     }
   }
@@ -132,7 +133,7 @@ QR_COLD uint64_t keep_waiting(const KernelArgs& args, uint32_t awaited, uint64_t
     store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
   }
   const bool past_deadline = is_overdue(channel, now - since, last_look < since);
-  return is_hopeless(channel, awaited, past_deadline) ? 0 : since;
+  return should_abort(channel, awaited, past_deadline) ? 0 : since;
 }
 
 // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the group
@@ -151,14 +152,14 @@ QR_DEVICE void spin_until(Channel& channel, Poll poll) {
   }
 }
 
-// Waits for this thread's word of the greetings, and returns it without its tag. A signature word
+// Waits for this thread's word of the handshakes, and returns it without its tag. A signature word
 // that differs counts as not yet there; the stalled wait then finds the mismatch and reports it.
 template <bool kAcquire>
-QR_DEVICE uint64_t await_greeting(Channel& channel) {
-  const GreetingWord mine = GreetingWord::of_this_thread();
+QR_DEVICE uint64_t await_handshake(Channel& channel) {
+  const HandshakeWord mine = HandshakeWord::of_this_thread();
   if (!mine.exists(channel.world)) return 0;
-  const uint64_t* const from = channel.greeting(channel.rank, mine.peer) + mine.word;
-  const uint64_t ours = channel.args.greeting[mine.word] | channel.tag();
+  const uint64_t* const from = channel.handshake(channel.rank, mine.peer) + mine.word;
+  const uint64_t ours = channel.args.handshake[mine.word] | channel.tag();
   const uint64_t compared = mine.word < kSignatureWords ? ~0ULL : ~0ULL << kSignatureWordBits;
   uint64_t theirs = 0;
   spin_until(channel, [&] {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/gpu/codec/lossy.cuh"
-#include "kernels/gpu/fusion/ends.cuh"
+#include "kernels/gpu/fusion/tile_io.cuh"
 
 namespace qr::gpu {
 

@@ -1,7 +1,7 @@
 // The load step of a split-K all-reduce, for aligned slabs of whole atoms of a 16-bit type.
 #pragma once
 
-#include "kernels/gpu/fusion/ends.cuh"
+#include "kernels/gpu/fusion/tile_io.cuh"
 
 namespace qr::gpu {
 
@@ -37,9 +37,9 @@ QR_DEVICE void sum_slabs(const KernelArgs& args, std::byte* start, uint32_t size
 }
 
 template <class Float>
-struct SlabInput : TileEnd {
+struct SlabInput : TileIo {
   static constexpr bool kIsCostly = true;
-  using TileEnd::TileEnd;
+  using TileIo::TileIo;
 
   template <int kPackets>
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[kPackets]) const {
@@ -48,12 +48,12 @@ struct SlabInput : TileEnd {
   }
 };
 
-// In two-shot's words form few threads have an atom, and those have one of every share. So the
+// In two-shot's LL protocol few threads have an atom, and those have one of every share. So the
 // whole block first sums the tile, with all its loads in flight at once.
 template <class Float>
-class SummedTile : public TileEnd {
+class SummedTile : public TileIo {
  public:
-  QR_DEVICE SummedTile(const Channel& channel, const Tile& tile) : TileEnd(channel, tile) {
+  QR_DEVICE SummedTile(const Channel& channel, const Tile& tile) : TileIo(channel, tile) {
     QR_SHARED(of_blocks, Packet<1>[kMaxPackedBlocks][kSmallTileBytes / kAtomBytes]);
     sums_ = of_blocks[threadIdx.y];
     each_pass<Packet<1>, 2>(tile.size_bytes(), [&](uint32_t first) {

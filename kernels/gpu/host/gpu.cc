@@ -53,7 +53,7 @@ std::set<const void*> exact_kernels() {
   vary(choices, &KernelChoice::collective,
        {kAllReduce, kReduceScatter, kAllGather, kBroadcast, kAllToAll});
   vary(choices, &KernelChoice::algorithm, {Algorithm::kOneShot, Algorithm::kTwoShot});
-  vary(choices, &KernelChoice::form, {Form::kWords, Form::kTiles, Form::kDirect});
+  vary(choices, &KernelChoice::protocol, {Protocol::kLl, Protocol::kSimple, Protocol::kZeroCopy});
   // kAny also finds the kernels of the other operations.
   vary(choices, &KernelChoice::fusion,
        {Fusion::kNone, Fusion::kSlabs, Fusion::kNorm, Fusion::kAny});
@@ -226,8 +226,8 @@ void set_call(KernelArgs& args, const Call& call, const Route& route) {
 
 const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion) {
   if (!is_lossy(codec)) {
-    return exact_kernel_for(
-        {args.collective, args.dtype, args.rule, args.route.algorithm, args.route.form, fusion});
+    return exact_kernel_for({args.collective, args.dtype, args.rule, args.route.algorithm,
+                             args.route.protocol, fusion});
   }
   return fusion == Fusion::kNone || fusion == Fusion::kAny ? lossy_kernel(args.dtype, codec)
                                                            : nullptr;

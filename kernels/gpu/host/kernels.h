@@ -18,7 +18,7 @@ struct KernelChoice {
   Dtype dtype;
   Rule rule;
   Algorithm algorithm;
-  Form form;
+  Protocol protocol;
   Fusion fusion;
 };
 

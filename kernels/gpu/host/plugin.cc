@@ -3,9 +3,9 @@
 #include <mutex>
 #include <string_view>
 
-#include "kernels/gpu/host/engine.h"
+#include "kernels/gpu/host/daemon_executor.h"
 #include "kernels/gpu/host/local_steps.h"
-#include "kernels/gpu/host/runner.h"
+#include "kernels/gpu/host/rank_executor.h"
 #include "kernels/gpu/host/stopwatch.h"
 #include "proto/base/error.h"
 #include "proto/wire/names.h"
@@ -55,7 +55,7 @@ class GpuDevice final : public Device {
     return gpu_->synchronize();
   }
 
-  // By kernel, since a copy engine could take a path that kernels cannot.
+  // By kernel, since a copy executor could take a path that kernels cannot.
   Result<> write_word(uint64_t* word, uint64_t value) override {
     const auto scope = gpu_->make_current();
     QR_TRY(LocalSteps(*gpu_, gpu_->stream()).copy_word({word, nullptr, value}));
@@ -74,8 +74,8 @@ class GpuDevice final : public Device {
     return value;
   }
 
-  Result<std::unique_ptr<Engine>> make_engine(GroupView group) override {
-    return gpu::make_engine(gpu_, std::move(group));
+  Result<std::unique_ptr<RankExecutor>> make_rank_executor(GroupView group) override {
+    return gpu::make_rank_executor(gpu_, std::move(group));
   }
 
  private:
@@ -152,9 +152,9 @@ class GpuBackend final : public Backend {
     return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "clear memory");
   }
 
-  Result<std::unique_ptr<Runner>> make_runner(const Plan& plan, std::span<const Uuid> devices,
-                                              std::vector<Mapping> staging) override {
-    return gpu::make_runner(plan, devices, std::move(staging));
+  Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
+      const Plan& plan, std::span<const Uuid> devices, std::vector<Mapping> staging) override {
+    return gpu::make_daemon_executor(plan, devices, std::move(staging));
   }
 
  private:

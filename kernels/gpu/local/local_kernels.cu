@@ -1,5 +1,5 @@
 // The load and store steps as kernels of their own.
-#include "kernels/gpu/fusion/any_ends.cuh"
+#include "kernels/gpu/fusion/any_io.cuh"
 #include "kernels/gpu/fusion/norm.cuh"
 #include "kernels/gpu/local/alone.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"

@@ -7,7 +7,7 @@
 #include "kernels/api/permutation.h"
 #include "kernels/codec/numbers.h"
 #include "kernels/gpu/device/atom.h"
-#include "kernels/select/ends.h"
+#include "kernels/select/operands.h"
 #include "proto/shared/page.h"
 #include "proto/shared/staging.h"
 #include "proto/wire/plan.h"
@@ -18,8 +18,8 @@ namespace qr::gpu {
 struct alignas(32) Counters {
   uint64_t calls;
   uint64_t steps;
-  uint64_t word_rounds;
-  uint64_t last_look;  // when a stalled thread last read the alarms, in clock ticks
+  uint64_t ll_rounds;
+  uint64_t last_look;  // when a stalled thread last read the abort flags, in clock ticks
   uint64_t awake_ms_at_stall;
 };
 
@@ -44,9 +44,9 @@ struct KernelArgs {
   Rule rule;
   Route route;
   StagingLayout layout;
-  uint64_t greeting[kGreetingWords];
+  uint64_t handshake[kHandshakeWords];
   std::byte* staging[kMaxGpuRanks];
-  // For the direct form of the inline executor, the start of each rank's buffer.
+  // For the zero-copy protocol of the inline executor, the start of each rank's buffer.
   std::byte* in[kMaxGpuRanks];
   std::byte* out[kMaxGpuRanks];
   Ends ends;

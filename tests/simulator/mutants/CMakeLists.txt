@@ -21,8 +21,8 @@ set(intrinsics tests/simulator/vendor/intrinsics.cuh)
 qr_add_mutant(step_release kernels/gpu/channel/wait.cuh
   "store_release(&channel.mailbox" "store_relaxed(&channel.mailbox")
 qr_add_mutant(step_acquire kernels/gpu/channel/wait.cuh "load_acquire(flag)" "load_relaxed(flag)")
-qr_add_mutant(entry_release kernels/gpu/algorithm/direct.cuh "greet<true>" "greet<false>")
-qr_add_mutant(entry_acquire kernels/gpu/algorithm/direct.cuh "await_greeting<true>" "await_greeting<false>")
+qr_add_mutant(entry_release kernels/gpu/algorithm/zero_copy.cuh "send_handshake<true>" "send_handshake<false>")
+qr_add_mutant(entry_acquire kernels/gpu/algorithm/zero_copy.cuh "await_handshake<true>" "await_handshake<false>")
 qr_add_mutant(wave_wait kernels/gpu/channel/wait.cuh "finish_own_accesses()" "(void)0")
 qr_add_mutant(release_scope ${intrinsics}
   "kReleaseScope = sim::FenceScope::kSystem" "kReleaseScope = sim::FenceScope::kDevice")

@@ -14,7 +14,7 @@ from .._communicator import Communicator
 from .._errors import Error, InvalidArgumentError
 from . import _bindings, _inner, _rendezvous, _takeover
 from ._backend_view import BackendView
-from ._lanes import GpuLane, HostLane, Lane
+from ._queues import GpuQueue, HostQueue, Queue
 from ._recorder import Log
 from ._untraced import untraced
 from ._work import Work
@@ -56,8 +56,8 @@ class GroupBase(dist.ProcessGroup):
         self._log = Log(name, global_ranks, global_ranks[rank])
         self._token, self._store = token, store
         is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
-        self._host = HostLane(self._join("cpu")) if is_ours else None
-        self._gpu: GpuLane | None = None
+        self._host = HostQueue(self._join("cpu")) if is_ours else None
+        self._gpu: GpuQueue | None = None
         self._is_coalescing = False
         self._is_shut_down = False
         self._made_for_cpp: list[GroupBase | None] = []
@@ -76,7 +76,7 @@ class GroupBase(dist.ProcessGroup):
             order_graphs=os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0",
         )
 
-    def _lane(self, tensors: list[Tensor]) -> Lane | None:
+    def _queue_for(self, tensors: list[Tensor]) -> Queue | None:
         """That of the first tensor's device. None if the call is for Gloo or NCCL."""
         if self._host is None or not tensors:
             return None
@@ -93,7 +93,7 @@ class GroupBase(dist.ProcessGroup):
             if self._is_shut_down:
                 raise InvalidArgumentError("this process group has been destroyed")
             place = self._store, self._rank, self._size, tensor.device
-            self._gpu = GpuLane(*_takeover.join(*place, lambda: self._join(tensor.device)))
+            self._gpu = GpuQueue(*_takeover.join(*place, lambda: self._join(tensor.device)))
             self._log.watch(self._gpu.comm)
             if self._gpu.shares_calls:
                 self._inner.start_nccl(tensor.device)
@@ -104,12 +104,12 @@ class GroupBase(dist.ProcessGroup):
 
         The first call for a GPU is collective.
         """
-        lane = self._lane([torch.empty(0, device=device)])
-        return None if lane is None else lane.comm
+        queue = self._queue_for([torch.empty(0, device=device)])
+        return None if queue is None else queue.comm
 
-    def _lanes(self) -> list[Lane]:
-        lanes = () if self._is_shut_down else (self._gpu, self._host)
-        return [lane for lane in lanes if lane is not None]
+    def _queues(self) -> list[Queue]:
+        queues = () if self._is_shut_down else (self._gpu, self._host)
+        return [queue for queue in queues if queue is not None]
 
     def _bind(self, device: torch.device | None) -> None:
         self.bound_device_id = device
@@ -120,8 +120,8 @@ class GroupBase(dist.ProcessGroup):
         """For the calls that are made from now on."""
         self._inner.group.set_timeout(timeout)
         self._timeout_seconds = limit = seconds(timeout)
-        for lane in self._lanes():
-            lane.in_turn(lambda comm: comm.set_timeout(limit))
+        for queue in self._queues():
+            queue.in_turn(lambda comm: comm.set_timeout(limit))
 
     def _add_ephemeral_timeout(self, timeout: timedelta) -> None:
         """More time for the next call on the GPU, behind which the later ones queue."""
@@ -179,19 +179,19 @@ class GroupBase(dist.ProcessGroup):
         return group
 
     def abort(self) -> None:
-        for lane in self._lanes():
-            lane.comm.abort()
+        for queue in self._queues():
+            queue.comm.abort()
         self._inner.group.abort()
 
     def shutdown(self) -> None:
-        lanes, self._is_shut_down = self._lanes(), True
+        queues, self._is_shut_down = self._queues(), True
         if self._gpu is not None:
             # Closing tells of a failure.
             with contextlib.suppress(Error):
                 self._gpu.synchronize()
             self._log.poll_gpu()
-        for lane in lanes:
-            lane.close()
+        for queue in queues:
+            queue.close()
         self._inner.shutdown()
 
     def getBackendName(self) -> str:

@@ -17,7 +17,7 @@ from torch.distributed.distributed_c10d import AllgatherOptions
 
 from .._communicator import Communicator
 from . import _checks, _short_forms, _tasks
-from ._lanes import Lane
+from ._queues import Queue
 from ._running import HAS_CONFIG, RunningGroup, tensors_in
 from ._short_forms import also, formerly, value_for_options
 from ._tasks import Reduction
@@ -36,17 +36,17 @@ _ENDED = Work([])
 class ProcessGroup(RunningGroup):
     """What `init_process_group("qreduce")`, `new_group` and `split_group` make."""
 
-    def _route(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Lane | None:
+    def _route(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Queue | None:
         """`whole` has the call's tensors of the side whose size is the same on every rank."""
         if len(tensors) > most or (HAS_CONFIG and getattr(opts, "config", None) is not None):
             return None
-        lane = self._lane(tensors)
-        if lane is None or lane.max_bytes == math.inf:
-            return lane
+        queue = self._queue_for(tensors)
+        if queue is None or queue.max_bytes == math.inf:
+            return queue
         size_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(whole))
-        return lane if size_bytes < lane.max_bytes else None
+        return queue if size_bytes < queue.max_bytes else None
 
-    def _reduction(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Lane | None:
+    def _reduction(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Queue | None:
         is_served = all(
             isinstance(tensor, Tensor) and Reduction(opts.reduceOp, tensor.dtype).name
             for tensor in tensors
@@ -66,66 +66,66 @@ class ProcessGroup(RunningGroup):
     @also(_short_forms.allreduce)
     def _allreduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.AllreduceOptions(), _short_forms.listed(tensors)
-        if (lane := self._reduction(tensors, opts, tensors)) is None:
+        if (queue := self._reduction(tensors, opts, tensors)) is None:
             return self._pass_on("allreduce", "all_reduce", tensors, tensors, opts)
-        return self._all_reduce_each(lane, tensors, opts)
+        return self._all_reduce_each(queue, tensors, opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.AllreduceCoalescedOptions()
-        if (lane := self._reduction(tensors, opts, tensors, len(tensors))) is None:
+        if (queue := self._reduction(tensors, opts, tensors, len(tensors))) is None:
             method = "allreduce_coalesced"
             return self._pass_on(method, "all_reduce", tensors, tensors, opts)
         _checks.one_kind(tensors)
-        return self._all_reduce_each(lane, tensors, opts)
+        return self._all_reduce_each(queue, tensors, opts)
 
-    def _all_reduce_each(self, lane: Lane, tensors: Tensors, opts: Any) -> Work:
+    def _all_reduce_each(self, queue: Queue, tensors: Tensors, opts: Any) -> Work:
         how, tensors = Reduction(opts.reduceOp, tensors[0].dtype), list(tensors)
         task = partial(how.all_reduce, tensors=tensors)
-        return self._run(lane, "all_reduce", task, tensors, tensors, opts)
+        return self._run(queue, "all_reduce", task, tensors, tensors, opts)
 
     @also(_short_forms.reduce)
     def reduce(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts = opts or dist.ReduceOptions()
-        if (lane := self._reduction(tensors, opts, tensors)) is None:
+        if (queue := self._reduction(tensors, opts, tensors)) is None:
             return self._pass_on("reduce", "reduce", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Reduction(opts.reduceOp, own.dtype).reduce, values=own, out=own, root=root)
-        return self._run(lane, "reduce", task, [own], [own], opts)
+        return self._run(queue, "reduce", task, [own], [own], opts)
 
     @also(_short_forms.reduce_scatter)
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
     ) -> dist.Work:
         opts, title = opts or dist.ReduceScatterOptions(), "reduce_scatter"
-        if (lane := self._reduction(output_tensors, opts, input_tensors)) is None:
+        if (queue := self._reduction(output_tensors, opts, input_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._pass_on(title, title, output_tensors, *arguments)
         (out,) = output_tensors
         parts = _checks.shares(input_tensors, out, self._rank, self._size)
         task = partial(Reduction(opts.reduceOp, out.dtype).scatter_list, parts=parts, out=out)
-        return self._run(lane, title, task, parts, [out], opts)
+        return self._run(queue, title, task, parts, [out], opts)
 
     @formerly(out="outputTensor", whole="inputTensor")
     def _reduce_scatter_base(
         self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None
     ) -> dist.Work:
         opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
-        if (lane := self._reduction(outs, opts, wholes)) is None:
+        if (queue := self._reduction(outs, opts, wholes)) is None:
             arguments = outputTensor, inputTensor, opts
             return self._pass_on("_reduce_scatter_base", "reduce_scatter", wholes, *arguments)
-        return self._reduce_scatter_each(lane, outs, wholes, opts)
+        return self._reduce_scatter_each(queue, outs, wholes, opts)
 
     @formerly(outs="outputs", wholes="inputs")
     def reduce_scatter_tensor_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.ReduceScatterOptions()
-        if (lane := self._reduction(outputs, opts, inputs, len(outputs))) is None:
+        if (queue := self._reduction(outputs, opts, inputs, len(outputs))) is None:
             method = "reduce_scatter_tensor_coalesced"
             return self._pass_on(method, "reduce_scatter", inputs, outputs, inputs, opts)
-        return self._reduce_scatter_each(lane, list(outputs), list(inputs), opts)
+        return self._reduce_scatter_each(queue, list(outputs), list(inputs), opts)
 
-    def _reduce_scatter_each(self, lane: Lane, outs: Tensors, wholes: Tensors, opts: Any) -> Work:
+    def _reduce_scatter_each(self, queue: Queue, outs: Tensors, wholes: Tensors, opts: Any) -> Work:
         _checks.wholes(wholes, outs, self._size)
         hows = [Reduction(opts.reduceOp, out.dtype) for out in outs]
 
@@ -133,41 +133,41 @@ class ProcessGroup(RunningGroup):
             for how, whole, out in zip(hows, wholes, outs, strict=True):
                 how.scatter(comm, whole, out)
 
-        return self._run(lane, "reduce_scatter", task, wholes, outs, opts)
+        return self._run(queue, "reduce_scatter", task, wholes, outs, opts)
 
     @also(_short_forms.allgather)
     def allgather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or AllgatherOptions()
-        if (lane := self._route(input_tensors, opts, output_tensors)) is None:
+        if (queue := self._route(input_tensors, opts, output_tensors)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._pass_on("allgather", "all_gather", input_tensors, *arguments)
         (own,) = input_tensors
         parts = _checks.shares(output_tensors, own, self._rank, self._size)
         task = partial(_tasks.all_gather_list, own=own, parts=parts)
-        return self._run(lane, "all_gather", task, [own], parts, opts)
+        return self._run(queue, "all_gather", task, [own], parts, opts)
 
     @formerly(whole="output", own="input")
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
-        if (lane := self._route([input], opts, output)) is None:
+        if (queue := self._route([input], opts, output)) is None:
             return self._pass_on(method, "all_gather", [input], output, input, opts)
-        return self._all_gather_each(lane, [output], [input], opts)
+        return self._all_gather_each(queue, [output], [input], opts)
 
     @formerly(wholes="outputs", owns="inputs")
     def allgather_into_tensor_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "allgather_into_tensor_coalesced"
-        if (lane := self._route(inputs, opts, outputs, len(inputs))) is None:
+        if (queue := self._route(inputs, opts, outputs, len(inputs))) is None:
             return self._pass_on(method, "all_gather", inputs, outputs, inputs, opts)
-        return self._all_gather_each(lane, list(outputs), list(inputs), opts)
+        return self._all_gather_each(queue, list(outputs), list(inputs), opts)
 
-    def _all_gather_each(self, lane: Lane, wholes: Tensors, owns: Tensors, opts: Any) -> Work:
+    def _all_gather_each(self, queue: Queue, wholes: Tensors, owns: Tensors, opts: Any) -> Work:
         _checks.wholes(wholes, owns, self._size)
         task = partial(_tasks.all_gather, parts=owns, wholes=wholes)
-        return self._run(lane, "all_gather", task, owns, wholes, opts)
+        return self._run(queue, "all_gather", task, owns, wholes, opts)
 
     def allgather_coalesced(
         self, output_lists: list[Tensors], input_list: Tensors, opts: Any = None
@@ -179,37 +179,37 @@ class ProcessGroup(RunningGroup):
     @also(_short_forms.broadcast)
     def broadcast(self, tensors: Tensors, opts: Any = None) -> dist.Work:
         opts, tensors = opts or dist.BroadcastOptions(), _short_forms.listed(tensors)
-        if (lane := self._route(tensors, opts, tensors)) is None:
+        if (queue := self._route(tensors, opts, tensors)) is None:
             return self._pass_on("broadcast", "broadcast", tensors, tensors, opts)
         (own,), root = tensors, _checks.root(opts, self._size)
         task = partial(Communicator.broadcast, values=own, root=root)
-        return self._run(lane, "broadcast", task, [own], [own], opts)
+        return self._run(queue, "broadcast", task, [own], [own], opts)
 
     @also(_short_forms.scatter)
     def scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.ScatterOptions()
-        if (lane := self._route(output_tensors, opts, [output_tensors] * self._size)) is None:
+        if (queue := self._route(output_tensors, opts, [output_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._pass_on("scatter", "scatter", output_tensors, *arguments)
         (out,), root = output_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(input_tensors, out, self._size, root == self._rank)
         task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received={root: out})
-        return self._run(lane, "scatter", task, parts, [out], opts)
+        return self._run(queue, "scatter", task, parts, [out], opts)
 
     @also(_short_forms.gather)
     def gather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts = opts or dist.GatherOptions()
-        if (lane := self._route(input_tensors, opts, [input_tensors] * self._size)) is None:
+        if (queue := self._route(input_tensors, opts, [input_tensors] * self._size)) is None:
             arguments = output_tensors, input_tensors, opts
             return self._pass_on("gather", "gather", input_tensors, *arguments)
         (own,), root = input_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(output_tensors, own, self._size, root == self._rank)
         task = partial(_tasks.exchange, sent={root: own}, received=dict(enumerate(parts)))
-        return self._run(lane, "gather", task, [own], parts, opts)
+        return self._run(queue, "gather", task, [own], parts, opts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         arguments = output, input, opts or dist.GatherOptions()
@@ -221,13 +221,13 @@ class ProcessGroup(RunningGroup):
     ) -> dist.Work:
         opts, outs, parts = opts or dist.AllToAllOptions(), [*output_tensors], [*input_tensors]
         # Its size may differ from rank to rank, so that cannot decide.
-        if (lane := self._route(parts, opts, None, len(parts))) is None:
+        if (queue := self._route(parts, opts, None, len(parts))) is None:
             return self._pass_on("alltoall", "all_to_all", parts, outs, parts, opts)
         _checks.one_for_each_rank(parts, self._size)
         _checks.one_for_each_rank(outs, self._size)
         _checks.one_kind([*parts, *outs])
         task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received=dict(enumerate(outs)))
-        return self._run(lane, "all_to_all", task, parts, outs, opts)
+        return self._run(queue, "all_to_all", task, parts, outs, opts)
 
     @formerly(
         out="output", values="input", receives="output_split_sizes", sends="input_split_sizes"
@@ -246,7 +246,7 @@ class ProcessGroup(RunningGroup):
             output_split_sizes,
             input_split_sizes,
         )
-        if (lane := self._route([input], opts, None)) is None:
+        if (queue := self._route([input], opts, None)) is None:
             arguments = output, input, receives, sends, opts
             return self._pass_on("alltoall_base", "all_to_all", [input], *arguments)
         _checks.one_kind([input, output])
@@ -255,7 +255,7 @@ class ProcessGroup(RunningGroup):
         task = partial(
             _tasks.all_to_all, values=input, out=output, sends=[*sends], receives=[*receives]
         )
-        return self._run(lane, "all_to_all", task, [input], [output], opts)
+        return self._run(queue, "all_to_all", task, [input], [output], opts)
 
     @also(_short_forms.barrier)
     def barrier(self, opts: Any = None) -> dist.Work:

@@ -68,8 +68,8 @@ class QuantizationState:
 def quantization_hook(state: QuantizationState, bucket: dist.GradBucket) -> Future[Tensor]:
     """For `model.register_comm_hook(QuantizationState(codec="q4"), quantization_hook)`."""
     gradients, group = bucket.buffer(), state.group
-    lane = group._lane([gradients]) if gradients.dtype in _QUANTIZED else None
-    if lane is None:
+    queue = group._queue_for([gradients]) if gradients.dtype in _QUANTIZED else None
+    if queue is None:
         work = group.allreduce([gradients.div_(group.size())])
     else:
         lost = [state._lost_of(bucket)] if state.error_feedback else []
@@ -81,7 +81,7 @@ def quantization_hook(state: QuantizationState, bucket: dist.GradBucket) -> Futu
                 comm.all_reduce(gradients, op="avg", codec=state.codec)
 
         opts = dist.AllreduceOptions()
-        work = group._run(lane, "all_reduce", average, [gradients], [gradients], opts, lost)
+        work = group._run(queue, "all_reduce", average, [gradients], [gradients], opts, lost)
     return work.get_future().then(_first_output)
 
 

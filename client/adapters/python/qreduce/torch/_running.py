@@ -15,7 +15,7 @@ from .._communicator import Communicator
 from .._errors import Error
 from . import _dumps, _profiler, _tasks
 from ._base import GroupBase, seconds
-from ._lanes import Lane, Task
+from ._queues import Queue, Task
 from ._recorder import shapes
 from ._untraced import untraced
 from ._work import GpuWork, Work
@@ -42,7 +42,7 @@ def tensors_in(value: object) -> list[Tensor]:
 class RunningGroup(GroupBase):
     def _run(
         self,
-        lane: Lane,
+        queue: Queue,
         title: str,
         task: Task,
         inputs: list[Tensor],
@@ -53,7 +53,7 @@ class RunningGroup(GroupBase):
         used = [*inputs, *outputs, *scratch]
         for tensor in used:
             arrived(tensor)
-        log, on_gpu, asked = self._log, lane is self._gpu, opts.timeout
+        log, on_gpu, asked = self._log, queue is self._gpu, opts.timeout
         usual = self._timeout_seconds
         timeout = usual if asked.days < 0 else seconds(asked)
         if on_gpu:
@@ -81,7 +81,7 @@ class RunningGroup(GroupBase):
                     marked.end()
 
         later = opts.asyncOp and not self._is_coalescing
-        work = lane.run(run, used, outputs, later)
+        work = queue.run(run, used, outputs, later)
         if isinstance(work, GpuWork):
             log.launched(number, work.stream.cuda_stream, work.event)
         if later and _allow_inflight_collective_as_graph_input():

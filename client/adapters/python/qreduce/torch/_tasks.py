@@ -1,4 +1,4 @@
-"""torch.distributed's collectives in qreduce's terms. Each is a task for a lane."""
+"""torch.distributed's collectives in qreduce's terms. Each is a task for a queue."""
 
 from collections.abc import Sequence
 from itertools import pairwise

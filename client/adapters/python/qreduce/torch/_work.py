@@ -112,7 +112,7 @@ class Work(dist.Work):
 
 @untraced
 class HostWork(Work):
-    """A call that is queued for the lane's thread."""
+    """A call that is queued for the queue's thread."""
 
     def __init__(self, outputs: list[Tensor], comm: Communicator) -> None:
         super().__init__(outputs)

@@ -25,10 +25,10 @@ struct Request {
   Stream stream;
 };
 
-class Twin {
+class ShadowComm {
  public:
   // `name` is the same on all ranks of the communicator, and on no other.
-  explicit Twin(std::string name) : name_(std::move(name)) {}
+  explicit ShadowComm(std::string name) : name_(std::move(name)) {}
 
   const std::string& name() const { return name_; }
 

@@ -13,22 +13,22 @@
 namespace qr::daemon {
 
 // While it lives, signals interrupt the waits of the thread that made it. It cannot fail.
-class Impatience : public boost::intrusive::list_base_hook<> {
+class Interruptible : public boost::intrusive::list_base_hook<> {
  public:
-  Impatience();
-  Impatience(const Impatience&) = delete;
-  Impatience& operator=(const Impatience&) = delete;
-  ~Impatience();
+  Interruptible();
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible();
 
  private:
-  friend class Interrupter;
+  friend class SyscallInterrupter;
   const pthread_t thread_ = pthread_self();
 };
 
 // The thread that sends those signals. Unlike a timer's, they arrive whatever `ulimit -i` says.
-class Interrupter {
+class SyscallInterrupter {
  public:
-  Interrupter();
+  SyscallInterrupter();
 
  private:
   static void run(const std::stop_token& stop);

@@ -12,13 +12,13 @@
 
 namespace qr::daemon {
 
-class GroupExecutor {
+class ExecutorThread {
  public:
-  GroupExecutor(const Plan& plan, std::shared_ptr<Board> board, std::unique_ptr<Runner> runner,
-                std::shared_ptr<GroupMemory> bounce);
-  GroupExecutor(const GroupExecutor&) = delete;
-  GroupExecutor& operator=(const GroupExecutor&) = delete;
-  ~GroupExecutor();
+  ExecutorThread(const Plan& plan, std::shared_ptr<ControlBlock> control,
+                 std::unique_ptr<DaemonExecutor> executor, std::shared_ptr<GroupMemory> bounce);
+  ExecutorThread(const ExecutorThread&) = delete;
+  ExecutorThread& operator=(const ExecutorThread&) = delete;
+  ~ExecutorThread();
 
   void add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer);
   void remove_buffer(BufferId id);
@@ -37,8 +37,8 @@ class GroupExecutor {
   Result<std::shared_ptr<GroupMemory>> find_buffer(BufferId id);
 
   const Plan plan_;
-  const std::shared_ptr<Board> board_;
-  const std::unique_ptr<Runner> runner_;
+  const std::shared_ptr<ControlBlock> control_;
+  const std::unique_ptr<DaemonExecutor> executor_;
   const std::shared_ptr<GroupMemory> bounce_;
 
   std::mutex buffers_mutex_;

@@ -4,18 +4,18 @@
 #pragma once
 
 #include "kernels/gpu/channel/wait.cuh"
-#include "kernels/gpu/device/exact.cuh"
+#include "kernels/gpu/device/sums.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
 
 // A `Sum` of void keeps.
 template <class Sum, class Shape>
-struct Direct {
+struct ZeroCopy {
   static QR_DEVICE void run(Channel& channel) {
     QR_SHARED(of_blocks, Places[kMaxPackedBlocks]);
     Places& places = of_blocks[threadIdx.y];
-    if (!meet(channel, places)) return withdraw_greeting(channel);
+    if (!entry_barrier(channel, places)) return withdraw_handshake(channel);
     QR_NO_UNROLL
     for (uint32_t round = 0; round < channel.args.route.tiles_of(this_block()); ++round) {
       if constexpr (std::is_void_v<Sum>) {
@@ -42,19 +42,19 @@ struct Direct {
   };
 
   // Waits until every rank's input is ready, and learns where the inputs and outputs lie.
-  static QR_DEVICE bool meet(Channel& channel, Places& places) {
+  static QR_DEVICE bool entry_barrier(Channel& channel, Places& places) {
     uint64_t offset = 0;
     if (channel.waits()) {
       // Pairs with the peers' acquire below. Stream order makes the input visible to this kernel,
       // and only a release at system scope passes that on to another GPU.
-      channel.greet<true>();
-      // After a long wait for one peer, another may have withdrawn its greeting.
+      channel.send_handshake<true>();
+      // After a long wait for one peer, another may have withdrawn its handshake.
       do {
         channel.has_stalled = false;
-        offset = await_greeting<true>(channel);
+        offset = await_handshake<true>(channel);
       } while (!all_of_block(!channel.has_stalled || !channel.ok));
     }
-    const GreetingWord mine = GreetingWord::of_this_thread();
+    const HandshakeWord mine = HandshakeWord::of_this_thread();
     if (mine.exists(channel.world)) {
       if (mine.word == kInOffsetWord) {
         places.in[mine.peer] =
@@ -69,10 +69,10 @@ struct Direct {
 
   // A rank that gives up may use its buffers again, so a late peer must not start on them. The
   // signature stays, for the report of a mismatch.
-  static QR_DEVICE void withdraw_greeting(const Channel& channel) {
-    const GreetingWord mine = GreetingWord::of_this_thread();
+  static QR_DEVICE void withdraw_handshake(const Channel& channel) {
+    const HandshakeWord mine = HandshakeWord::of_this_thread();
     if (!mine.exists(channel.world) || mine.word != kOutOffsetWord) return;
-    store_relaxed(channel.greeting(mine.peer, channel.rank) + mine.word, 0);
+    store_relaxed(channel.handshake(mine.peer, channel.rank) + mine.word, 0);
   }
 
   // Nor may a peer that has started call its result good: it may read this rank's next input. For

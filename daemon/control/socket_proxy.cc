@@ -1,4 +1,4 @@
-#include "daemon/control/conduit.h"
+#include "daemon/control/socket_proxy.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "daemon/service/headroom.h"
-#include "daemon/service/impatience.h"
+#include "daemon/service/syscall_interrupter.h"
 #include "proto/base/limits.h"
 
 namespace qr::daemon {
@@ -19,25 +19,25 @@ bool await(std::array<pollfd, 2>& ends) {
 
 }  // namespace
 
-Conduit::Conduit(Fd& client, Fd inner, Charge charge)
+SocketProxy::SocketProxy(Fd& client, Fd inner, Charge charge)
     : charge_(std::move(charge)), inner_(std::move(inner)) {
   const std::scoped_lock lock(mutex_);
   thread_ = std::jthread([this] { run(); });
   client_ = std::move(client);
 }
 
-Conduit::~Conduit() {
+SocketProxy::~SocketProxy() {
   const std::scoped_lock lock(mutex_);
   // It cannot fail on one of a socket pair.
   if (inner_) (void)shutdown(inner_.get(), SHUT_RDWR);
 }
 
-bool Conduit::has_ended() const {
+bool SocketProxy::has_ended() const {
   const std::scoped_lock lock(mutex_);
   return !inner_;
 }
 
-void Conduit::run() {
+void SocketProxy::run() {
   {
     const std::scoped_lock started(mutex_);
   }
@@ -49,7 +49,7 @@ void Conduit::run() {
               (ends[0].revents == 0 || (has_memory(Reserve::kAfterCall) && carry(client_, inner_)));
   }
   {
-    const Impatience impatience;
+    const Interruptible interruptible;
     client_.reset();
   }
   charge_.reset();
@@ -58,11 +58,11 @@ void Conduit::run() {
 }
 
 // False once either side has ended.
-bool Conduit::carry(const Fd& from, const Fd& to) const {
+bool SocketProxy::carry(const Fd& from, const Fd& to) const {
   std::array<std::byte, 16 * kKiB> bytes{};
   ssize_t size = 0;
   {
-    const Impatience impatience;
+    const Interruptible interruptible;
     size = recv(from.get(), bytes.data(), bytes.size(), 0);
     if (size <= 0) return size < 0 && errno == EAGAIN;
   }

@@ -1,4 +1,4 @@
-// What the two wire forms, TileLink and WordLink, have in common.
+// What the two wire forms, SimpleProtocol and LlProtocol, have in common.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ enum class Exchange : uint8_t {
 // One rank to receive from.
 struct Source {
   uint32_t rank;
-  uint32_t size_bytes;  // 0 if nothing is to be read. WordLink only tests it.
+  uint32_t size_bytes;  // 0 if nothing is to be read. LlProtocol only tests it.
 };
 
 }  // namespace qr::gpu

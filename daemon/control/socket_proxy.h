@@ -11,14 +11,14 @@
 
 namespace qr::daemon {
 
-class Conduit {
+class SocketProxy {
  public:
   // Both are non-blocking stream sockets. When either ends, it gives up all three. If it throws, it
   // has not taken `client`.
-  Conduit(Fd& client, Fd inner, Charge charge);
-  Conduit(const Conduit&) = delete;
-  Conduit& operator=(const Conduit&) = delete;
-  ~Conduit();
+  SocketProxy(Fd& client, Fd inner, Charge charge);
+  SocketProxy(const SocketProxy&) = delete;
+  SocketProxy& operator=(const SocketProxy&) = delete;
+  ~SocketProxy();
 
   bool has_ended() const;
 

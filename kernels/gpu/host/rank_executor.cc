@@ -1,4 +1,4 @@
-#include "kernels/gpu/host/engine.h"
+#include "kernels/gpu/host/rank_executor.h"
 
 #include <algorithm>
 #include <array>
@@ -50,20 +50,20 @@ std::byte* spare_output(const Task& task) {
   return norm.is_fp8 ? nullptr : norm.out;
 }
 
-class GpuEngine final : public Engine {
+class GpuRankExecutor final : public RankExecutor {
  public:
-  GpuEngine(std::shared_ptr<Gpu> gpu, GroupView group, StreamOrder order)
+  GpuRankExecutor(std::shared_ptr<Gpu> gpu, GroupView group, StreamOrder order)
       : gpu_(std::move(gpu)),
         group_(std::move(group)),
-        rank_(group_.board->rank()),
+        rank_(group_.control->rank()),
         order_(std::move(order)),
         args_(group_arguments(group_.plan, group_.staging)) {}
 
   Result<> start() {
-    const Board& board = *group_.board;
-    // The board owns the page, and outlives this engine.
-    const Mapping page(Mapping(), reinterpret_cast<std::byte*>(&board.page()));
-    page_ = QR_TRY(gpu_->pin(page, group_page_bytes(board.world())));
+    const ControlBlock& control = *group_.control;
+    // The control block owns the page, and outlives this executor.
+    const Mapping page(Mapping(), reinterpret_cast<std::byte*>(&control.page()));
+    page_ = QR_TRY(gpu_->pin(page, group_page_bytes(control.world())));
     args_.page = reinterpret_cast<GroupPage*>(page_.get());
     args_.ranks = rank_;
     args_.ticks_per_us = gpu_->ticks_per_us();
@@ -95,13 +95,13 @@ class GpuEngine final : public Engine {
   Result<> run(const Task& task, void* stream) override {
     set_call(args_, task.call, task.route);
     set_deadline();
-    std::ranges::copy(sign(task.call), args_.greeting);
-    args_.greeting[kInOffsetWord] = task.in.offset;
-    args_.greeting[kOutOffsetWord] = task.out.offset;
+    std::ranges::copy(sign(task.call), args_.handshake);
+    args_.handshake[kInOffsetWord] = task.in.offset;
+    args_.handshake[kOutOffsetWord] = task.out.offset;
     args_.ends = task.ends;
     std::ranges::copy(task.in.extents, args_.in_extents);
     std::ranges::copy(task.out.extents, args_.out_extents);
-    if (task.route.form == Form::kDirect) {
+    if (task.route.protocol == Protocol::kZeroCopy) {
       for (uint32_t rank = 0; rank < group_.plan.world; ++rank) {
         args_.in[rank] = task.in.parts[rank].get();
         args_.out[rank] = task.out.parts[rank].get();
@@ -114,7 +114,7 @@ class GpuEngine final : public Engine {
   }
 
   Result<> hand_off(const Task& task, const HandOff& piece, void* stream) override {
-    const uint64_t bound_ticks = ticks_of(group_.board->timeout() + kLongestSuspension);
+    const uint64_t bound_ticks = ticks_of(group_.control->timeout() + kLongestSuspension);
     return in_order(stream, [&](Stream on) -> Result<> {
       const LocalSteps local(*gpu_, on);
       if (piece.in != nullptr) QR_TRY(local.load(task, piece));
@@ -164,7 +164,8 @@ class GpuEngine final : public Engine {
   }
 
   // Graph replays are on streams that we never see, so this takes the whole device. Freeing memory
-  // waits for that too, and unlike a device synchronization it spoils no other thread's capture.
+  // waits for that too, and unlike a device synchronization it invalidates no other thread's
+  // capture.
   Result<> drain() override {
     if (!gpu_->check_alive()) return Ok{};
     const auto scope = gpu_->make_current();
@@ -180,7 +181,7 @@ class GpuEngine final : public Engine {
   }
 
   void set_deadline() {
-    const std::chrono::milliseconds timeout = group_.board->timeout();
+    const std::chrono::milliseconds timeout = group_.control->timeout();
     args_.timeout_ticks = ticks_of(timeout);
     // A stall's first reading of the awake time comes late, and its last may be a period old.
     args_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
@@ -206,7 +207,8 @@ class GpuEngine final : public Engine {
     const bool has_norm = task.ends.norm.residual != nullptr;
     std::byte* const spare = spare_output(task);
     if (task.call.slabs != 0) {
-      const bool fits = task.route.form != Form::kWords || task.route.tile_bytes <= kSmallTileBytes;
+      const bool fits =
+          task.route.protocol != Protocol::kLl || task.route.tile_bytes <= kSmallTileBytes;
       if (!has_norm && fits && has_aligned_slabs(task) && kernel(Fusion::kSlabs) != nullptr) {
         return run(Fusion::kSlabs);
       }
@@ -235,7 +237,7 @@ class GpuEngine final : public Engine {
     const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0, 0});
     const size_t counter_bytes = std::span(counters).size_bytes();
     const size_t inboxes = round_up(sizeof(LocalState) + counter_bytes, alignof(LocalState));
-    const size_t near = inboxes + sizeof(uint64_t) * kNormWordsChunks * kNormRowChunks;
+    const size_t near = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
     state_ = QR_TRY(gpu_->allocate_private(near + args_.layout.near_bytes));
     args_.state = reinterpret_cast<LocalState*>(state_.get());
     args_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
@@ -260,12 +262,14 @@ class GpuEngine final : public Engine {
 
 }  // namespace
 
-Result<std::unique_ptr<Engine>> make_engine(std::shared_ptr<Gpu> gpu, GroupView group) {
+Result<std::unique_ptr<RankExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu,
+                                                         GroupView group) {
   const auto scope = gpu->make_current();
   StreamOrder order = QR_TRY(StreamOrder::create(*gpu, group.orders_graphs));
-  auto engine = std::make_unique<GpuEngine>(std::move(gpu), std::move(group), std::move(order));
-  QR_TRY(engine->start());
-  return {std::move(engine)};
+  auto executor =
+      std::make_unique<GpuRankExecutor>(std::move(gpu), std::move(group), std::move(order));
+  QR_TRY(executor->start());
+  return {std::move(executor)};
 }
 
 }  // namespace qr::gpu

@@ -1,4 +1,4 @@
-// The load and store steps that Steps takes as parameters. Each stands for one tile, and has:
+// The load and store steps that Primitives takes as parameters. Each stands for one tile, and has:
 //
 //   bytes(share)                          how much of the tile that share has
 //   load(share, first, packets)           for an input
@@ -7,12 +7,12 @@
 #pragma once
 
 #include "kernels/gpu/channel/channel.cuh"
-#include "kernels/gpu/fusion/any_ends.cuh"
+#include "kernels/gpu/fusion/any_io.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
 
-class TileEnd {
+class TileIo {
  public:
   // If so, a load fills the registers by itself, and one-shot reads its own input back from
   // staging.
@@ -20,12 +20,12 @@ class TileEnd {
   // If so, store_tile() gets every share of a tile in one pass.
   static constexpr bool kTakesWholeTile = false;
 
-  QR_DEVICE TileEnd(const KernelArgs& args, const Tile& tile)
+  QR_DEVICE TileIo(const KernelArgs& args, const Tile& tile)
       : args_(args),
         tile_(tile),
         in_(args.in[rank_of_this_block(args)]),
         out_(args.out[rank_of_this_block(args)]) {}
-  QR_DEVICE TileEnd(const Channel& channel, const Tile& tile) : TileEnd(channel.args, tile) {}
+  QR_DEVICE TileIo(const Channel& channel, const Tile& tile) : TileIo(channel.args, tile) {}
 
   QR_DEVICE uint32_t bytes(uint32_t share) const { return tile_.share_bytes(share); }
   template <int kPackets>
@@ -44,8 +44,8 @@ class TileEnd {
 };
 
 // A message in one piece.
-struct Dense : TileEnd {
-  using TileEnd::TileEnd;
+struct Dense : TileIo {
+  using TileIo::TileIo;
 
   template <int kPackets>
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[kPackets]) const {
@@ -60,10 +60,10 @@ struct Dense : TileEnd {
 
 // A share for each rank, one after another or side by side.
 template <bool kIsInput>
-class Sharded : public TileEnd {
+class Sharded : public TileIo {
  public:
   QR_DEVICE Sharded(const Channel& channel, const Tile& tile)
-      : TileEnd(channel, tile),
+      : TileIo(channel, tile),
         rows_(kIsInput ? args_.ends.in : args_.ends.out, kIsInput ? in_ : out_, tile.offset()) {}
 
   template <int kPackets>
@@ -82,9 +82,9 @@ class Sharded : public TileEnd {
 
 // Shares that each have a place and a size of their own.
 template <bool kIsInput>
-class Uneven : public TileEnd {
+class Uneven : public TileIo {
  public:
-  using TileEnd::TileEnd;
+  using TileIo::TileIo;
 
   QR_DEVICE uint32_t bytes(uint32_t share) const {
     return tile_.bytes_before(extent(share).size_bytes);
@@ -109,8 +109,8 @@ class Uneven : public TileEnd {
   }
 };
 
-struct Any : TileEnd {
-  using TileEnd::TileEnd;
+struct Any : TileIo {
+  using TileIo::TileIo;
 
   QR_DEVICE AnyLoad input() const {
     return {args_.ends, args_.dtype,    args_.rule.saturate,

@@ -9,18 +9,18 @@
 
 #include "kernels/gpu/channel/wait.cuh"
 #include "kernels/gpu/device/span.cuh"
-#include "kernels/gpu/protocol/link.h"
+#include "kernels/gpu/protocol/exchange.h"
 
 namespace qr::gpu {
 
-class TileLink {
+class SimpleProtocol {
  public:
   static constexpr bool kOnePass = false;
   static constexpr int kUnrolledSteps = 1;
 
-  QR_DEVICE explicit TileLink(Channel& channel) : channel_(channel) {
+  QR_DEVICE explicit SimpleProtocol(Channel& channel) : channel_(channel) {
     const KernelArgs& args = channel.args;
-    if (channel.waits()) channel.greet();
+    if (channel.waits()) channel.send_handshake();
     area_ = (channel.waits() ? channel.steps : args.only_step) % kRingDepth;
   }
 
@@ -96,7 +96,7 @@ class TileLink {
   // Waits until the peers have finished the step before `step`. False if the group has failed.
   QR_DEVICE bool await(uint32_t step) {
     if (!channel_.waits()) return true;
-    if (step == 1) await_greeting<false>(channel_);
+    if (step == 1) await_handshake<false>(channel_);
     await_step(channel_);
     if (!channel_.agree()) return false;
     if (step == 1) admit_next_kernel();

@@ -1,4 +1,4 @@
-#include "client/adapters/nccl/twin.h"
+#include "client/adapters/nccl/shadow_comm.h"
 
 #include <chrono>
 #include <functional>
@@ -83,15 +83,15 @@ std::string digest(const std::string& text) {
   return std::to_string(hash(text)) + "-" + std::to_string(hash("+" + text));
 }
 
-std::string Twin::name_of_split(int color) {
+std::string ShadowComm::name_of_split(int color) {
   return digest(name_ + " split " + std::to_string(++splits_) + " " + std::to_string(color));
 }
 
-std::string Twin::name_of_shrunk(const std::string& excluded) {
+std::string ShadowComm::name_of_shrunk(const std::string& excluded) {
   return digest(name_ + " shrunk " + std::to_string(++shrinks_) + " " + excluded);
 }
 
-void Twin::join(Comm comm, const std::atomic<bool>& give_up) {
+void ShadowComm::join(Comm comm, const std::atomic<bool>& give_up) {
   int rank = 0;
   int world = 0;
   int ordinal = 0;
@@ -128,7 +128,7 @@ void Twin::join(Comm comm, const std::atomic<bool>& give_up) {
   ends_wait_ = [] { return false; };
 }
 
-std::optional<qr_call> Twin::call_for(const Request& request) const {
+std::optional<qr_call> ShadowComm::call_for(const Request& request) const {
   const bool reduces = request.collective != QR_ALL_GATHER;
   if (!group_ || is_aborted_ || request.count == 0 ||
       static_cast<size_t>(request.type) >= kNumbers.size() ||
@@ -151,7 +151,7 @@ std::optional<qr_call> Twin::call_for(const Request& request) const {
   return call;
 }
 
-std::optional<Code> Twin::run(const Request& request) const {
+std::optional<Code> ShadowComm::run(const Request& request) const {
   const std::optional<qr_call> call = call_for(request);
   if (!call) return std::nullopt;
   const qr_status status = qr_submit(group_->get(), &*call, request.stream);
@@ -160,12 +160,12 @@ std::optional<Code> Twin::run(const Request& request) const {
   return code_of(status);
 }
 
-Code Twin::join_streams(const std::vector<Stream>& streams) {
+Code ShadowComm::join_streams(const std::vector<Stream>& streams) {
   if (!group_ || is_aborted_ || streams.empty()) return Code::kSuccess;
   return code_of(qr_comm_join_streams(group_->get(), streams.data(), streams.size()));
 }
 
-Code Twin::join_streams_when_ready(const std::vector<Stream>& streams) {
+Code ShadowComm::join_streams_when_ready(const std::vector<Stream>& streams) {
   const std::scoped_lock lock(unjoined_mutex_);
   unjoined_ = streams;
   return Code::kSuccess;
@@ -173,7 +173,7 @@ Code Twin::join_streams_when_ready(const std::vector<Stream>& streams) {
 
 // Many programs end with ncclCommAbort, or just exit. That is no error for a peer whose calls are
 // made.
-Code Twin::status() {
+Code ShadowComm::status() {
   {
     const std::scoped_lock lock(unjoined_mutex_);
     const Code joined = join_streams(std::exchange(unjoined_, {}));
@@ -184,7 +184,7 @@ Code Twin::status() {
   return is_hit ? code_of(group_->status()) : Code::kSuccess;
 }
 
-void Twin::abort() {
+void ShadowComm::abort() {
   is_aborted_ = true;
   if (group_) qr_comm_abort(group_->get());
 }

@@ -1,4 +1,4 @@
-#include "kernels/cpu/ends.h"
+#include "kernels/cpu/operands.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "daemon/executor/executor.h"
+#include "daemon/executor/executor_thread.h"
 
 #include <spdlog/spdlog.h>
 
@@ -28,91 +28,92 @@ Result<std::byte*> checked_address(const GroupMemory& buffer, int rank, uint64_t
 
 }  // namespace
 
-GroupExecutor::GroupExecutor(const Plan& plan, std::shared_ptr<Board> board,
-                             std::unique_ptr<Runner> runner, std::shared_ptr<GroupMemory> bounce)
+ExecutorThread::ExecutorThread(const Plan& plan, std::shared_ptr<ControlBlock> control,
+                               std::unique_ptr<DaemonExecutor> executor,
+                               std::shared_ptr<GroupMemory> bounce)
     : plan_(plan),
-      board_(std::move(board)),
-      runner_(std::move(runner)),
+      control_(std::move(control)),
+      executor_(std::move(executor)),
       bounce_(std::move(bounce)),
       thread_(std::async(std::launch::async, [this] {
         try {
           run();
         } catch (const std::exception& failure) {
-          board_->raise(make_failure(Status::kOutOfMemory, 0, "the daemon is out of memory"));
+          control_->raise(make_failure(Status::kOutOfMemory, 0, "the daemon is out of memory"));
           spdlog::error("event=exhausted cause={}", in_quotes(describe_exception(failure)));
         }
       })) {}
 
-// A rank can overwrite the bell, so one ring may not wake the thread.
-GroupExecutor::~GroupExecutor() {
+// A rank can overwrite the doorbell, so one ring may not wake the thread.
+ExecutorThread::~ExecutorThread() {
   stopping_ = true;
   do {
-    wake_sleepers(board_->page().daemon_bell);
+    wake_sleepers(control_->page().daemon_doorbell);
   } while (thread_.wait_for(10ms) != std::future_status::ready);
 }
 
-void GroupExecutor::add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer) {
+void ExecutorThread::add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer) {
   const std::scoped_lock lock(buffers_mutex_);
   buffers_[id] = std::move(buffer);
 }
 
-void GroupExecutor::remove_buffer(BufferId id) {
+void ExecutorThread::remove_buffer(BufferId id) {
   const std::scoped_lock lock(buffers_mutex_);
   buffers_.erase(id);
 }
 
-Result<std::shared_ptr<GroupMemory>> GroupExecutor::find_buffer(BufferId id) {
+Result<std::shared_ptr<GroupMemory>> ExecutorThread::find_buffer(BufferId id) {
   const std::scoped_lock lock(buffers_mutex_);
   const auto found = buffers_.find(id);
   if (found != buffers_.end()) return found->second;
   return error(Status::kInvalidArgument, "the group has no buffer {}", static_cast<uint32_t>(id));
 }
 
-void GroupExecutor::run() {
+void ExecutorThread::run() {
   const bool on_cpu = plan_.backend == BackendKind::kCpu;
   for (uint64_t ticket = 1; await(&RankPage::posted, ticket, true); ++ticket) {
     const Result<Work> work = take_requests(ticket);
     if (work && !await(&RankPage::ready, ticket, on_cpu)) return;
-    if (const Result<> ran = work ? runner_->run(work->task) : work.error(); !ran) {
-      board_->raise(make_failure(ran.error().status, 0, ran.error().message));
+    if (const Result<> ran = work ? executor_->run(work->task) : work.error(); !ran) {
+      control_->raise(make_failure(ran.error().status, 0, ran.error().message));
       return;
     }
-    for (int rank = 0; rank < board_->world(); ++rank) {
-      RankPage& page = board_->page().rank(rank);
+    for (int rank = 0; rank < control_->world(); ++rank) {
+      RankPage& page = control_->page().rank(rank);
       // Pairs with the rank's wait on `done`: the output is written before it is counted.
       std::atomic_ref(page.done).fetch_add(1, std::memory_order_release);
-      ring(page.bell);
+      ring_doorbell(page.doorbell);
     }
   }
 }
 
 // False if the group has failed or is ending. `rung` says that whoever raises the counter rings.
-bool GroupExecutor::await(uint64_t RankPage::* counter, uint64_t ticket, bool rung) {
-  const auto over = [&] { return stopping_ || board_->failed(); };
-  const auto news = [&] { return board_->behind(counter, ticket) == 0 || over(); };
+bool ExecutorThread::await(uint64_t RankPage::* counter, uint64_t ticket, bool rung) {
+  const auto over = [&] { return stopping_ || control_->failed(); };
+  const auto news = [&] { return control_->behind(counter, ticket) == 0 || over(); };
   for (const auto start = Clock::now(); !spin_until(news);) {
     const nanoseconds waited = Clock::now() - start;
     // Where it must not yield it sleeps at once, since it may hold the core of a rank.
     const nanoseconds polls_for = rung ? nanoseconds(kPollFor) : kPollGpuFor;
     if (waited < polls_for && Core::of_this_thread().try_yield()) continue;
-    sleep_until(board_->page().daemon_bell, news,
+    sleep_until(control_->page().daemon_doorbell, news,
                 rung ? 1h : std::min(waited / kNapFraction, kLongestGpuNap));
   }
   return !over();
 }
 
-Result<GroupExecutor::Work> GroupExecutor::take_requests(uint64_t ticket) {
-  std::vector<Request> requests(plan_.world);
-  for (int rank = 0; rank < board_->world(); ++rank) {
-    requests[rank] = board_->page().rank(rank).requests[(ticket - 1) % kRequestSlots];
+Result<ExecutorThread::Work> ExecutorThread::take_requests(uint64_t ticket) {
+  std::vector<WorkRequest> requests(plan_.world);
+  for (int rank = 0; rank < control_->world(); ++rank) {
+    requests[rank] = control_->page().rank(rank).requests[(ticket - 1) % kRequestSlots];
   }
   // Keeps the compiler from reading the page again in place of the copy.
   std::atomic_signal_fence(std::memory_order_seq_cst);
 
-  const Request& first = requests[0];
-  for (int rank = 1; rank < board_->world(); ++rank) {
+  const WorkRequest& first = requests[0];
+  for (int rank = 1; rank < control_->world(); ++rank) {
     if (requests[rank].signature != first.signature || requests[rank].count != first.count) {
-      return board_->raise(
+      return control_->raise(
           make_mismatch(first.call, 0, first.signature, rank, requests[rank].signature));
     }
   }
@@ -125,8 +126,8 @@ Result<GroupExecutor::Work> GroupExecutor::take_requests(uint64_t ticket) {
     work.in = QR_TRY(find_buffer(call.in_buffer));
     work.out = QR_TRY(find_buffer(call.out_buffer));
   }
-  for (int rank = 0; rank < board_->world(); ++rank) {
-    const Request& request = requests[rank];
+  for (int rank = 0; rank < control_->world(); ++rank) {
+    const WorkRequest& request = requests[rank];
     work.task.in.push_back(QR_TRY(checked_address(
         *work.in, rank, request.in_offset, call.size_bytes() * call.in_shares(plan_.world))));
     work.task.out.push_back(QR_TRY(checked_address(

@@ -1,4 +1,4 @@
-#include "proto/shared/board.h"
+#include "proto/shared/control_block.h"
 
 #include <sched.h>
 
@@ -55,23 +55,24 @@ Error to_error(const Failure& failure) {
   return error(failure.status, "call {}: {}", failure.call, describe_cause(failure));
 }
 
-Board::Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook)
+ControlBlock::ControlBlock(Mapping page, int world, int rank, std::chrono::milliseconds timeout,
+                           WaitHook hook)
     : page_(std::move(page)), world_(world), rank_(rank), timeout_(timeout), hook_(hook) {}
 
 // Each acquire pairs with the release in raise() or in a kernel's report: a record is whole
-// before its alarm.
-const Failure* Board::find_record() const {
-  Alarms& alarms = page().alarms;
+// before its abort flag.
+const Failure* ControlBlock::find_record() const {
+  AbortFlags& abort_flags = page().abort_flags;
   for (int rank = 0; rank < world_; ++rank) {
-    if (load_acquire(alarms.kernel[rank]) != 0) return &page().rank(rank).kernel_failure;
-    if (load_acquire(alarms.library[rank]) != 0) return &page().rank(rank).library_failure;
+    if (load_acquire(abort_flags.kernel[rank]) != 0) return &page().rank(rank).kernel_failure;
+    if (load_acquire(abort_flags.library[rank]) != 0) return &page().rank(rank).library_failure;
   }
-  return load_acquire(alarms.daemon[0]) != 0 ? &page().daemon_failure : nullptr;
+  return load_acquire(abort_flags.daemon[0]) != 0 ? &page().daemon_failure : nullptr;
 }
 
-bool Board::failed() const { return has_first_.load() || find_record() != nullptr; }
+bool ControlBlock::failed() const { return has_first_.load() || find_record() != nullptr; }
 
-std::optional<Failure> Board::failure() {
+std::optional<Failure> ControlBlock::failure() {
   if (!failed()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   if (const Failure* record = find_record(); !first_ && record != nullptr) {
@@ -85,19 +86,19 @@ std::optional<Failure> Board::failure() {
   return first_;
 }
 
-Result<> Board::status() {
+Result<> ControlBlock::status() {
   if (const auto first = failure()) return to_error(*first);
   return Ok{};
 }
 
-Error Board::raise(Failure failure) {
+Error ControlBlock::raise(Failure failure) {
   const std::optional<Failure> earlier = this->failure();
   const std::scoped_lock lock(mutex_);
   if (!earlier && !first_) {
     const bool daemon = rank_ == kDaemonRank;
     failure.reporter = rank_;
     (daemon ? page().daemon_failure : own().library_failure) = failure;
-    store_release(daemon ? page().alarms.daemon[0] : page().alarms.library[rank_], 1);
+    store_release(daemon ? page().abort_flags.daemon[0] : page().abort_flags.library[rank_], 1);
     first_ = failure;
     has_first_ = true;
   }
@@ -105,41 +106,41 @@ Error Board::raise(Failure failure) {
   return to_error(first_.value_or(failure));
 }
 
-Error Board::abort() {
+Error ControlBlock::abort() {
   return raise(make_failure(Status::kAborted, RankSet{1} << rank_,
                             fmt::format("rank {} aborted the group", rank_)));
 }
 
-void Board::wake_all() {
+void ControlBlock::wake_all() {
   for (int rank = 0; rank < world_; ++rank) {
     std::atomic_ref(page().rank(rank).done).fetch_or(kReleased);
-    ring(page().rank(rank).bell);
+    ring_doorbell(page().rank(rank).doorbell);
   }
-  ring(page().daemon_bell);
+  ring_doorbell(page().daemon_doorbell);
 }
 
-RankSet Board::left() const {
+RankSet ControlBlock::left() const {
   RankSet ranks = 0;
   for (int rank = 0; rank < world_; ++rank) {
-    if (load_acquire(page().alarms.left[rank]) != 0) ranks |= RankSet{1} << rank;
+    if (load_acquire(page().abort_flags.left[rank]) != 0) ranks |= RankSet{1} << rank;
   }
   return ranks;
 }
 
-void Board::mark_left() {
+void ControlBlock::mark_left() {
   // Pairs with the acquire in left(): whoever sees this also sees all that the rank sent.
-  store_release(page().alarms.left[rank_], 1);
-  ring(own().bell);
+  store_release(page().abort_flags.left[rank_], 1);
+  ring_doorbell(own().doorbell);
 }
 
-bool Board::is_anyone_loading() const {
+bool ControlBlock::is_anyone_loading() const {
   for (int rank = 0; rank < world_; ++rank) {
     if (load_acquire(page().rank(rank).is_loading) != 0) return true;
   }
   return load_acquire(page().daemon_is_loading) != 0;
 }
 
-RankSet Board::behind(uint64_t RankPage::* counter, uint64_t target) const {
+RankSet ControlBlock::behind(uint64_t RankPage::* counter, uint64_t target) const {
   RankSet ranks = 0;
   for (int rank = 0; rank < world_; ++rank) {
     if (load_acquire(page().rank(rank).*counter) < target) ranks |= RankSet{1} << rank;
@@ -147,8 +148,8 @@ RankSet Board::behind(uint64_t RankPage::* counter, uint64_t target) const {
   return ranks;
 }
 
-Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
-                            uint64_t call) {
+Result<> ControlBlock::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
+                                   uint64_t call) {
   // In this order, so that a rank that arrives and then leaves is not taken for lost.
   const RankSet gone = left();
   const RankSet missing = behind(counter, target);
@@ -161,60 +162,61 @@ Result<> Board::check_stall(uint64_t RankPage::* counter, uint64_t target, bool 
 }
 
 // A wait that has outlasted its spinning. It keeps the account, and calls the hook.
-class Board::Stall {
+class ControlBlock::Stall {
  public:
-  explicit Stall(Board& board) : board_(board) {}
+  explicit Stall(ControlBlock& control) : control_(control) {}
 
-  bool is_overdue() const { return timer_.waited() >= board_.timeout_; }
+  bool is_overdue() const { return timer_.waited() >= control_.timeout_; }
 
   // Returns how long it has lasted. `slept` is the nap that it has just taken.
   Clock::duration tick(Clock::duration slept = {}) {
     const Clock::duration waited = timer_.advance(slept);
     const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
     counted_ += passed;
-    uint64_t& waited_us = board_.own().waited_us;
+    uint64_t& waited_us = control_.own().waited_us;
     store_release(waited_us, waited_us + passed.count());
-    if (waited - hooked_ >= board_.hook_.every) {
+    if (waited - hooked_ >= control_.hook_.every) {
       hooked_ = waited;
-      if (!board_.failed() && board_.hook_.interrupts()) board_.abort();
+      if (!control_.failed() && control_.hook_.interrupts()) control_.abort();
     }
     return waited;
   }
 
   template <class Arrived, class Check>
-  Result<> until(Arrived arrived, Bell& bell, Check check) {
+  Result<> until(Arrived arrived, Doorbell& doorbell, Check check) {
     Core& core = Core::of_this_thread();
     for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
-      store_release(board_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
+      store_release(control_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
       // The rank that it waits for may need this core. If it cannot yield to that one, it sleeps.
-      if (!core.try_yield([&] { return board_.peer_yielded_at(); }) && board_.shares_core()) break;
+      if (!core.try_yield([&] { return control_.peer_yielded_at(); }) && control_.shares_core())
+        break;
     }
     while (!arrived()) {
       QR_TRY(check());
-      sleep_until(bell, [&] { return arrived() || board_.failed(); }, nap());
+      sleep_until(doorbell, [&] { return arrived() || control_.failed(); }, nap());
       tick(nap());
     }
     return Ok{};
   }
 
-  Clock::duration nap() const { return std::min<Clock::duration>(kNap, board_.hook_.every); }
+  Clock::duration nap() const { return std::min<Clock::duration>(kNap, control_.hook_.every); }
 
  private:
-  Board& board_;
+  ControlBlock& control_;
   WaitTimer timer_;
   Clock::duration counted_{};
   Clock::duration hooked_{};
 };
 
 // Whether a peer last waited on the core that this rank did.
-bool Board::shares_core() const {
+bool ControlBlock::shares_core() const {
   for (int rank = 0; rank < world_; ++rank) {
     if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;
   }
   return false;
 }
 
-Clock::time_point Board::peer_yielded_at() const {
+Clock::time_point ControlBlock::peer_yielded_at() const {
   Clock::rep latest = 0;
   for (int rank = 0; rank < world_; ++rank) {
     RankPage& peer = page().rank(rank);
@@ -224,7 +226,7 @@ Clock::time_point Board::peer_yielded_at() const {
   return Clock::time_point(Clock::duration(latest));
 }
 
-Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
+Result<> ControlBlock::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
   if (const uint32_t core = sched_getcpu() + 1; core != own().core) store_release(own().core, core);
   std::optional<Stall> stall;
   const int most_spins = Core::of_this_thread().spins();
@@ -234,21 +236,21 @@ Result<> Board::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint6
     if (spin_until(arrived, stall ? kFewSpins : most_spins)) continue;
     if (!stall) stall.emplace(*this);
     const auto check = [&] { return check_stall(counter, target, stall->is_overdue(), call); };
-    QR_TRY(stall->until(arrived, peer.bell, check));
+    QR_TRY(stall->until(arrived, peer.doorbell, check));
   }
   return Ok{};
 }
 
-Result<> Board::await_daemon(uint64_t ticket, uint64_t call) {
+Result<> ControlBlock::await_daemon(uint64_t ticket, uint64_t call) {
   const auto arrived = [&] { return (load_acquire(own().done) & ~kReleased) >= ticket; };
   if (spin_until(arrived)) return Ok{};
   Stall stall(*this);
-  return stall.until(arrived, own().bell, [&] {
+  return stall.until(arrived, own().doorbell, [&] {
     return check_stall(&RankPage::ready, ticket, stall.is_overdue(), call);
   });
 }
 
-void Board::await_device(const std::function<bool()>& is_idle) {
+void ControlBlock::await_device(const std::function<bool()>& is_idle) {
   Clock::duration nap{};
   for (Stall stall(*this); !is_idle();) {
     const Clock::duration waited = stall.tick(nap);

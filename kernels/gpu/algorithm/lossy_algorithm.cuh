@@ -3,16 +3,16 @@
 #pragma once
 
 #include "kernels/gpu/codec/lossy_stage.cuh"
-#include "kernels/gpu/protocol/tile_link.cuh"
+#include "kernels/gpu/protocol/simple.cuh"
 
 namespace qr::gpu {
 
 template <Codec kCodec, int kValueBytes>
-class LossySteps {
+class LossyAlgorithm {
  public:
   static QR_DEVICE void run(Channel& channel) {
     const KernelArgs& args = channel.args;
-    TileLink link(channel);
+    SimpleProtocol link(channel);
     const uint32_t tiles = args.route.tiles_of(this_block());
     const uint32_t lag = args.route.lag();
     // After a failure the counters stand still, so a send would overwrite what a late peer reads.
@@ -56,8 +56,8 @@ class LossySteps {
            (reinterpret_cast<uintptr_t>(data) | layout.share_pitch) % kAtomBytes == 0;
   }
 
-  static QR_DEVICE void run_stage(const Channel& channel, const TileLink& link, uint32_t number,
-                                  const Tile& tile) {
+  static QR_DEVICE void run_stage(const Channel& channel, const SimpleProtocol& link,
+                                  uint32_t number, const Tile& tile) {
     constexpr uint32_t kPassRows = kThreads / kRowRuns;
     const KernelArgs& args = channel.args;
     const Ends& ends = args.ends;

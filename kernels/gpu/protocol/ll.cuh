@@ -7,12 +7,12 @@
 
 #include "kernels/gpu/channel/wait.cuh"
 #include "kernels/gpu/device/span.cuh"
-#include "kernels/gpu/protocol/link.h"
+#include "kernels/gpu/protocol/exchange.h"
 
 namespace qr::gpu {
 
-class WordLink {
-  static_assert(kWordsShareBytes == kThreads * kAtomBytes, "a thread has one atom of a share");
+class LlProtocol {
+  static_assert(kLlShareBytes == kThreads * kAtomBytes, "a thread has one atom of a share");
 
   // Flags repeat after 2^31 rounds. Wiping the slots far more often leaves no word that old.
   static constexpr uint32_t kWipeEvery = 1U << 20;
@@ -22,8 +22,8 @@ class WordLink {
   static constexpr bool kOnePass = true;
   static constexpr int kUnrolledSteps = 3;
 
-  QR_DEVICE explicit WordLink(Channel& channel)
-      : channel_(channel), flag_(static_cast<uint32_t>(channel.word_rounds++) | kSignBit) {}
+  QR_DEVICE explicit LlProtocol(Channel& channel)
+      : channel_(channel), flag_(static_cast<uint32_t>(channel.ll_rounds++) | kSignBit) {}
 
   QR_DEVICE uint32_t first_step() const { return 0; }
   QR_DEVICE uint32_t end_step(uint32_t steps) const { return steps; }
@@ -34,7 +34,7 @@ class WordLink {
     const uint32_t(&data)[4] = wire.atom[0].word;
     std::byte* const at = slot(to, kExchange, channel_.rank);
     store_word_pair(at, {{data[0], flag_, data[1], flag_}});
-    store_word_pair(at + kWordsShareBytes, {{data[2], flag_, data[3], flag_}});
+    store_word_pair(at + kLlShareBytes, {{data[2], flag_, data[3], flag_}});
   }
 
   template <Exchange kExchange>
@@ -52,10 +52,9 @@ class WordLink {
       // All loads are in flight before the first is looked at.
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        const std::byte* const at =
-            first + (source_of(i).size_bytes != 0 ? i * kWordsSlotBytes : 0);
+        const std::byte* const at = first + (source_of(i).size_bytes != 0 ? i * kLlSlotBytes : 0);
         low[i] = load_word_pair(at);
-        high[i] = load_word_pair(at + kWordsShareBytes);
+        high[i] = load_word_pair(at + kLlShareBytes);
       }
       uint32_t stale = 0;
       QR_UNROLL
@@ -63,7 +62,7 @@ class WordLink {
         stale |= (low[i].word[1] ^ flag_) | (low[i].word[3] ^ flag_) | (high[i].word[1] ^ flag_) |
                  (high[i].word[3] ^ flag_);
       }
-      // The missing greetings tell who is late.
+      // The missing handshakes tell who is late.
       return stale == 0 ? 0 : static_cast<uint32_t>(all_ranks(channel_.world));
     };
     if (has_atom()) spin_until(channel_, poll);
@@ -76,7 +75,7 @@ class WordLink {
   // receive() does the waiting. Greeting only now lets the input's load overlap that of the
   // counters.
   QR_DEVICE bool await(uint32_t step) const {
-    if (step == 1) channel_.greet();
+    if (step == 1) channel_.send_handshake();
     return true;
   }
   QR_DEVICE void publish() const {}
@@ -85,7 +84,7 @@ class WordLink {
   QR_DEVICE bool may_store() {
     if (compared_) return !any_of_warp(!channel_.ok);
     compared_ = true;
-    await_greeting<false>(channel_);
+    await_handshake<false>(channel_);
     if (!channel_.agree()) return false;
     admit_next_kernel();
     if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_next_set();
@@ -101,8 +100,8 @@ class WordLink {
                             uint32_t rounds_ahead = 0) const {
     const StagingLayout& layout = channel_.args.layout;
     const uint32_t set = (flag_ + rounds_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
-    const uint32_t offset = layout.words_offset + this_block() * layout.words_channel_bytes +
-                            (set * channel_.world + sender) * kWordsSlotBytes +
+    const uint32_t offset = layout.ll_offset + this_block() * layout.ll_channel_bytes +
+                            (set * channel_.world + sender) * kLlSlotBytes +
                             threadIdx.x * kAtomBytes;
     return channel_.args.staging[owner] + offset;
   }
@@ -114,7 +113,7 @@ class WordLink {
       const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
       std::byte* const at = slot(i / 2, exchange, channel_.rank, 1);
       store_word_pair(at, {});
-      store_word_pair(at + kWordsShareBytes, {});
+      store_word_pair(at + kLlShareBytes, {});
     }
   }
 

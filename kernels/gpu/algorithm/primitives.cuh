@@ -1,14 +1,14 @@
 // The steps from which the algorithms are built, for exact values and either wire form.
 #pragma once
 
-#include "kernels/gpu/device/exact.cuh"
-#include "kernels/gpu/fusion/ends.cuh"
-#include "kernels/gpu/protocol/link.h"
+#include "kernels/gpu/device/sums.cuh"
+#include "kernels/gpu/fusion/tile_io.cuh"
+#include "kernels/gpu/protocol/exchange.h"
 
 namespace qr::gpu {
 
 template <class Sum, class LinkType, class ShapeType, class Input = Dense, class Output = Dense>
-class Steps {
+class Primitives {
   using Raw = Packet<1>;
   static constexpr int kPackets = ShapeType::kPackets;
   static constexpr int kSources = ShapeType::kSources;
@@ -20,7 +20,7 @@ class Steps {
  public:
   using Link = LinkType;
 
-  QR_DEVICE Steps(Channel& channel, Link& link)
+  QR_DEVICE Primitives(Channel& channel, Link& link)
       : channel_(channel),
         link_(link),
         rule_(channel.args.rule),

@@ -25,7 +25,7 @@ _OVERLAP_BYTES = 1 << 20
 _EXIT_GRACE_SECONDS = 2
 
 
-class HostLane:
+class HostQueue:
     """Asynchronous calls go to a thread. The others do too, while it has work."""
 
     def __init__(self, comm: Communicator) -> None:
@@ -48,7 +48,7 @@ class HostLane:
             atexit.register(self._end_at_exit)
         work = HostWork(outputs, self.comm)
         self._queue.put((task, work))
-        # A future's callback runs on the lane's thread, and may go on to wait for this call.
+        # A future's callback runs on the queue's thread, and may go on to wait for this call.
         while threading.current_thread() is self._thread and not work.is_completed():
             self._serve_one()
         if not later:
@@ -95,14 +95,14 @@ class HostLane:
         self.comm.close()
 
 
-class GpuLane:
-    """Long asynchronous calls go to a stream of the lane's own, and so run beside compute."""
+class GpuQueue:
+    """Long asynchronous calls go to a stream of the queue's own, and so run beside compute."""
 
     def __init__(self, comm: Communicator, max_bytes: float) -> None:
         self.comm = comm
         self.max_bytes = max_bytes  # NCCL gets the calls from this size on
         self.shares_calls = 0 < max_bytes < math.inf
-        # The communicator orders only its own calls. Where NCCL gets some, the lane's stream
+        # The communicator orders only its own calls. Where NCCL gets some, the queue's stream
         # orders the asynchronous ones of both, and the next blocking call waits for that stream.
         self.is_ahead = False
         self.ordinal = comm.info.ordinal
@@ -170,4 +170,4 @@ class GpuLane:
                 warnings.warn(f"qreduce: the group had failed: {failure}", stacklevel=1)
 
 
-Lane = HostLane | GpuLane
+Queue = HostQueue | GpuQueue

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "kernels/gpu/channel/wait.cuh"
-#include "kernels/gpu/fusion/ends.cuh"
 #include "kernels/gpu/fusion/norm.cuh"
+#include "kernels/gpu/fusion/tile_io.cuh"
 
 namespace qr::gpu {
 
 template <class Float>
-class ResidualEnd : public TileEnd {
+class ResidualEpilogue : public TileIo {
  public:
-  using TileEnd::TileEnd;
+  using TileIo::TileIo;
 
   template <int kPackets>
   QR_DEVICE void prepare(uint32_t share, uint32_t first, Packet<1> (&residuals)[kPackets]) const {
@@ -34,8 +34,8 @@ class ResidualEnd : public TileEnd {
 
 // For tiles of whole rows, which the block holds in its registers.
 template <class Float>
-class TileNorm : public ResidualEnd<Float> {
-  using Base = ResidualEnd<Float>;
+class TileNorm : public ResidualEpilogue<Float> {
+  using Base = ResidualEpilogue<Float>;
 
  public:
   static constexpr bool kTakesWholeTile = true;
@@ -99,7 +99,7 @@ class TileNorm : public ResidualEnd<Float> {
   }
 };
 
-// In two-shot's words form few threads have an atom, and those have one of every share. So they
+// In two-shot's LL protocol few threads have an atom, and those have one of every share. So they
 // first spread the tile over the whole block.
 template <class Float>
 class SpreadNorm : public TileNorm<Float> {
@@ -151,11 +151,11 @@ class SpreadNorm : public TileNorm<Float> {
   Atom residuals_[kPackets];
 };
 
-// For one-shot in the words form, where a thread has one atom and a row spans blocks. Each chunk
+// For one-shot in the LL protocol, where a thread has one atom and a row spans blocks. Each chunk
 // has an inbox in private memory for the squares of its row's chunks, and empties it again.
 template <class Float>
-class ChunkNorm : public ResidualEnd<Float> {
-  using Base = ResidualEnd<Float>;
+class ChunkNorm : public ResidualEpilogue<Float> {
+  using Base = ResidualEpilogue<Float>;
   using Base::args_;
 
  public:

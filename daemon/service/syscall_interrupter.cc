@@ -1,4 +1,4 @@
-#include "daemon/service/impatience.h"
+#include "daemon/service/syscall_interrupter.h"
 
 #include <boost/intrusive/list.hpp>
 #include <condition_variable>
@@ -13,22 +13,22 @@ constexpr std::chrono::milliseconds kEvery{1};
 
 std::mutex mutex;
 std::condition_variable_any arrived;
-boost::intrusive::list<Impatience> impatient;
+boost::intrusive::list<Interruptible> interruptible_threads;
 
 }  // namespace
 
-Impatience::Impatience() {
+Interruptible::Interruptible() {
   const std::scoped_lock lock(mutex);
-  impatient.push_back(*this);
+  interruptible_threads.push_back(*this);
   arrived.notify_one();
 }
 
-Impatience::~Impatience() {
+Interruptible::~Interruptible() {
   const std::scoped_lock lock(mutex);
-  impatient.erase(impatient.iterator_to(*this));
+  interruptible_threads.erase(interruptible_threads.iterator_to(*this));
 }
 
-Interrupter::Interrupter() : thread_(run) {
+SyscallInterrupter::SyscallInterrupter() : thread_(run) {
   // An ignored signal would interrupt nothing.
   struct sigaction action{};
   action.sa_handler = [](int) {};
@@ -37,14 +37,14 @@ Interrupter::Interrupter() : thread_(run) {
     throw std::system_error(errno, std::generic_category(), "sigaction");
 }
 
-void Interrupter::run(const std::stop_token& stop) {
+void SyscallInterrupter::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex);
-  while (arrived.wait(lock, stop, [] { return !impatient.empty(); })) {
+  while (arrived.wait(lock, stop, [] { return !interruptible_threads.empty(); })) {
     lock.unlock();
     std::this_thread::sleep_for(kEvery);
     lock.lock();
     // It cannot fail: a listed thread lives, and this signal needs no place in a queue.
-    for (const Impatience& one : impatient) (void)pthread_kill(one.thread_, kSignal);
+    for (const Interruptible& one : interruptible_threads) (void)pthread_kill(one.thread_, kSignal);
   }
 }
 

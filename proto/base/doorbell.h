@@ -20,15 +20,15 @@ void store_release(T& word, std::type_identity_t<T> value) {
 }
 
 // Call after storing the news. It makes a system call only if someone sleeps.
-void ring(Bell& bell);
-// As ring(), but it does not trust the count of sleepers, which any rank can overwrite.
-void wake_sleepers(Bell& bell);
+void ring_doorbell(Doorbell& doorbell);
+// As ring_doorbell(), but it does not trust the count of sleepers, which any rank can overwrite.
+void wake_sleepers(Doorbell& doorbell);
 
-// While it lives, ring() knows that someone may sleep. Test for the news between its construction
-// and sleep(), and no ring is missed.
+// While it lives, ring_doorbell() knows that someone may sleep. Test for the news between its
+// construction and sleep(), and no ring is missed.
 class Sleeper {
  public:
-  explicit Sleeper(Bell& bell);
+  explicit Sleeper(Doorbell& doorbell);
   Sleeper(const Sleeper&) = delete;
   Sleeper& operator=(const Sleeper&) = delete;
   ~Sleeper();
@@ -36,7 +36,7 @@ class Sleeper {
   void sleep(std::chrono::nanoseconds at_most) const;
 
  private:
-  Bell& bell_;
+  Doorbell& doorbell_;
   uint32_t rings_seen_;
 };
 
@@ -51,10 +51,10 @@ struct WaitHook {
   bool interrupts() const { return function != nullptr && function(context) != 0; }
 };
 
-// Returns when the news has come, the bell has rung, or `at_most` has passed.
+// Returns when the news has come, the doorbell has rung, or `at_most` has passed.
 template <class Arrived>
-void sleep_until(Bell& bell, Arrived arrived, std::chrono::nanoseconds at_most) {
-  const Sleeper sleeper(bell);
+void sleep_until(Doorbell& doorbell, Arrived arrived, std::chrono::nanoseconds at_most) {
+  const Sleeper sleeper(doorbell);
   if (!arrived()) sleeper.sleep(at_most);
 }
 

@@ -1,4 +1,4 @@
-#include "proto/base/bell.h"
+#include "proto/base/doorbell.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -8,30 +8,31 @@
 
 namespace qr {
 
-void ring(Bell& bell) {
+void ring_doorbell(Doorbell& doorbell) {
   // Pairs with the fence in Sleeper: either the sleeper sees the news, or we see the sleeper.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (load_acquire(bell.sleepers) != 0) wake_sleepers(bell);
+  if (load_acquire(doorbell.sleepers) != 0) wake_sleepers(doorbell);
 }
 
 // A futex call on mapped, aligned memory cannot fail in a way that the caller could mend: a sleep
 // that ends for any reason is followed by a look at the news.
-void wake_sleepers(Bell& bell) {
-  std::atomic_ref(bell.rings).fetch_add(1);
-  syscall(SYS_futex, &bell.rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+void wake_sleepers(Doorbell& doorbell) {
+  std::atomic_ref(doorbell.rings).fetch_add(1);
+  syscall(SYS_futex, &doorbell.rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-Sleeper::Sleeper(Bell& bell) : bell_(bell), rings_seen_(load_acquire(bell.rings)) {
-  std::atomic_ref(bell_.sleepers).fetch_add(1);
+Sleeper::Sleeper(Doorbell& doorbell)
+    : doorbell_(doorbell), rings_seen_(load_acquire(doorbell.rings)) {
+  std::atomic_ref(doorbell_.sleepers).fetch_add(1);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-Sleeper::~Sleeper() { std::atomic_ref(bell_.sleepers).fetch_sub(1); }
+Sleeper::~Sleeper() { std::atomic_ref(doorbell_.sleepers).fetch_sub(1); }
 
 void Sleeper::sleep(std::chrono::nanoseconds at_most) const {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(at_most);
   const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (at_most - seconds).count()};
-  syscall(SYS_futex, &bell_.rings, FUTEX_WAIT, rings_seen_, &timeout, nullptr, 0);
+  syscall(SYS_futex, &doorbell_.rings, FUTEX_WAIT, rings_seen_, &timeout, nullptr, 0);
 }
 
 void relax_cpu() {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "proto/base/bell.h"
+#include "proto/base/doorbell.h"
 #include "proto/base/host_memory.h"
 #include "proto/base/result.h"
 #include "proto/shared/page.h"
@@ -20,10 +20,11 @@ Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_
                       const Signature& theirs);
 Error to_error(const Failure& failure);
 
-class Board {
+class ControlBlock {
  public:
   // `rank` is kDaemonRank in the daemon.
-  Board(Mapping page, int world, int rank, std::chrono::milliseconds timeout, WaitHook hook = {});
+  ControlBlock(Mapping page, int world, int rank, std::chrono::milliseconds timeout,
+               WaitHook hook = {});
 
   GroupPage& page() const { return *reinterpret_cast<GroupPage*>(page_.get()); }
   RankPage& own() const { return page().rank(rank_); }

@@ -5,22 +5,24 @@
 
 namespace qr::client {
 
-class TallyExchange {
+class CountsExchange {
  public:
   // For this rank's call number `call`, which is its `turn`-th with unequal shares.
-  TallyExchange(Board& board, uint64_t call, uint64_t turn)
-      : board_(board), call_(call), slot_(turn % 2) {}
+  CountsExchange(ControlBlock& control, uint64_t call, uint64_t turn)
+      : control_(control), call_(call), slot_(turn % 2) {}
 
-  // Before the call is counted on the board.
+  // Before the call is counted on the control block.
   void post(const Task& task) const;
   // Waits for every rank's, and returns the largest count. Fails the group if they disagree.
   Result<uint64_t> settle() const;
 
  private:
-  const Tally& tally_of(int rank) const { return board_.page().rank(rank).tallies[slot_]; }
+  const AllToAllCounts& counts_of(int rank) const {
+    return control_.page().rank(rank).counts[slot_];
+  }
   Error mismatch(int culprit, std::string_view difference) const;
 
-  Board& board_;
+  ControlBlock& control_;
   const uint64_t call_;
   const size_t slot_;
 };

@@ -5,6 +5,6 @@
 namespace qr::gpu {
 
 // A rank's side of a group, on either executor.
-Result<std::unique_ptr<Engine>> make_engine(std::shared_ptr<Gpu> gpu, GroupView group);
+Result<std::unique_ptr<RankExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu, GroupView group);
 
 }  // namespace qr::gpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernels/gpu/host/gpu.h"
+
+namespace qr::gpu {
+
+// The daemon executor's launcher. On the host link, `staging` is host memory that it pins.
+Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(const Plan& plan,
+                                                             std::span<const Uuid> devices,
+                                                             std::vector<Mapping> staging);
+
+}  // namespace qr::gpu
