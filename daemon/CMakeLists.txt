@@ -15,7 +15,7 @@ add_library(qr_daemon STATIC
   attach/attach_server.cc config.cc control/socket_proxy.cc control/control_server.cc
   control/control_service.cc control/grpc_refusal.cc control/metrics.cc control/user_server.cc
   daemon.cc executor/executor_thread.cc group/events.cc group/group.cc group/group_description.cc
-  group/group_memory.cc group/group_resources.cc group/policies.cc group/registry.cc
+  group/group_memory.cc group/group_resources.cc group/policies.cc group/registry.cc group/replies.cc
   planning/block_budget.cc planning/link_choice.cc planning/planner.cc planning/survey.cc
   service/acceptor.cc service/headroom.cc service/syscall_interrupter.cc service/log.cc
   service/quotas.cc service/spare_threads.cc service/systemd.cc)

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "daemon/config.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/daemon.h"
 
 namespace qr::daemon {
 
@@ -14,7 +14,7 @@ struct Options {
   ConfigSources config;
   bool logs_to_journal = false;
   // Tests replace these two, to break a link and to start counters just below a power of two.
-  std::function<Result<Backend*>(BackendKind)> load_backend = qr::load_backend;
+  std::function<Result<DaemonBackend*>(BackendKind)> load_backend = load_daemon_backend;
   uint64_t first_counter = 0;
 };
 

@@ -1,6 +1,7 @@
 add_library(qr_kernels STATIC
-  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/cpu_backend.cc cpu/operands.cc cpu/exact.cc
-  cpu/lossy.cc cpu/pipeline.cc)
+  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc cpu/exact.cc cpu/lossy.cc
+  cpu/operands.cc cpu/pipeline.cc cpu/rank_executor.cc cpu/stopwatch.cc select/kernel_table.cc
+  select/resolver.cc select/route.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
 set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
@@ -13,8 +14,10 @@ target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE
 
 set(gpu_kernels
   algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/lossy_kernels.cu
-  algorithm/share_kernels.cu local/local_kernels.cu local/permute_kernels.cu)
-set(gpu_host engine.cc gpu.cc local_steps.cc plugin.cc runner.cc stopwatch.cc stream_order.cc)
+  algorithm/share_kernels.cu local/local_kernels.cu)
+set(gpu_host
+  arguments.cc daemon_executor.cc gpu.cc local_steps.cc plugin.cc rank_executor.cc stopwatch.cc
+  stream_order.cc)
 list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/host/)
 # For tests/simulator.

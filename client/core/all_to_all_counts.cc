@@ -4,7 +4,7 @@
 
 namespace qr::client {
 
-void CountsExchange::post(const Task& task) const {
+const Signature& CountsExchange::post(const Task& task) const {
   AllToAllCounts& counts = control_.own().counts[slot_];
   counts.call = call_;
   counts.signature = sign(task.call);
@@ -12,11 +12,12 @@ void CountsExchange::post(const Task& task) const {
     counts.sends[rank] = task.in.extents[rank].size_bytes / size_of(task.call.dtype);
     counts.receives[rank] = task.out.extents[rank].size_bytes / size_of(task.call.dtype);
   }
+  return counts.signature;
 }
 
 Result<uint64_t> CountsExchange::settle() const {
   ring_doorbell(control_.own().doorbell);
-  // Pairs with the release of `calls` in announce(): counts is whole before its call is counted.
+  // Pairs with the release of `calls` in count_call(): counts is whole before its call is counted.
   QR_TRY(control_.await_ranks(&RankPage::calls, call_, call_));
   for (int rank = 0; rank < control_.world(); ++rank) {
     if (counts_of(rank).call == call_) continue;

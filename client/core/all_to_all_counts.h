@@ -1,7 +1,7 @@
 // How the ranks of an unequal all-to-all compare their counts, on the host, before anything moves.
 #pragma once
 
-#include "kernels/api/backend.h"
+#include "kernels/api/rank.h"
 
 namespace qr::client {
 
@@ -11,8 +11,8 @@ class CountsExchange {
   CountsExchange(ControlBlock& control, uint64_t call, uint64_t turn)
       : control_(control), call_(call), slot_(turn % 2) {}
 
-  // Before the call is counted on the control block.
-  void post(const Task& task) const;
+  // Before the call is counted in the control block. Returns its signature, with a count of 0.
+  const Signature& post(const Task& task) const;
   // Waits for every rank's, and returns the largest count. Fails the group if they disagree.
   Result<uint64_t> settle() const;
 

@@ -128,16 +128,16 @@ Result<> Arguments::read_call(const qr_call& request) {
 
 Result<> Arguments::read_sides(const qr_call& request) {
   const Call& call = task_.call;
-  Ends& ends = task_.ends = plain_ends(call, world_);
-  uint64_t in_bytes = call.size_bytes() * ends.in.shares;
-  uint64_t out_bytes = call.size_bytes() * ends.out.shares;
+  task_ = plain_task(call, world_);
+  uint64_t in_bytes = call.size_bytes() * task_.prologue.layout.shares;
+  uint64_t out_bytes = call.size_bytes() * task_.epilogue.layout.shares;
   if (call.is_unequal) {
     in_bytes = QR_TRY(read_extents(request.send_counts, request.send_offsets, 0));
     out_bytes = QR_TRY(read_extents(request.receive_counts, request.receive_offsets, 1));
   } else if (call.columns != 0 && scatters(call.collective)) {
-    in_bytes = QR_TRY(read_rows(request, ends.in));
+    in_bytes = QR_TRY(read_rows(request, task_.prologue.layout));
   } else if (call.columns != 0 && gathers(call.collective)) {
-    out_bytes = QR_TRY(read_rows(request, ends.out));
+    out_bytes = QR_TRY(read_rows(request, task_.epilogue.layout));
   }
   if (call.slabs != 0) in_bytes = QR_TRY(read_slabs(request, in_bytes * 4 / size_of(call.dtype)));
   if (call.collective == Collective::kBroadcast && rank_ != call.root) in_bytes = 0;
@@ -180,7 +180,7 @@ Result<uint64_t> Arguments::read_slabs(const qr_call& request, uint64_t slab_byt
     return bad("slab_pitch is {}, less than a slab's {} values", request.slab_pitch,
                slab_bytes / 4);
   }
-  task_.ends.slabs = {pitch, request.split_k};
+  task_.prologue.slabs = {pitch, request.split_k};
   return slab_bytes == 0 ? 0 : bounded_product(request.split_k - 1, pitch) + slab_bytes;
 }
 
@@ -233,8 +233,8 @@ Result<> Arguments::read_norm(const qr_norm* given) {
   for (const Region& written : {out, new_residual}) {
     for (const Region& read : {weight, scale}) QR_TRY(check_apart(read, written, false));
   }
-  task_.ends.norm = {residual.data, weight.data,  norm.fp8_scale, task_.out.data,
-                     row_bytes,     norm.epsilon, norm.fp8 != 0};
+  task_.epilogue.norm = {residual.data, weight.data,  norm.fp8_scale, task_.out.data,
+                         row_bytes,     norm.epsilon, norm.fp8 != 0};
   task_.out.data = const_cast<std::byte*>(new_residual.data);
   return Ok{};
 }

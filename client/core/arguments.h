@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/api/backend.h"
+#include "kernels/api/rank.h"
 #include "qreduce.h"
 
 namespace qr::client {

@@ -1,5 +1,6 @@
 // The exported functions. No exception passes them.
 #include <cstddef>
+#include <cstring>
 #include <exception>
 #include <new>
 
@@ -254,9 +255,10 @@ qr_status qr_decline(qr_comm* comm) {
 
 qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device) {
   return guarded([&]() -> Result<> {
-    const Home home = home_of(memory);
-    if (backend != nullptr) *backend = static_cast<qr_backend>(home.backend->kind());
-    if (device != nullptr) *device = home.ordinal;
+    const std::optional<Home> home = home_of(memory);
+    if (backend != nullptr)
+      *backend = static_cast<qr_backend>(home ? home->plugin->kind : BackendKind::kCpu);
+    if (device != nullptr) *device = home ? home->ordinal : -1;
     return Ok{};
   });
 }
@@ -265,9 +267,11 @@ qr_status qr_memory_copy(void* to, const void* from, size_t bytes) {
   return guarded([&]() -> Result<> {
     if (bytes == 0) return Ok{};
     if (to == nullptr || from == nullptr) return is_null(to == nullptr ? "to" : "from");
-    Home home = home_of(to);
-    if (home.ordinal < 0) home = home_of(from);
-    return home.backend->copy(home.ordinal, to, from, bytes);
+    std::optional<Home> home = home_of(to);
+    if (!home) home = home_of(from);
+    if (home) return home->plugin->for_ranks.copy(home->ordinal, to, from, bytes);
+    std::memmove(to, from, bytes);
+    return Ok{};
   });
 }
 

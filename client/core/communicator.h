@@ -11,7 +11,7 @@
 #include "client/core/settings.h"
 #include "client/core/shared_memory.h"
 #include "client/core/watcher.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/rank.h"
 #include "qreduce.h"
 
 namespace qr::client {
@@ -53,16 +53,23 @@ class Communicator {
   Result<SharedMemory> take_new_buffer(size_t size_bytes);
   Result<> check_peers_allocate();
   Result<> check_not_finished() const;
-  Member member() { return {*session_, *device_, rank_}; }
+  Member member() { return {*session_, gpu_.get(), rank_}; }
+
+  bool gpu_was_reset() const { return gpu_ != nullptr && !gpu_->check_alive(); }
+  Result<> drain() { return streams_ != nullptr ? streams_->drain() : Ok{}; }
 
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
   Result<BufferId> locate(const Region& region, Place& place) const;
-  bool announce(Task& task, uint64_t input_bytes);
-  Result<> execute(const Task& task, void* stream);
-  Result<> hand_off(const Task& task, void* stream);
-  void poison(const Task& task, void* stream);
+  Result<> run(Task& task, uint64_t input_bytes, void* stream);
+  Result<uint64_t> agree_on_counts(const Task& task, uint64_t input_bytes);
+  void count_call(const Call& call, const Signature& signature, uint64_t input_bytes);
+  Result<> run_steps(const ResolvedCall& resolved, void* stream);
+  Result<> hand_off(const Task& task, const Signature& signature, void* stream);
+  Error fail(const Task& task, const Error& cause, void* stream);
   Result<> decline();
   Result<> permute(const qr_call& request, void* stream);
+  template <class Steps>
+  Result<> in_stream_order(void* stream, Steps steps);
 
   // Members are destroyed from the last: the memory is unmapped before the lease ends.
   const uint64_t generation_ = fork_generation();
@@ -70,16 +77,16 @@ class Communicator {
   const int rank_;
   const int ordinal_;
   const std::unique_ptr<Session> session_;
-  const std::unique_ptr<Device> device_;
+  const std::unique_ptr<RankGpu> gpu_;  // null on the CPU
   Plan plan_{};
   std::unique_ptr<ControlBlock> control_;
   SharedMemory bounce_;
   std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
   std::unique_ptr<RankExecutor> executor_;
+  StreamExecutor* streams_ = nullptr;  // the same object, on a GPU
   std::unique_ptr<Watcher> watcher_;
 
-  std::optional<Signature> routed_;
-  Route route_{};
+  Resolver resolver_{plan_};
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;

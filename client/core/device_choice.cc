@@ -8,7 +8,7 @@ namespace qr::client {
 namespace {
 
 // `name` is an ordinal, or a UUID with or without nvidia-smi's "GPU-" or "MIG-".
-Result<int> find_ordinal(Backend& backend, const std::string& name) {
+Result<int> find_ordinal(RankBackend& backend, const std::string& name) {
   if (name.empty()) return backend.current_gpu().value_or(0);
   int number = 0;
   const char* const end = name.data() + name.size();
@@ -30,51 +30,52 @@ Result<int> find_ordinal(Backend& backend, const std::string& name) {
                in_quotes(name), seen);
 }
 
-Result<Backend*> choose_backend(const Settings& settings) {
-  if (settings.group.backend != BackendKind::kAuto) return load_backend(settings.group.backend);
+// Null for the CPU.
+Result<const Plugin*> choose_plugin(const Settings& settings) {
+  if (settings.group.backend == BackendKind::kCpu) return {nullptr};
+  if (settings.group.backend != BackendKind::kAuto) return load_plugin(settings.group.backend);
   const bool named = !settings.device.empty();
   for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
     // A process that uses no GPU must not pay for starting a driver, nor lose the ability to fork.
     if (!named && !vendor_library_is_loaded(kind)) continue;
-    Result<Backend*> backend = load_backend(kind);
-    if (!backend) continue;
-    if (named ? static_cast<bool>((*backend)->gpus()) : (*backend)->current_gpu().has_value()) {
-      return backend;
-    }
+    Result<const Plugin*> plugin = load_plugin(kind);
+    if (!plugin) continue;
+    RankBackend& backend = (*plugin)->for_ranks;
+    if (named ? backend.gpus().has_value() : backend.current_gpu().has_value()) return plugin;
   }
-  if (!named) return load_backend(BackendKind::kCpu);
+  if (!named) return {nullptr};
   return error(Status::kUnsupported, "device {} was asked for, but this process sees no GPU",
                in_quotes(settings.device));
 }
 
 }  // namespace
 
-Home home_of(const void* memory) {
+std::optional<Home> home_of(const void* memory) {
   struct Known {
     uint64_t loads = UINT64_MAX;
-    std::array<Backend*, 2> backends{};
+    std::array<const Plugin*, 2> plugins{};
   };
   thread_local Known known;
   if (const uint64_t loads = libraries_loaded(); loads != known.loads) {
     known = {loads, {}};
     for (const BackendKind kind : {BackendKind::kCuda, BackendKind::kHip}) {
       if (!vendor_library_is_loaded(kind)) continue;
-      if (const auto loaded = load_backend(kind))
-        known.backends[kind == BackendKind::kHip] = *loaded;
+      known.plugins[kind == BackendKind::kHip] = load_plugin(kind).value_or(nullptr);
     }
   }
-  for (Backend* const backend : known.backends) {
-    if (backend == nullptr) continue;
-    if (const auto ordinal = backend->gpu_holding(memory)) return {backend, *ordinal};
+  for (const Plugin* const plugin : known.plugins) {
+    if (plugin == nullptr) continue;
+    if (const auto ordinal = plugin->for_ranks.gpu_holding(memory)) return Home{plugin, *ordinal};
   }
-  return {*load_backend(BackendKind::kCpu), -1};
+  return std::nullopt;
 }
 
 Result<ChosenDevice> open_device(const Settings& settings) {
-  Backend& backend = *QR_TRY(choose_backend(settings));
-  const int ordinal =
-      backend.kind() == BackendKind::kCpu ? -1 : QR_TRY(find_ordinal(backend, settings.device));
-  return ChosenDevice{backend.kind(), ordinal, QR_TRY(backend.open(ordinal))};
+  const Plugin* const plugin = QR_TRY(choose_plugin(settings));
+  if (plugin == nullptr) return ChosenDevice{};
+  const int ordinal = QR_TRY(find_ordinal(plugin->for_ranks, settings.device));
+  std::unique_ptr<RankGpu> gpu = QR_TRY(plugin->for_ranks.open(ordinal));
+  return ChosenDevice{plugin->kind, ordinal, std::move(gpu)};
 }
 
 }  // namespace qr::client

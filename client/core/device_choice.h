@@ -1,25 +1,26 @@
 #pragma once
 
 #include "client/core/settings.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/plugin.h"
 
 namespace qr::client {
 
 struct ChosenDevice {
-  BackendKind backend;
-  int ordinal;  // -1 on the CPU
-  std::unique_ptr<Device> device;
+  BackendKind backend = BackendKind::kCpu;
+  int ordinal = -1;
+  std::unique_ptr<RankGpu> gpu{};  // null on the CPU
 };
 
 // The device that the settings name; else the thread's current GPU; else the CPU.
 Result<ChosenDevice> open_device(const Settings& settings);
 
+// The GPU that holds some memory.
 struct Home {
-  Backend* backend;
-  int ordinal;  // -1 on the CPU
+  const Plugin* plugin;
+  int ordinal;
 };
 
-// Quick enough to ask in every call. It loads no driver.
-Home home_of(const void* memory);
+// Empty for host memory. Quick enough to ask in every call, and it loads no driver.
+std::optional<Home> home_of(const void* memory);
 
 }  // namespace qr::client

@@ -45,7 +45,7 @@ void warn_of_fallback(const Plan& plan, std::string_view probe_error) {
     if ((warned.fetch_or(bit) & bit) != 0) return;
     (void)std::fputs(fmt::format("qreduce: warning: {}\n", warning).c_str(), stderr);
   };
-  // An older daemon's plan does not record it.
+  // The plan records only its last fallback.
   if (!probe_error.empty()) warn(Fallback::kFailedProbe);
   warn(plan.fallback);
 }

@@ -22,7 +22,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   join.world = world;
   join.options = settings.group;
   join.options.backend = chosen.backend;
-  join.device = chosen.device->info();
+  if (chosen.gpu) join.device = chosen.gpu->info();
   write_text(join.group, group);
   write_text(join.job, settings.job);
 
@@ -36,7 +36,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   comm->log(LogLevel::kInfo,
             fmt::format("joined {}: {} ranks, {} back end, {} executor, {} link, {} codec",
                         in_quotes(group), world, name(plan.backend), name(plan.executor),
-                        name(plan.link), name(plan.codec)));
+                        name(plan.link.kind), name(plan.codec)));
   return comm;
 }
 
@@ -46,7 +46,7 @@ Communicator::Communicator(Settings settings, std::unique_ptr<Session> session, 
       rank_(rank),
       ordinal_(chosen.ordinal),
       session_(std::move(session)),
-      device_(std::move(chosen.device)),
+      gpu_(std::move(chosen.gpu)),
       timeout_ms_(settings_.timeout.count()) {}
 
 // The first steps that a rank takes by itself. Peers hear of a failure with the staging's.
@@ -57,8 +57,9 @@ Result<> Communicator::get_ready(const Answer& welcome) {
   control_ = std::make_unique<ControlBlock>(part_of(whole, page.host_offsets[0]), plan_.world,
                                             rank_, settings_.timeout, settings_.on_wait);
   session_->follow(*control_);
+  if (!gpu_) return Ok{};
   store_release(control_->own().is_loading, 1);
-  Result<> loaded = device_->load_kernels();
+  Result<> loaded = gpu_->load_kernels();
   store_release(control_->own().is_loading, 0);
   return loaded;
 }
@@ -82,8 +83,14 @@ Result<> Communicator::enter(const Join& join) {
   }
   std::unique_ptr<RankExecutor> executor;
   const auto start_executor = [&]() -> Result<> {
-    executor = QR_TRY(device_->make_rank_executor(
-        {plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs}));
+    JoinedGroup group{plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs};
+    if (gpu_) {
+      std::unique_ptr<StreamExecutor> on_gpu = QR_TRY(gpu_->make_executor(std::move(group)));
+      streams_ = on_gpu.get();
+      executor = std::move(on_gpu);
+    } else {
+      executor = make_cpu_rank_executor(std::move(group));
+    }
     watcher_ = QR_TRY(Watcher::start(*control_, *session_, plan_, std::move(pidfds)));
     return Ok{};
   };
@@ -101,7 +108,7 @@ Communicator::~Communicator() {
 
 void Communicator::finish() {
   if (std::exchange(has_finished_, true)) return;
-  if (const Result<> drained = executor_->drain(); !drained) {
+  if (const Result<> drained = drain(); !drained) {
     control_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, drained.error().message)));
   }
@@ -126,7 +133,7 @@ Result<> Communicator::check_peers_allocate() {
         fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
   }
   // Where graphs are possible, ranks may count different numbers of calls and still agree.
-  if (plan_.backend != BackendKind::kCpu && plan_.executor == Executor::kInline) return status();
+  if (launches_inline(plan_)) return status();
   for (int peer = 0; peer < control_->world(); ++peer) {
     if (load_acquire(control_->page().rank(peer).calls) <= calls_) continue;
     return control_->raise(
@@ -169,7 +176,7 @@ Result<> Communicator::free(const void* buffer) {
     return error(Status::kInvalidArgument,
                  "{} is not a buffer of this communicator, or was freed already", buffer);
   }
-  QR_TRY(executor_->drain());
+  QR_TRY(drain());
   const BufferId id = found->second.id;
   buffers_.erase(found);
   session_->tell(RequestKind::kFree, static_cast<uint64_t>(id));
@@ -184,7 +191,7 @@ void Communicator::abort() {
 }
 
 Result<> Communicator::status() {
-  if (const Result<> alive = control_->failed() ? Ok{} : device_->check_alive(); !alive) {
+  if (const Result<> alive = control_->failed() || !gpu_ ? Ok{} : gpu_->check_alive(); !alive) {
     return control_->raise(make_failure(alive.error().status, RankSet{1} << rank_,
                                         fmt::format("rank {}: {}", rank_, alive.error().message)));
   }
@@ -204,7 +211,7 @@ qr_comm_info Communicator::info() {
   info.world = control_->world();
   info.backend = static_cast<qr_backend>(plan_.backend);
   info.executor = static_cast<qr_executor>(plan_.executor);
-  info.link = static_cast<qr_link>(plan_.link);
+  info.link = static_cast<qr_link>(plan_.link.kind);
   info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
   info.codec = static_cast<qr_codec>(plan_.codec);
   info.blocks = plan_.tuning.blocks;
@@ -221,7 +228,7 @@ qr_comm_info Communicator::info() {
     info.failure = static_cast<qr_status>(failure->status);
     if (failure->culprits != 0) info.culprit = std::countr_zero(failure->culprits);
   }
-  if (plan_.backend != BackendKind::kCpu) write_text(info.device, to_string(device_->info().uuid));
+  if (gpu_) write_text(info.device, to_string(gpu_->info().uuid));
   return info;
 }
 

@@ -128,11 +128,11 @@ Result<Answer> Session::receive(const Check& check) {
   if (theirs.magic != kAttachMagic) {
     return error(Status::kNoDaemon, "the program at the attach socket is not qreduced");
   }
-  if (theirs.newest < kOldestVersion || theirs.oldest > kNewestVersion) {
+  if (theirs.newest < kNewestVersion || theirs.oldest > kNewestVersion) {
     return error(Status::kVersionMismatch,
-                 "this library speaks protocol versions {} to {}, the daemon {} to {}; upgrade the "
-                 "older of the two",
-                 kOldestVersion, kNewestVersion, theirs.oldest, theirs.newest);
+                 "this library speaks protocol version {}, the daemon {} to {}; upgrade the older "
+                 "of the two, and restart the daemon",
+                 kNewestVersion, theirs.oldest, theirs.newest);
   }
   if (reply.status != Status::kOk) return Error{reply.status, read_text(reply.text)};
   if (packet->has_lost_fds) return Answer{reply, lost_descriptors()};

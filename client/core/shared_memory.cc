@@ -19,9 +19,9 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
     Mapping host = QR_TRY(map_host_memory(fds.at(0), grant.host_bytes));
     // Pages go to the NUMA node, and the memory account, of the process that touches them first.
     std::memset(host.get() + grant.host_offsets[member.rank], 0, grant.part_bytes);
-    const Mapping whole = QR_TRY(member.device.pin(std::move(host), grant.host_bytes));
+    if (member.gpu != nullptr) host = QR_TRY(member.gpu->pin(host, grant.host_bytes));
     for (int rank = 0; rank < world; ++rank) {
-      memory.parts[rank] = part_of(whole, grant.host_offsets[rank]);
+      memory.parts[rank] = part_of(host, grant.host_offsets[rank]);
     }
     return Ok{};
   }
@@ -29,11 +29,11 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
   for (int rank = 0; rank < world; ++rank) {
     if (rank != member.rank && !peers_too) continue;
     memory.parts[rank] = QR_TRY(
-        grant.is_private != 0 ? member.device.allocate(grant.part_bytes)
-                              : member.device.import_memory(fds.empty() ? none : fds.at(rank),
-                                                            grant.handles[rank], grant.part_bytes));
+        grant.is_private != 0 ? member.gpu->allocate(grant.part_bytes)
+                              : member.gpu->import_memory(fds.empty() ? none : fds.at(rank),
+                                                          grant.handles[rank], grant.part_bytes));
   }
-  return member.device.zero(memory.parts[member.rank].get(), grant.part_bytes);
+  return member.gpu->zero(memory.parts[member.rank].get(), grant.part_bytes);
 }
 
 uint64_t* probe_word(const SharedMemory& staging, int owner, int writer) {
@@ -46,8 +46,8 @@ uint64_t probe_value(int owner, int writer) {
 
 Result<> write_probes(Member member, const SharedMemory& staging) {
   for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
-    QR_TRY(member.device.write_word(probe_word(staging, peer, member.rank),
-                                    probe_value(peer, member.rank)));
+    QR_TRY(member.gpu->write_word(probe_word(staging, peer, member.rank),
+                                  probe_value(peer, member.rank)));
   }
   return Ok{};
 }
@@ -56,7 +56,7 @@ Result<> write_probes(Member member, const SharedMemory& staging) {
 Result<> read_probes(Member member, const SharedMemory& staging) {
   for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
     for (const int owner : {member.rank, peer}) {
-      if (QR_TRY(member.device.read_word(probe_word(staging, owner, peer))) !=
+      if (QR_TRY(member.gpu->read_word(probe_word(staging, owner, peer))) !=
           probe_value(owner, peer)) {
         return error(Status::kDeviceError,
                      "cannot see what rank {} wrote to rank {}'s memory, although the driver "
@@ -76,7 +76,7 @@ Result<SharedMemory> stage_on(Member member, LinkKind link, const Result<>& is_r
   staging.size_bytes = answer.reply.memory.part_bytes;
   QR_TRY(session.agree_on(
       [&] { return is_ready ? map_parts(member, answer, true, staging) : is_ready; }));
-  if (plan.backend != BackendKind::kCpu) {
+  if (member.gpu != nullptr) {
     QR_TRY(session.agree_on([&] { return write_probes(member, staging); }));
     QR_TRY(session.agree_on([&] { return read_probes(member, staging); }));
   }
@@ -89,7 +89,7 @@ Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t siz
   SharedMemory buffer;
   buffer.size_bytes = size_bytes;
   const Result<> mapped = member.session.agree_on(
-      [&] { return map_parts(member, answer, maps_peer_buffers(answer.reply.plan), buffer); });
+      [&] { return map_parts(member, answer, answer.reply.plan.link.maps_peer_buffers, buffer); });
   if (mapped) return buffer;
   buffer.parts.clear();
   member.session.tell(RequestKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
@@ -101,7 +101,7 @@ Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Pla
   Result<SharedMemory> staging = stage_on(member, LinkKind::kAuto, is_ready, plan);
   // Every rank has the same outcome, so all take the same branch.
   const bool broken = !staging && staging.error().status == Status::kDeviceError;
-  if (!broken || plan.link != LinkKind::kPeer || plan.link_is_fixed != 0) return staging;
+  if (!broken || plan.link.kind != LinkKind::kPeer || plan.link_is_fixed != 0) return staging;
   why_moved = staging.error().message;
   return stage_on(member, LinkKind::kHost, is_ready, plan);
 }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/core/session.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/rank.h"
 
 namespace qr::client {
 
@@ -17,7 +17,7 @@ struct SharedMemory {
 
 struct Member {
   Session& session;
-  Device& device;
+  RankGpu* gpu;  // null on the CPU
   int rank;
 };
 

@@ -1,4 +1,5 @@
-// The way of a call from its arguments to an executor. It takes no lock and allocates nothing.
+// A call's path from its arguments to an executor: check it, resolve it, and run its steps. Unless
+// it fails, that takes no lock and allocates nothing.
 #include <algorithm>
 
 #include "client/core/all_to_all_counts.h"
@@ -42,7 +43,7 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 
   const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
   const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
-  // Where some ranks lack a side, they could not agree on its buffer.
+  // Buffers are signed only if every rank has an input and an output; else the call is staged.
   if (!has_root(call.collective) && !call.is_unequal) {
     call.in_buffer = in_buffer;
     call.out_buffer = out_buffer;
@@ -52,71 +53,81 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
   QR_TRY(check_not_finished());
-  if (!device_->check_alive()) return status();
+  if (gpu_was_reset()) return status();
   if (request.collective == QR_PERMUTE) return permute(request, stream);
   if (request.collective == QR_DECLINE) return decline();
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
-  Task& task = arguments.task();
-  if (control_->failed() || !announce(task, arguments.regions()[0].size_bytes)) {
-    poison(task, stream);
-    return status();
-  }
-  const Signature signature = sign(task.call);
-  // A route takes as long to work out as a short call on the CPU to exchange.
-  if (signature != routed_) route_ = route(plan_, task.call, task.call.in_group_buffers());
-  routed_ = signature;
-  task.route = route_;
-  Result<> queued = execute(task, stream);
+  Result<> queued = run(arguments.task(), arguments.regions()[0].size_bytes, stream);
   if (queued || queued.error().status == Status::kDeclined) return queued;
-  // Part of the call may be under way, so the peers cannot go on either.
-  Failure failure = make_failure(queued.error().status, RankSet{1} << rank_,
-                                 fmt::format("rank {}: {}", rank_, queued.error().message));
+  return fail(arguments.task(), queued.error(), stream);
+}
+
+template <class Steps>
+Result<> Communicator::in_stream_order(void* stream, Steps steps) {
+  if (streams_ == nullptr) return steps();
+  QR_TRY(streams_->begin_call(stream));
+  const Result<> queued = steps();
+  // Also after a failure, since some of the steps may have been queued.
+  const Result<> ended = streams_->end_call(stream);
+  return queued ? ended : queued;
+}
+
+Result<> Communicator::run(Task& task, uint64_t input_bytes, void* stream) {
+  if (control_->failed()) return control_->status();
+  ++calls_;
+  if (task.call.is_unequal) task.call.count = QR_TRY(agree_on_counts(task, input_bytes));
+  const ResolvedCall resolved = resolver_.resolve(task);
+  if (!task.call.is_unequal) count_call(task.call, resolved.signature, input_bytes);
+  return in_stream_order(stream, [&] { return run_steps(resolved, stream); });
+}
+
+// An unequal all-to-all cannot be routed until the largest share of any rank is known. Returns
+// that.
+Result<uint64_t> Communicator::agree_on_counts(const Task& task, uint64_t input_bytes) {
+  const CountsExchange counts(*control_, calls_, unequal_calls_++);
+  count_call(task.call, counts.post(task), input_bytes);
+  return counts.settle();
+}
+
+// For peers that wait on the host, and for the daemon's metrics and `qreduce inspect`.
+void Communicator::count_call(const Call& call, const Signature& signature, uint64_t input_bytes) {
+  RankPage& own = control_->own();
+  own.recent[calls_ % kRecentCalls] = signature;
+  store_release(own.calls, calls_);
+  store_release(own.bytes, bytes_ += input_bytes);
+  if (!is_lossy(call.codec)) return;
+  const uint64_t values = call.count * call.in_shares(plan_.world);
+  const uint64_t wire_bytes = values * bytes_of_16_values(call.codec) / 16;
+  store_release(own.saved_bytes, own.saved_bytes + values * size_of(call.dtype) - wire_bytes);
+}
+
+Result<> Communicator::run_steps(const ResolvedCall& resolved, void* stream) {
+  if (resolved.slab_sum) QR_TRY(executor_->sum_slabs(*resolved.slab_sum, stream));
+  if (resolved.exchange) {
+    QR_TRY(plan_.executor == Executor::kInline
+               ? executor_->exchange(resolved, *resolved.exchange, stream)
+               : hand_off(*resolved.exchange, resolved.signature, stream));
+  }
+  return resolved.norm ? executor_->normalize(resolved.task, *resolved.norm, stream) : Ok{};
+}
+
+// Part of the call may be under way, so the peers cannot go on either. Returns the group's first
+// failure, which may be an earlier one.
+Error Communicator::fail(const Task& task, const Error& cause, void* stream) {
+  Failure failure = make_failure(cause.status, RankSet{1} << rank_,
+                                 fmt::format("rank {}: {}", rank_, cause.message));
   failure.call = calls_;
-  const Error first = control_->raise(failure);
-  poison(task, stream);
+  Error first = control_->raise(failure);
+  store_release(control_->own().has_failed_call, 1);
+  // The caller is told of the group's failure, which matters more than one here.
+  if (streams_ != nullptr)
+    (void)in_stream_order(stream, [&] { return streams_->poison(task, stream); });
   return first;
 }
 
-void Communicator::poison(const Task& task, void* stream) {
-  store_release(control_->own().has_failed_call, 1);
-  executor_->poison(task, stream);
-}
-
-// Counts the call, and settles unequal shares with the peers. False if the group has failed.
-bool Communicator::announce(Task& task, uint64_t input_bytes) {
-  const CountsExchange counts(*control_, ++calls_, unequal_calls_);
-  if (task.call.is_unequal) counts.post(task);
-  RankPage& own = control_->own();
-  own.recent[calls_ % kRecentCalls] = sign(task.call);
-  store_release(own.calls, calls_);
-  store_release(own.bytes, bytes_ += input_bytes);
-  if (is_lossy(task.call.codec)) {
-    const uint64_t wire_bytes = task.call.count * task.call.in_shares(plan_.world) *
-                                (2 * bits_of(task.call.codec) + 1) / 16;
-    const uint64_t exact_bytes = task.call.size_bytes() * task.call.in_shares(plan_.world);
-    store_release(own.saved_bytes, own.saved_bytes + exact_bytes - wire_bytes);
-  }
-  if (!task.call.is_unequal) return true;
-  ++unequal_calls_;
-  const Result<uint64_t> largest = counts.settle();
-  if (largest) task.call.count = *largest;
-  return static_cast<bool>(largest);
-}
-
-Result<> Communicator::execute(const Task& task, void* stream) {
-  const Call& call = task.call;
-  if (plan_.world == 1 && call.slabs != 0 && !is_lossy(call.codec)) {
-    QR_TRY(executor_->run_alone(task, stream));
-  } else if (plan_.executor == Executor::kDaemon) {
-    QR_TRY(hand_off(task, stream));
-  } else {
-    return executor_->run(task, stream);
-  }
-  return call.norm != NormOutput::kNone ? executor_->normalize(task, stream) : Ok{};
-}
-
-Result<> Communicator::hand_off(const Task& task, void* stream) {
+// Posts work requests to the daemon. Plain memory goes through the bounce buffer, piece by piece.
+Result<> Communicator::hand_off(const Task& task, const Signature& signature, void* stream) {
   const Call& call = task.call;
   const bool bounces = !call.in_group_buffers();
   const uint64_t piece_count = bounces ? bounce_count(plan_, call) : call.count;
@@ -124,15 +135,15 @@ Result<> Communicator::hand_off(const Task& task, void* stream) {
 
   uint64_t first = 0;
   do {
-    const Call piece = call.without_ends(std::min(piece_count, call.count - first));
+    const Call piece = call.piece_of(std::min(piece_count, call.count - first));
     HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
     if (posted_ > kRequestSlots) QR_TRY(control_->await_daemon(posted_ - kRequestSlots, calls_));
     WorkRequest& slot = own.requests[(posted_ - 1) % kRequestSlots];
-    slot.signature = sign(call);
+    slot.signature = signature;
     slot.in_offset = bounces ? 0 : task.in.offset;
     slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
     slot.count = piece.count;
-    // The watcher may still be reading that of the slot's last request.
+    // Atomic, since the watcher may still be reading it for the slot's last request.
     store_release(slot.call, calls_);
     if (bounces) {
       hand_off.in = bounce_.parts[rank_].get();
@@ -154,22 +165,22 @@ Result<> Communicator::decline() {
   }
   Task task{};
   task.call.collective = Collective::kDecline;
-  if (control_->failed() || !announce(task, 0)) return status();
-  return executor_->run(task, nullptr);
+  return run(task, 0, nullptr);
 }
 
 Result<> Communicator::join_streams(std::span<void* const> streams) {
-  return device_->check_alive() ? executor_->join_streams(streams) : status();
+  if (gpu_was_reset()) return status();
+  return streams_ != nullptr ? streams_->join_streams(streams) : Ok{};
 }
 
 Result<> Communicator::synchronize(void* stream) {
-  if (!device_->check_alive()) return status();
+  if (streams_ == nullptr || gpu_was_reset()) return status();
   Result<bool> idle = false;
-  control_->await_device([&] { return !(idle = executor_->is_idle(stream)) || *idle; });
+  control_->await_device([&] { return !(idle = streams_->is_idle(stream)) || *idle; });
   return idle ? status() : idle.error();
 }
 
-// Peers know nothing of it, so it is not counted, and nor is its refusal.
+// A permutation is local, so neither it nor its refusal counts as a call of the group.
 Result<> Communicator::permute(const qr_call& request, void* stream) {
   Arguments arguments(rank_, plan_.world);
   const Permutation permutation = QR_TRY(arguments.read_permutation(request));
@@ -177,7 +188,8 @@ Result<> Communicator::permute(const qr_call& request, void* stream) {
   for (const Region& region : arguments.regions()) (void)QR_TRY(locate(region, unused));
   QR_TRY(executor_->check(arguments.regions(), stream));
   if (control_->failed()) return status();
-  return permutation.size_bytes() != 0 ? executor_->permute(permutation, stream) : Ok{};
+  if (permutation.size_bytes() == 0) return Ok{};
+  return in_stream_order(stream, [&] { return executor_->permute(permutation, stream); });
 }
 
 }  // namespace qr::client

@@ -155,7 +155,7 @@ Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
   if (packet.bytes.size() == sizeof(Preamble)) {
     Reply reply{};
     reply.daemon_id = id_;
-    if (!send_message(member->socket, reply))
+    if (!send_reply(member->socket, reply))
       return os_error(Status::kPeerLost, "cannot answer a probe");
     return std::shared_ptr<Group>();
   }

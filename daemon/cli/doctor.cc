@@ -93,7 +93,7 @@ class Doctor {
     const api::DaemonStatus status = QR_TRY(client.call(&Stub::GetStatus));
     const std::string versions =
         fmt::format("this command is {}, the daemon {}", QR_RELEASE, status.version());
-    if (status.newest_protocol() < kOldestVersion || status.oldest_protocol() > kNewestVersion) {
+    if (status.newest_protocol() < kNewestVersion || status.oldest_protocol() > kNewestVersion) {
       failed("versions", versions + ", with no protocol in common", "upgrade the older of the two");
     } else if (status.version() != QR_RELEASE) {
       noted("versions", versions, "after an upgrade, `systemctl restart qreduce`");

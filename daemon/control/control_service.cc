@@ -39,7 +39,8 @@ grpc::Status for_administrators(const char* action) {
 
 void describe_backend(const BackendLoader& load, BackendKind kind, api::Topology::Backend& out) {
   out.set_name(name(kind));
-  const Result<Backend*> backend = load(kind);
+  if (kind == BackendKind::kCpu) return;
+  const Result<DaemonBackend*> backend = load(kind);
   const auto gpus = backend ? (*backend)->gpus() : backend.error();
   if (!gpus) return out.set_problem(gpus.error().message);
   for (const GpuDescription& gpu : *gpus) {

@@ -16,21 +16,20 @@ using namespace std::chrono_literals;
 
 constexpr nanoseconds kLongestGpuNap = 500ms;
 
-Result<std::byte*> checked_address(const GroupMemory& buffer, int rank, uint64_t offset,
+Result<std::byte*> checked_address(const MappedBuffer& buffer, int rank, uint64_t offset,
                                    uint64_t size_bytes) {
-  if (offset > buffer.part_bytes() || size_bytes > buffer.part_bytes() - offset) {
+  if (offset > buffer.part_bytes || size_bytes > buffer.part_bytes - offset) {
     return error(Status::kInvalidArgument,
                  "rank {} asked the daemon for {} bytes at offset {} of a buffer of {}", rank,
-                 size_bytes, offset, buffer.part_bytes());
+                 size_bytes, offset, buffer.part_bytes);
   }
-  return buffer.parts()[rank].get() + offset;
+  return buffer.parts[rank].get() + offset;
 }
 
 }  // namespace
 
 ExecutorThread::ExecutorThread(const Plan& plan, std::shared_ptr<ControlBlock> control,
-                               std::unique_ptr<DaemonExecutor> executor,
-                               std::shared_ptr<GroupMemory> bounce)
+                               std::unique_ptr<DaemonExecutor> executor, MappedBuffer bounce)
     : plan_(plan),
       control_(std::move(control)),
       executor_(std::move(executor)),
@@ -52,7 +51,7 @@ ExecutorThread::~ExecutorThread() {
   } while (thread_.wait_for(10ms) != std::future_status::ready);
 }
 
-void ExecutorThread::add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer) {
+void ExecutorThread::add_buffer(BufferId id, MappedBuffer buffer) {
   const std::scoped_lock lock(buffers_mutex_);
   buffers_[id] = std::move(buffer);
 }
@@ -62,7 +61,7 @@ void ExecutorThread::remove_buffer(BufferId id) {
   buffers_.erase(id);
 }
 
-Result<std::shared_ptr<GroupMemory>> ExecutorThread::find_buffer(BufferId id) {
+Result<MappedBuffer> ExecutorThread::find_buffer(BufferId id) {
   const std::scoped_lock lock(buffers_mutex_);
   const auto found = buffers_.find(id);
   if (found != buffers_.end()) return found->second;
@@ -119,7 +118,7 @@ Result<ExecutorThread::Work> ExecutorThread::take_requests(uint64_t ticket) {
   }
 
   Work work{{}, bounce_, bounce_};
-  const Call& call = work.task.call = read_signature(first.signature).without_ends(first.count);
+  const Call& call = work.task.call = read_signature(first.signature).piece_of(first.count);
   QR_TRY(validate(call, plan_.world));
   QR_TRY(check_policy(plan_, call));
   if (call.in_group_buffers()) {
@@ -129,11 +128,13 @@ Result<ExecutorThread::Work> ExecutorThread::take_requests(uint64_t ticket) {
   for (int rank = 0; rank < control_->world(); ++rank) {
     const WorkRequest& request = requests[rank];
     work.task.in.push_back(QR_TRY(checked_address(
-        *work.in, rank, request.in_offset, call.size_bytes() * call.in_shares(plan_.world))));
+        work.in, rank, request.in_offset, call.size_bytes() * call.in_shares(plan_.world))));
     work.task.out.push_back(QR_TRY(checked_address(
-        *work.out, rank, request.out_offset, call.size_bytes() * call.out_shares(plan_.world))));
+        work.out, rank, request.out_offset, call.size_bytes() * call.out_shares(plan_.world))));
   }
   work.task.route = route(plan_, call, true);
+  if (plan_.backend != BackendKind::kCpu)
+    work.task.kernel = kernel_for(call, plan_.world, work.task.route, Fusion::kNone);
   return work;
 }
 

@@ -8,41 +8,49 @@
 #include <map>
 #include <mutex>
 
-#include "daemon/group/group_memory.h"
+#include "kernels/api/daemon.h"
+#include "proto/shared/control_block.h"
 
 namespace qr::daemon {
+
+// A group buffer or the bounce buffer, as the daemon has mapped it.
+struct MappedBuffer {
+  std::shared_ptr<void> owner;
+  std::span<const Mapping> parts;  // by rank
+  size_t part_bytes = 0;
+};
 
 class ExecutorThread {
  public:
   ExecutorThread(const Plan& plan, std::shared_ptr<ControlBlock> control,
-                 std::unique_ptr<DaemonExecutor> executor, std::shared_ptr<GroupMemory> bounce);
+                 std::unique_ptr<DaemonExecutor> executor, MappedBuffer bounce);
   ExecutorThread(const ExecutorThread&) = delete;
   ExecutorThread& operator=(const ExecutorThread&) = delete;
   ~ExecutorThread();
 
-  void add_buffer(BufferId id, std::shared_ptr<GroupMemory> buffer);
+  void add_buffer(BufferId id, MappedBuffer buffer);
   void remove_buffer(BufferId id);
 
  private:
   struct Work {
     GroupTask task;
     // They must outlive the kernels, even if the ranks free them meanwhile.
-    std::shared_ptr<GroupMemory> in;
-    std::shared_ptr<GroupMemory> out;
+    MappedBuffer in;
+    MappedBuffer out;
   };
 
   void run();
   bool await(uint64_t RankPage::* counter, uint64_t ticket, bool rung);
   Result<Work> take_requests(uint64_t ticket);
-  Result<std::shared_ptr<GroupMemory>> find_buffer(BufferId id);
+  Result<MappedBuffer> find_buffer(BufferId id);
 
   const Plan plan_;
   const std::shared_ptr<ControlBlock> control_;
   const std::unique_ptr<DaemonExecutor> executor_;
-  const std::shared_ptr<GroupMemory> bounce_;
+  const MappedBuffer bounce_;
 
   std::mutex buffers_mutex_;
-  std::map<BufferId, std::shared_ptr<GroupMemory>> buffers_;
+  std::map<BufferId, MappedBuffer> buffers_;
 
   std::atomic<bool> stopping_ = false;
   std::future<void> thread_;

@@ -20,7 +20,7 @@ constexpr auto kTransitWait = 250ms;
 // Returns an errno.
 int send_grant(const Fd& socket, const Reply& reply, std::span<const int> fds,
                Clock::time_point deadline) {
-  while (!send_message(socket, reply, fds)) {
+  while (!send_reply(socket, reply, fds)) {
     if (const int code = errno; code != ETOOMANYREFS || Clock::now() > deadline) return code;
     std::this_thread::sleep_for(1ms);
   }
@@ -28,18 +28,6 @@ int send_grant(const Fd& socket, const Reply& reply, std::span<const int> fds,
 }
 
 }  // namespace
-
-void hang_up(const Fd& socket) {
-  // It cannot fail on a connected Unix socket.
-  (void)shutdown(socket.get(), SHUT_RDWR);
-}
-
-void send_refusal(const Fd& socket, const Error& reason) {
-  Reply reply{};
-  reply.status = reason.status;
-  write_text(reply.text, reason.message);
-  if (!send_message(socket, reply)) hang_up(socket);
-}
 
 Group::Group(GroupId id, GroupKey key, int world, const Policy& policy, Services& services,
              Charge charge)

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "daemon/group/group_resources.h"
+#include "daemon/group/replies.h"
 
 namespace qr::daemon {
 
@@ -27,11 +28,6 @@ struct Member {
   Join join;
   Charge charge;
 };
-
-// Ends the connection in both directions, which wakes the rank and the thread that serves it.
-void hang_up(const Fd& socket);
-// Hangs up if it cannot be sent, so that the rank does not wait.
-void send_refusal(const Fd& socket, const Error& reason);
 
 class Group {
  public:

@@ -21,14 +21,14 @@ void describe_plan(const GroupResources& resources, api::Plan& out) {
   const Plan& plan = resources.plan();
   out.set_backend(name(plan.backend));
   out.set_executor(name(plan.executor));
-  out.set_link(name(plan.link));
+  out.set_link(name(plan.link.kind));
   out.set_algorithm(name(plan.algorithm));
   out.set_codec(name(plan.codec));
   out.set_blocks(plan.tuning.blocks);
   *out.mutable_tuning() = qr::to_message(plan.tuning);
   out.set_staging_bytes(added_bytes(plan));
-  if (plan.backend != BackendKind::kCpu) out.set_path(name(resources.path()));
-  out.set_pushes(plan.tuning.pushes != 0);
+  if (plan.backend != BackendKind::kCpu) out.set_path(name(plan.link.path));
+  out.set_pushes(plan.link.pushes);
   out.set_reason(as_utf8(resources.reason()));
   out.set_takeover_max_bytes(plan.takeover_max_bytes);
 }

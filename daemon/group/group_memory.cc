@@ -18,7 +18,7 @@ Result<std::shared_ptr<GroupMemory>> GroupMemory::on_host(int parts, size_t part
   return memory;
 }
 
-Result<std::shared_ptr<GroupMemory>> GroupMemory::on_gpus(Backend& backend,
+Result<std::shared_ptr<GroupMemory>> GroupMemory::on_gpus(DaemonBackend& backend,
                                                           std::span<const Uuid> devices,
                                                           size_t part_bytes, Charge charge) {
   auto memory = std::make_shared<GroupMemory>();
@@ -40,7 +40,7 @@ std::shared_ptr<GroupMemory> GroupMemory::in_ranks(size_t part_bytes) {
   return memory;
 }
 
-Result<> GroupMemory::clear(Backend& backend, std::span<const Uuid> devices) const {
+Result<> GroupMemory::clear(DaemonBackend& backend, std::span<const Uuid> devices) const {
   for (size_t rank = 0; rank < allocations_.size(); ++rank) {
     const Mapping part = QR_TRY(allocations_[rank]->map(devices.subspan(rank, 1)));
     QR_TRY(backend.clear(devices[rank], part.get(), allocations_[rank]->size_bytes()));

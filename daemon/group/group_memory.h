@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/service/quotas.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/daemon.h"
 
 namespace qr::daemon {
 
@@ -13,7 +13,7 @@ class GroupMemory {
  public:
   static Result<std::shared_ptr<GroupMemory>> on_host(int parts, size_t part_bytes, Charge charge);
   // Each part lies on its rank's GPU.
-  static Result<std::shared_ptr<GroupMemory>> on_gpus(Backend& backend,
+  static Result<std::shared_ptr<GroupMemory>> on_gpus(DaemonBackend& backend,
                                                       std::span<const Uuid> devices,
                                                       size_t part_bytes, Charge charge);
 
@@ -21,7 +21,7 @@ class GroupMemory {
   static std::shared_ptr<GroupMemory> in_ranks(size_t part_bytes);
 
   // For GPU memory. The host's is new, and so zero.
-  Result<> clear(Backend& backend, std::span<const Uuid> devices) const;
+  Result<> clear(DaemonBackend& backend, std::span<const Uuid> devices) const;
 
   // Makes parts() usable by the daemon's kernels: from every GPU, or each from its own.
   Result<> map(std::span<const Uuid> devices, bool from_every_gpu);

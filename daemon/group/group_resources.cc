@@ -14,6 +14,10 @@ Error out_of_order() {
   return error(Status::kInvalidArgument, "the ranks' requests do not follow the attach protocol");
 }
 
+MappedBuffer mapped(const std::shared_ptr<GroupMemory>& memory) {
+  return {memory, memory->parts(), memory->part_bytes()};
+}
+
 }  // namespace
 
 Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join> joins,
@@ -25,10 +29,13 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
       QR_TRY(GroupMemory::on_host(1, group_page_bytes(world), std::move(charge)));
   auto control = std::make_shared<ControlBlock>(page->parts()[0], world, kDaemonRank,
                                                 std::chrono::milliseconds::max());
-  const Result<Backend*> backend = services.load_backend(joins[0].options.backend);
-  Survey survey =
-      Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
-                 [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
+  Result<DaemonBackend*> backend{nullptr};
+  Survey survey;
+  if (const BackendKind kind = joins[0].options.backend; kind != BackendKind::kCpu) {
+    backend = services.load_backend(kind);
+    survey = Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
+                        [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
+  }
   const Plan plan =
       QR_TRY(services.planner.settle(joins, policy, LinkKind::kAuto, control, survey));
   if (!survey.hidden.empty()) spdlog::warn("event=hidden_gpu cause={}", in_quotes(survey.hidden));
@@ -45,7 +52,7 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
 }
 
 GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner,
-                               Services& services, Backend* backend)
+                               Services& services, DaemonBackend* backend)
     : joins_(std::move(joins)),
       policy_(policy),
       owner_(owner),
@@ -87,7 +94,7 @@ Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size
       QR_TRY(GroupMemory::on_gpus(*backend_, devices_, part_bytes, std::move(charge)));
   if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices_));
   if (plan_.executor == Executor::kDaemon)
-    QR_TRY(memory->map(devices_, plan_.link == LinkKind::kPeer));
+    QR_TRY(memory->map(devices_, plan_.link.maps_peer_buffers));
   return memory;
 }
 
@@ -97,7 +104,7 @@ Result<Granted> GroupResources::stage(LinkKind link) {
   if (link != LinkKind::kAuto) {
     plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, control_, survey_));
   }
-  staging_ = QR_TRY(allocate(plan_.link == LinkKind::kHost, staging_layout(plan_).size_bytes));
+  staging_ = QR_TRY(allocate(!plan_.link.stages_on_gpus, staging_bytes(plan_)));
   return Granted{staging_->grant(), staging_->fds()};
 }
 
@@ -110,10 +117,13 @@ Result<Granted> GroupResources::start() {
   if (plan_.executor == Executor::kDaemon) {
     if (!bounce_) return out_of_order();
     store_release(control_->page().daemon_is_loading, 1);
-    auto executor = backend_->make_daemon_executor(plan_, devices_, staging_->parts());
+    auto executor = plan_.backend == BackendKind::kCpu
+                        ? make_cpu_daemon_executor(plan_, staging_->parts())
+                        : backend_->make_executor(plan_, devices_, staging_->parts());
     store_release(control_->page().daemon_is_loading, 0);
     if (!executor) return executor.error();
-    executor_ = std::make_unique<ExecutorThread>(plan_, control_, std::move(*executor), bounce_);
+    executor_ =
+        std::make_unique<ExecutorThread>(plan_, control_, std::move(*executor), mapped(bounce_));
   }
   started_ = true;
   return Granted{};
@@ -124,7 +134,7 @@ Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
   auto memory = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, size_bytes));
   const auto id = static_cast<BufferId>(++last_buffer_);
   buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world)), std::move(charge)};
-  if (executor_) executor_->add_buffer(id, memory);
+  if (executor_) executor_->add_buffer(id, mapped(memory));
   Granted granted{memory->grant(), memory->fds()};
   granted.memory.buffer = id;
   return granted;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "daemon/executor/executor_thread.h"
+#include "daemon/group/group_memory.h"
 #include "daemon/group/services.h"
 
 namespace qr::daemon {
@@ -20,12 +21,11 @@ class GroupResources {
                                                         const Policy& policy, uid_t owner,
                                                         Services& services);
 
-  // `backend` is null if the daemon cannot use the ranks' GPUs.
+  // `backend` is null on the CPU, and if the daemon cannot use the ranks' GPUs.
   GroupResources(std::vector<Join> joins, const Policy& policy, uid_t owner, Services& services,
-                 Backend* backend);
+                 DaemonBackend* backend);
 
   const Plan& plan() const { return plan_; }
-  Path path() const { return survey_.farthest; }
   std::string reason() const;
   ControlBlock& control() const { return *control_; }
   Granted page() const { return {page_->grant(), page_->fds()}; }
@@ -56,7 +56,7 @@ class GroupResources {
   const Policy policy_;
   const uid_t owner_;
   Services& services_;
-  Backend* const backend_;
+  DaemonBackend* const backend_;
   Survey survey_;
   std::vector<Uuid> devices_;
 

@@ -7,11 +7,11 @@
 #include "daemon/group/events.h"
 #include "daemon/planning/planner.h"
 #include "daemon/service/quotas.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/daemon.h"
 
 namespace qr::daemon {
 
-using BackendLoader = std::function<Result<Backend*>(BackendKind)>;
+using BackendLoader = std::function<Result<DaemonBackend*>(BackendKind)>;
 
 // A driver need not clear memory that it gives to the process that had it before. The ranks clear
 // their own; but once a second user has come, the daemon cannot leave that to them. Until then it

@@ -9,6 +9,13 @@ namespace {
 // Writes from each GPU to all others collapse in a root complex, and NCCL does not try them.
 bool crosses_root_complex(const Survey& survey) { return survey.farthest >= Path::kHostBridge; }
 
+Fallback obstacle_to_peer_link(const Survey& survey, LinkKind after_probe) {
+  if (!survey.hidden.empty()) return Fallback::kHiddenGpu;
+  if (!survey.orders_peer_writes) return Fallback::kUnorderedWrites;
+  if (!survey.has_peer_access) return Fallback::kNoPeerAccess;
+  return after_probe == LinkKind::kHost ? Fallback::kFailedProbe : Fallback::kNone;
+}
+
 std::string describe_path(const Survey& survey) {
   switch (survey.farthest) {
     case Path::kSelf:
@@ -42,15 +49,15 @@ std::string why_link(const Plan& plan, const Survey& survey) {
     default:
       break;
   }
-  if (plan.link == LinkKind::kHost) {
+  if (plan.link.kind == LinkKind::kHost) {
     if (plan.link_is_fixed != 0) return "it was asked for";
     return describe_path(survey) + ", where writes to several peers are slow";
   }
   std::string reason = describe_path(survey);
   if (plan.link_is_fixed != 0) reason = "it was asked for, and " + reason;
-  if (!has_pcie_peers(plan, survey)) return reason;
-  return reason + (plan.tuning.pushes != 0 ? "; ranks push, as reads over PCIe are slow"
-                                           : "; ranks pull, as one has a library that cannot push");
+  if (!has_pcie_peers(plan.link)) return reason;
+  return reason + (plan.link.pushes ? "; ranks push, as reads over PCIe are slow"
+                                    : "; ranks pull, as their library cannot push");
 }
 
 const char* why_daemon(const Plan& plan, bool ranks_take_turns) {
@@ -60,39 +67,32 @@ const char* why_daemon(const Plan& plan, bool ranks_take_turns) {
 
 }  // namespace
 
-Result<> choose_link(Plan& plan, LinkKind wish, LinkKind after_probe, const Survey& survey) {
-  plan.link_is_fixed = wish != LinkKind::kAuto ? 1 : 0;
+Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Survey& survey) {
+  plan.link_is_fixed = asked != LinkKind::kAuto ? 1 : 0;
   // The CPU has only host memory, whatever link a job's variables name for its GPU groups.
-  plan.link = plan.backend == BackendKind::kCpu || wish == LinkKind::kHost ? LinkKind::kHost
-                                                                           : LinkKind::kPeer;
-  if (plan.link == LinkKind::kHost) return Ok{};
-  if (!survey.hidden.empty()) {
-    plan.fallback = Fallback::kHiddenGpu;
-  } else if (!survey.orders_peer_writes) {
-    plan.fallback = Fallback::kUnorderedWrites;
-  } else if (!survey.has_peer_access) {
-    plan.fallback = Fallback::kNoPeerAccess;
-  } else if (wish == LinkKind::kAuto && after_probe == LinkKind::kHost) {
-    plan.fallback = Fallback::kFailedProbe;
-  }
-  if (wish == LinkKind::kPeer && plan.fallback != Fallback::kNone)
+  bool is_peer = plan.backend != BackendKind::kCpu && asked != LinkKind::kHost;
+  if (is_peer) plan.fallback = obstacle_to_peer_link(survey, after_probe);
+  if (plan.fallback != Fallback::kNone && asked == LinkKind::kPeer)
     return error(Status::kUnsupported, "{}; use the host link", why_link(plan, survey));
-  if (wish == LinkKind::kAuto && (plan.fallback != Fallback::kNone || crosses_root_complex(survey)))
-    plan.link = LinkKind::kHost;
+  if (asked == LinkKind::kAuto)
+    is_peer = is_peer && plan.fallback == Fallback::kNone && !crosses_root_complex(survey);
+  plan.link = make_link(plan.backend, is_peer ? LinkKind::kPeer : LinkKind::kHost, survey.farthest);
+  if (plan.version == 1) plan.link.pushes = false;
   return Ok{};
 }
 
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus) {
   // What has kept us off the peer link need not keep NCCL off it.
   const bool nccl_has_peers = survey.has_peer_access && !crosses_root_complex(survey);
-  if (plan.link == LinkKind::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0))
+  if (plan.link.kind == LinkKind::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0))
     return 0;
   if (plan.tuning.blocks < 16) return 256 * kKiB;
   // NCCL stays off such a peer link with reason.
-  if (plan.link == LinkKind::kPeer && crosses_root_complex(survey) && gpus > 2) return 256 * kKiB;
+  if (plan.link.kind == LinkKind::kPeer && crosses_root_complex(survey) && gpus > 2)
+    return 256 * kKiB;
   if (is_lossy(plan.codec)) return kNoLimit;
   // NCCL's ring moves the same bytes, so we gain only while its many steps' latency counts.
-  if (has_pcie_peers(plan, survey)) return kMiB;
+  if (has_pcie_peers(plan.link)) return kMiB;
   // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
   // sums.
   return gpus <= 2 ? kNoLimit : 8 * kMiB;
@@ -100,7 +100,8 @@ uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus)
 
 std::string explain(const Plan& plan, const Survey& survey, bool ranks_take_turns) {
   if (plan.backend == BackendKind::kCpu) return "";
-  std::string reason = fmt::format("{} link, since {}", name(plan.link), why_link(plan, survey));
+  std::string reason =
+      fmt::format("{} link, since {}", name(plan.link.kind), why_link(plan, survey));
   if (plan.executor == Executor::kInline) return reason;
   return fmt::format("{}; daemon executor, since {}", reason, why_daemon(plan, ranks_take_turns));
 }

@@ -7,12 +7,9 @@
 namespace qr::daemon {
 
 // Sets the link, unless it is one that was asked for by name and cannot work.
-Result<> choose_link(Plan& plan, LinkKind wish, LinkKind after_probe, const Survey& survey);
+Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Survey& survey);
 
-// Whether the plan's ranks reach each other's GPU memory over PCIe.
-constexpr bool has_pcie_peers(const Plan& plan, const Survey& survey) {
-  return plan.link == LinkKind::kPeer && survey.farthest >= Path::kPcieSwitch;
-}
+constexpr bool has_pcie_peers(const Link& link) { return link.stages_on_gpus && link.crosses_pcie; }
 
 // For the inline executor, on `gpus` GPUs.
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus);

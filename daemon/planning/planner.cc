@@ -38,12 +38,27 @@ Result<GroupOptions> common_options(std::span<const Join> joins) {
   return joins[0].options;
 }
 
+// The newest version of the wire formats that the daemon and all of these ranks speak.
+Result<uint16_t> common_version(std::span<const Join> joins) {
+  const Join& oldest =
+      *std::ranges::min_element(joins, {}, [](const Join& join) { return join.preamble.newest; });
+  const uint16_t version = std::min(oldest.preamble.newest, kNewestVersion);
+  for (const Join& join : joins) {
+    if (join.preamble.oldest <= version) continue;
+    return error(Status::kVersionMismatch,
+                 "rank {}'s library speaks protocol version {}, and rank {}'s needs {}; give all "
+                 "ranks of a group the same release",
+                 oldest.rank, version, join.rank, join.preamble.oldest);
+  }
+  return version;
+}
+
 template <class Enum>
-Result<Enum> under_policy(Enum wish, Enum fixed, const char* what) {
-  if (fixed == Enum::kAuto) return wish;
-  if (wish == Enum::kAuto || wish == fixed) return fixed;
+Result<Enum> under_policy(Enum asked, Enum fixed, const char* what) {
+  if (fixed == Enum::kAuto) return asked;
+  if (asked == Enum::kAuto || asked == fixed) return fixed;
   return error(Status::kDenied, "the ranks asked for {0} {1}, but the group's policy says {0} {2}",
-               what, name(wish), name(fixed));
+               what, name(asked), name(fixed));
 }
 
 Result<GroupOptions> apply(const Policy& policy, GroupOptions options) {
@@ -98,24 +113,20 @@ bool ranks_take_turns(std::span<const Join> joins) {
   });
 }
 
-Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
-                           const Survey& survey) const {
+Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
+                           const Policy& policy) const {
+  if (policy.tuning) return *policy.tuning;
   Setting setting{
-      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link, plan.world, 0};
+      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link.kind, plan.world, 0};
   uint32_t resident_blocks = UINT32_MAX;
   for (const auto& [gpu, need] : gpus_of(joins)) {
     setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
   }
   for (const Join& join : joins)
     resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
-  const bool over_pcie = has_pcie_peers(plan, survey);
-  Tuning tuning = default_tuning(setting, resident_blocks, over_pcie);
   const std::scoped_lock lock(measured_mutex_);
-  if (const auto found = measured_.find(setting); found != measured_.end()) tuning = found->second;
-  tuning = policy.tuning.value_or(tuning);
-  const auto can_push = [](const Join& join) { return join.device.can_push != 0; };
-  tuning.pushes = over_pcie && std::ranges::all_of(joins, can_push) ? 1 : 0;
-  return tuning;
+  if (const auto found = measured_.find(setting); found != measured_.end()) return found->second;
+  return default_tuning(setting, resident_blocks, has_pcie_peers(plan.link));
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
@@ -132,12 +143,14 @@ void Planner::adopt_measurements(TuningTable measured) {
 
 Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
                             const std::shared_ptr<ControlBlock>& group, const Survey& survey) {
+  const uint16_t version = QR_TRY(common_version(joins));
   const GroupOptions asked = QR_TRY(common_options(joins));
   const GroupOptions options = QR_TRY(apply(policy, asked));
   const BlockBudget::Needs gpus = gpus_of(joins);
 
   Plan plan{};
   plan.world = static_cast<uint32_t>(joins.size());
+  plan.version = version;
   plan.backend = options.backend;
   plan.algorithm = options.algorithm;
   plan.codec = options.codec;
@@ -151,7 +164,7 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   const bool by_daemon = options.executor == Executor::kDaemon || ranks_take_turns(joins);
   plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
-  adopt(plan, tuning_for(plan, joins, policy, survey), options.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy), options.max_blocks);
   if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
   plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
   for (const Join& join : joins) {
@@ -167,7 +180,7 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   // The daemon's kernels never wait, so they need no share of the budget.
   plan.executor = Executor::kDaemon;
   plan.fallback = Fallback::kNoBlocks;
-  adopt(plan, tuning_for(plan, joins, policy, survey), options.max_blocks);
+  adopt(plan, tuning_for(plan, joins, policy), options.max_blocks);
   return plan;
 }
 

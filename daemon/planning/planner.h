@@ -33,8 +33,7 @@ class Planner {
  private:
   Result<Plan> draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
                      const std::shared_ptr<ControlBlock>& group, const Survey& survey);
-  Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy,
-                    const Survey& survey) const;
+  Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
 
   mutable std::mutex measured_mutex_;
   TuningTable measured_;

@@ -11,7 +11,6 @@ namespace qr::daemon {
 Survey Survey::of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen,
                   const std::function<Result<Path>(int, int)>& path_between) {
   if (!seen) return {"in the daemon: " + seen.error().message};
-  if (joins[0].options.backend == BackendKind::kCpu) return {};
   const std::vector<GpuDescription>& gpus = *seen;
   std::set<int> used;
   for (const Join& join : joins) {

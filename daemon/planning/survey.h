@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "kernels/api/backend.h"
+#include "kernels/api/interface.h"
 #include "proto/wire/attach.h"
 
 namespace qr::daemon {

@@ -5,8 +5,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "kernels/api/backend.h"
-#include "kernels/cpu/cpu_backend.h"
+#include "kernels/api/plugin.h"
 #include "proto/base/error.h"
 #include "proto/wire/names.h"
 
@@ -53,12 +52,13 @@ bool provide_hip_runtime() {
          dlopen(of_build.c_str(), kFlags) != nullptr;
 }
 
-Result<Backend*> enter_plugin(void* plugin, const std::filesystem::path& path) {
+Result<const Plugin*> enter_plugin(void* plugin, const std::filesystem::path& path) {
   const auto entry = reinterpret_cast<PluginEntry>(dlsym(plugin, kPluginEntryName));
-  Backend* backend = entry != nullptr ? entry(QR_RELEASE) : nullptr;
+  const Plugin* const backend = entry != nullptr ? entry(kPluginVersion) : nullptr;
   if (backend == nullptr) {
-    return error(Status::kVersionMismatch, "{} is not from qreduce {}; reinstall qreduce",
-                 path.native(), QR_RELEASE);
+    return error(Status::kVersionMismatch,
+                 "{} is not from this build of qreduce {}; reinstall qreduce", path.native(),
+                 QR_RELEASE);
   }
   return backend;
 }
@@ -69,17 +69,19 @@ const char* substitute_plugin() {
   return path != nullptr && *path != '\0' ? path : nullptr;
 }
 
-Result<Backend*> load_substitute(const char* path, BackendKind kind) {
+Result<const Plugin*> load_substitute(const char* path, BackendKind kind) {
   void* const plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it per thread
   if (plugin == nullptr) return error(Status::kUnsupported, "QREDUCE_PLUGIN: {}", dlerror());
-  Backend* const backend = QR_TRY(enter_plugin(plugin, path));
-  if (backend->kind() == kind) return backend;
+  const Plugin* const backend = QR_TRY(enter_plugin(plugin, path));
+  if (backend->kind == kind) return backend;
   return error(Status::kUnsupported, "QREDUCE_PLUGIN names a {} back end, so there is no {} one",
-               name(backend->kind()), name(kind));
+               name(backend->kind), name(kind));
 }
 
-Result<Backend*> load_plugin(BackendKind kind) {
+}  // namespace
+
+Result<const Plugin*> load_plugin(BackendKind kind) {
   if (const char* const path = substitute_plugin()) return load_substitute(path, kind);
   const auto path = plugin_folder() / fmt::format("libqreduce_{}.so", name(kind));
   if (access(path.c_str(), F_OK) != 0) {
@@ -97,11 +99,13 @@ Result<Backend*> load_plugin(BackendKind kind) {
   return enter_plugin(plugin, path);
 }
 
-}  // namespace
+Result<DaemonBackend*> load_daemon_backend(BackendKind kind) {
+  return &QR_TRY(load_plugin(kind))->for_daemon;
+}
 
-Result<Backend*> load_backend(BackendKind kind) {
-  if (kind == BackendKind::kCpu) return &cpu::backend();
-  return load_plugin(kind);
+Result<std::unique_ptr<Stopwatch>> make_stopwatch(BackendKind kind, int ordinal) {
+  if (kind == BackendKind::kCpu) return make_cpu_stopwatch();
+  return QR_TRY(load_plugin(kind))->make_stopwatch(ordinal);
 }
 
 uint64_t libraries_loaded() {

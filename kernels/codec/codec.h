@@ -126,6 +126,9 @@ constexpr Format format_of(Codec codec) {
   }
 }
 
+static_assert(every_codec([](Codec codec) { return format_of(codec).bits == bits_of(codec); }),
+              "format_of() lacks a codec of proto/wire/codecs.h, or gives it another width");
+
 // The byte that the top bits of a block's eight 16-bit tags spell.
 struct BlockKind {
   static constexpr uint32_t kTagBit = 15;

@@ -54,7 +54,7 @@ void each_row(const Place& place, const Layout& layout, Range range, Body body) 
 
 void sum_slabs(const Task& task, uint64_t offset, size_t size_bytes, std::byte* to) {
   const Dtype dtype = task.call.dtype;
-  const Slabs& slabs = task.ends.slabs;
+  const Slabs& slabs = task.prologue.slabs;
   in_parts(dtype, size_bytes, [&](size_t at, std::span<float> sums, std::span<float> values) {
     const std::byte* const first = task.in.data + (offset + at) / size_of(dtype) * sizeof(float);
     std::memcpy(sums.data(), first, sums.size_bytes());
@@ -70,7 +70,7 @@ void add_residual(const Task& task, uint64_t offset, size_t size_bytes, const st
   const Dtype dtype = task.call.dtype;
   in_parts(dtype, size_bytes, [&](size_t at, std::span<float> sums, std::span<float> values) {
     widen(dtype, from + at, sums);
-    widen(dtype, task.ends.norm.residual + offset + at, values);
+    widen(dtype, task.epilogue.norm.residual + offset + at, values);
     add(sums, values);
     narrow_sums(task.call, sums, task.out.data + offset + at);
   });
@@ -94,47 +94,51 @@ float sum_of_squares(Dtype dtype, const std::byte* row, size_t row_bytes) {
 
 // In place, the lines have just been read.
 Writes writes_of(const Task& task) {
-  const bool is_large = task.call.size_bytes() * task.ends.out.shares >= 4 * kMiB;
-  const bool is_plain = task.ends.out.row_bytes == 0 && task.ends.norm.residual == nullptr;
+  const bool is_large = task.call.size_bytes() * task.epilogue.layout.shares >= 4 * kMiB;
+  const bool is_plain =
+      task.epilogue.layout.row_bytes == 0 && task.epilogue.norm.residual == nullptr;
   return is_large && is_plain && task.out.data != nullptr && task.out.data != task.in.data
              ? Writes::kStreamed
              : Writes::kCached;
 }
 
 void load(const Task& task, Range range, std::byte* to) {
-  each_row(task.in, task.ends.in, range, [&](uint64_t offset, size_t at, size_t size_bytes) {
-    if (task.ends.slabs.count != 0) return sum_slabs(task, offset, size_bytes, to + at);
-    cpu::copy(to + at, task.in.data + offset, size_bytes);
-  });
+  each_row(task.in, task.prologue.layout, range,
+           [&](uint64_t offset, size_t at, size_t size_bytes) {
+             if (task.prologue.slabs.count != 0)
+               return sum_slabs(task, offset, size_bytes, to + at);
+             cpu::copy(to + at, task.in.data + offset, size_bytes);
+           });
 }
 
 void store(const Task& task, Range range, const std::byte* from, Reads reads) {
-  each_row(task.out, task.ends.out, range, [&](uint64_t offset, size_t at, size_t size_bytes) {
-    if (task.ends.norm.residual != nullptr)
-      return add_residual(task, offset, size_bytes, from + at);
-    if (task.out.data + offset != from + at)
-      copy(task.out.data + offset, from + at, size_bytes, writes_of(task), reads);
-  });
+  each_row(task.out, task.epilogue.layout, range,
+           [&](uint64_t offset, size_t at, size_t size_bytes) {
+             if (task.epilogue.norm.residual != nullptr)
+               return add_residual(task, offset, size_bytes, from + at);
+             if (task.out.data + offset != from + at)
+               copy(task.out.data + offset, from + at, size_bytes, writes_of(task), reads);
+           });
 }
 
 const std::byte* view(const Task& task, Range range, std::byte* scratch) {
-  if (task.ends.in.row_bytes == 0 && task.ends.slabs.count == 0) {
-    return task.in.data + offset_of(task.in, task.ends.in, range.share, range.position);
+  if (task.prologue.layout.row_bytes == 0 && task.prologue.slabs.count == 0) {
+    return task.in.data + offset_of(task.in, task.prologue.layout, range.share, range.position);
   }
   load(task, range, scratch);
   return scratch;
 }
 
 std::byte* target(const Task& task, Range range, std::byte* scratch) {
-  if (task.out.data == nullptr || task.ends.out.row_bytes != 0 ||
-      task.ends.norm.residual != nullptr)
+  if (task.out.data == nullptr || task.epilogue.layout.row_bytes != 0 ||
+      task.epilogue.norm.residual != nullptr)
     return scratch;
-  return task.out.data + offset_of(task.out, task.ends.out, range.share, range.position);
+  return task.out.data + offset_of(task.out, task.epilogue.layout, range.share, range.position);
 }
 
 void normalize(const Task& task) {
   const Dtype dtype = task.call.dtype;
-  const Norm& norm = task.ends.norm;
+  const Norm& norm = task.epilogue.norm;
   float scale = 1;
   if (norm.fp8_scale != nullptr) std::memcpy(&scale, norm.fp8_scale, sizeof scale);
   for (uint64_t start = 0; start < task.call.size_bytes(); start += norm.row_bytes) {

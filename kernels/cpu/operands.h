@@ -1,8 +1,9 @@
-// The load and store steps on the CPU, and the steps that need no peer.
+// The prologue (load) and the epilogue (store) on the CPU, and the steps that need no peer.
 #pragma once
 
-#include "kernels/api/backend.h"
+#include "kernels/api/permutation.h"
 #include "kernels/cpu/arithmetic.h"
+#include "kernels/select/task.h"
 
 namespace qr::cpu {
 

@@ -6,33 +6,46 @@
 
 namespace qr::cpu {
 
-// Enough for the values of a step's W slots, at the narrowest codec and its widest type.
+namespace {
+
+// Enough for the values of a step's W slots, as f32, at the codec that packs the most into one.
+size_t scratch_bytes_for(const Plan& plan) {
+  size_t values = 0;
+  for (const CodecRow& row : kCodecs) {
+    if (is_lossy(row.codec)) values = std::max<size_t>(values, codec_share_values(plan, row.codec));
+  }
+  return plan.world * values * sizeof(float);
+}
+
+}  // namespace
+
 Workspace::Workspace(const Plan& group_plan, std::vector<Mapping> group_staging)
     : plan(group_plan),
       staging(std::move(group_staging)),
       layout(staging_layout(plan)),
-      scratch_bytes(size_t{plan.world} * codec_share_values(plan, Codec::kQ3) * sizeof(float)),
+      scratch_bytes(scratch_bytes_for(plan)),
       scratch(std::make_unique_for_overwrite<std::byte[]>(2 * scratch_bytes)) {}
 
-Pipeline::Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint64_t first_step)
+Pipeline::Pipeline(const Workspace& space, const Task& task, const Route& route, uint32_t rank,
+                   uint64_t first_step)
     : space_(space),
       task_(task),
       call_(task.call),
+      route_(route),
       rule_{call_.op, call_.saturate, space.plan.world},
       world_(space.plan.world),
       rank_(rank),
       first_step_(first_step),
-      two_shot_(task.route.algorithm == Algorithm::kTwoShot),
+      two_shot_(route.algorithm == Algorithm::kTwoShot),
       splits_(two_shot_ || scatters(call_.collective)),
       answers_in_place_(two_shot_ && call_.collective == Collective::kAllReduce &&
                         !is_lossy(call_.codec)) {}
 
 Range Pipeline::share(uint32_t tile, uint32_t number) const {
-  const Route& route = task_.route;
   const size_t size = call_.size_bytes();
   const size_t position =
-      std::min(size, size_t{tile} * route.tile_bytes + size_t{number} * route.share_step);
-  return {number, position, std::min<size_t>(route.share_bytes, size - position)};
+      std::min(size, size_t{tile} * route_.tile_bytes + size_t{number} * route_.share_step);
+  return {number, position, std::min<size_t>(route_.share_bytes, size - position)};
 }
 
 std::byte* Pipeline::slot(uint32_t owner, uint32_t step, uint32_t number) const {
@@ -54,17 +67,16 @@ void Pipeline::unpack(const std::byte* wire, Range range) const {
 }
 
 // A rank sends through its own staging: slot r for rank r, and its own slot for its sum.
-void Pipeline::send(uint32_t step) const {
-  if (step >= task_.route.tiles_of(0)) return;
-  if (!splits_) return pack(share(step, 0), slot(rank_, step, 0));
+void Pipeline::send(uint32_t tile) const {
+  if (!splits_) return pack(share(tile, 0), slot(rank_, tile, 0));
   for (uint32_t peer = 0; peer < world_; ++peer) {
-    if (peer != rank_) pack(share(step, peer), slot(rank_, step, peer));
+    if (peer != rank_) pack(share(tile, peer), slot(rank_, tile, peer));
   }
 }
 
-void Pipeline::sum(uint32_t step) const {
+void Pipeline::sum(uint32_t tile) const {
   const uint32_t number = splits_ ? rank_ : 0;
-  const Range range = share(step - 1, number);
+  const Range range = share(tile, number);
   const bool lossy = is_lossy(call_.codec);
   // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
   const bool own_is_sent = !splits_ && (lossy || call_.slabs != 0);
@@ -73,13 +85,13 @@ void Pipeline::sum(uint32_t step) const {
   size_t used = 0;
   for (uint32_t source = 0; source < world_; ++source) {
     if (source != rank_ || own_is_sent) {
-      sources[used++] = slot(source, step - 1, number);
+      sources[used++] = slot(source, tile, number);
     } else if (!lossy) {
       sources[used++] = own;
     }
   }
 
-  std::byte* const sum_slot = two_shot_ ? slot(rank_, step, rank_) : nullptr;
+  std::byte* const sum_slot = two_shot_ ? slot(rank_, tile + 1, rank_) : nullptr;
   std::byte* const out = target(task_, range, out_scratch());
   if (lossy) {
     reduce_lossy({call_.dtype, call_.codec},
@@ -88,7 +100,7 @@ void Pipeline::sum(uint32_t step) const {
     std::array<std::byte*, kMaxRanks> slots;
     size_t answers = 0;
     for (uint32_t peer = 0; answers_in_place_ && peer < world_; ++peer) {
-      if (peer != rank_) slots[answers++] = slot(peer, step - 1, rank_);
+      if (peer != rank_) slots[answers++] = slot(peer, tile, rank_);
     }
     if (two_shot_ && !answers_in_place_) slots[answers++] = sum_slot;
     reduce_exact(call_.dtype, rule_, Sources(sources).first(used),
@@ -97,56 +109,61 @@ void Pipeline::sum(uint32_t step) const {
   store(task_, range, out);
 }
 
-void Pipeline::take_from_root(uint32_t step) const {
+void Pipeline::take_from_root(uint32_t tile) const {
   const uint32_t number = splits_ ? rank_ : 0;
-  const Range range = share(step - 1, number);
+  const Range range = share(tile, number);
   const std::byte* const values =
-      rank_ == call_.root ? view(task_, range, in_scratch()) : slot(call_.root, step - 1, number);
-  if (two_shot_) copy(slot(rank_, step, rank_), values, range.size_bytes);
+      rank_ == call_.root ? view(task_, range, in_scratch()) : slot(call_.root, tile, number);
+  if (two_shot_) copy(slot(rank_, tile + 1, rank_), values, range.size_bytes);
   store(task_, range, values);
 }
 
-// The own share comes first, since another may take its place.
-void Pipeline::gather(uint32_t step) const {
+// The rank's own share comes first: in place, a peer's may overwrite it.
+void Pipeline::gather(uint32_t tile) const {
   const bool own_is_sent = is_lossy(call_.codec);
-  if (const Range own = share(step - 1, rank_); !own_is_sent) {
+  if (const Range own = share(tile, rank_); !own_is_sent) {
     store(task_, own, view(task_, own, in_scratch()));
   }
   for (uint32_t peer = 0; peer < world_; ++peer) {
     if (peer == rank_ && !own_is_sent) continue;
-    unpack(slot(peer, step - 1, splits_ ? rank_ : 0), share(step - 1, peer));
+    unpack(slot(peer, tile, splits_ ? rank_ : 0), share(tile, peer));
   }
 }
 
-void Pipeline::receive(uint32_t step) const {
-  if (step >= 1 && step <= task_.route.tiles_of(0)) {
-    if (gathers(call_.collective)) {
-      gather(step);
-    } else if (call_.collective == Collective::kBroadcast) {
-      take_from_root(step);
-    } else if (two_shot_ || task_.out.data != nullptr) {
-      sum(step);
-    }
-  }
-  if (!two_shot_ || step < 2 || task_.out.data == nullptr) return;
+void Pipeline::gather_sums(uint32_t tile) const {
   // Each rank starts at another peer, so that no one cache serves them all at once.
   for (uint32_t next = rank_ + 1; next < rank_ + world_; ++next) {
     const uint32_t peer = next < world_ ? next : next - world_;
     if (answers_in_place_) {
-      store(task_, share(step - 2, peer), slot(rank_, step - 2, peer), Reads::kTaken);
+      store(task_, share(tile, peer), slot(rank_, tile, peer), Reads::kTaken);
     } else {
-      unpack(slot(peer, step - 1, peer), share(step - 2, peer));
+      unpack(slot(peer, tile + 1, peer), share(tile, peer));
     }
   }
 }
 
-void Pipeline::run_in_place(Sources in, std::span<std::byte* const> out) const {
+void Pipeline::run_stage(uint32_t stage, uint32_t tile) const {
+  const bool has_output = task_.out.data != nullptr;
+  if (stage == 0) {
+    send(tile);
+  } else if (stage == 2) {
+    if (has_output) gather_sums(tile);
+  } else if (gathers(call_.collective)) {
+    gather(tile);
+  } else if (call_.collective == Collective::kBroadcast) {
+    take_from_root(tile);
+  } else if (two_shot_ || has_output) {
+    sum(tile);
+  }
+}
+
+void Pipeline::run_zero_copy(Sources in, std::span<std::byte* const> out) const {
   const bool is_broadcast = call_.collective == Collective::kBroadcast;
   std::array<const std::byte*, kMaxRanks> sources;
   std::array<std::byte*, kMaxRanks> outputs;
-  for (uint32_t tile = 0; tile < task_.route.tiles_of(0); ++tile) {
+  for (uint32_t tile = 0; tile < route_.tiles_of(0); ++tile) {
     const Range range = share(tile, rank_);
-    const size_t offset = task_.ends.in.offset_of(rank_, range.position);
+    const size_t offset = task_.prologue.layout.offset_of(rank_, range.position);
     for (uint32_t source = 0; source < world_; ++source) sources[source] = in[source] + offset;
     if (is_broadcast) {
       store(task_, range, sources[call_.root]);

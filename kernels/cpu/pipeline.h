@@ -7,6 +7,8 @@
 
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/operands.h"
+#include "kernels/select/route.h"
+#include "kernels/select/schedule.h"
 #include "proto/base/host_memory.h"
 #include "proto/shared/staging.h"
 #include "proto/wire/plan.h"
@@ -27,15 +29,18 @@ struct Workspace {
 class Pipeline {
  public:
   // `first_step` counts the steps of earlier calls, and so picks the ring's areas.
-  Pipeline(const Workspace& space, const Task& task, uint32_t rank, uint64_t first_step);
+  Pipeline(const Workspace& space, const Task& task, const Route& route, uint32_t rank,
+           uint64_t first_step);
 
-  // Writes tile `step` of the input for the peers.
-  void send(uint32_t step) const;
-  // Works on what the peers wrote in the step before.
-  void receive(uint32_t step) const;
+  // See schedule.h. False if the wait failed.
+  template <class Peers>
+  bool run_step(uint32_t step, Peers& peers) const {
+    return qr::run_step(step, route_.tiles_of(0), route_.last_stage(), peers,
+                        [&](uint32_t stage, uint32_t tile) { run_stage(stage, tile); });
+  }
 
-  // The zero-copy protocol: this rank's part of the work, on all ranks' inputs and outputs.
-  void run_in_place(Sources in, std::span<std::byte* const> out) const;
+  // This rank's part of the work, on all ranks' inputs and outputs.
+  void run_zero_copy(Sources in, std::span<std::byte* const> out) const;
 
  private:
   Range share(uint32_t tile, uint32_t number) const;
@@ -46,21 +51,26 @@ class Pipeline {
 
   void pack(Range range, std::byte* wire) const;
   void unpack(const std::byte* wire, Range range) const;
-  void sum(uint32_t step) const;
-  void take_from_root(uint32_t step) const;
-  void gather(uint32_t step) const;
+  void run_stage(uint32_t stage, uint32_t tile) const;
+  // A tile's stage k runs in step `tile + k`, and writes that step's area of the ring.
+  void send(uint32_t tile) const;
+  void sum(uint32_t tile) const;
+  void take_from_root(uint32_t tile) const;
+  void gather(uint32_t tile) const;
+  void gather_sums(uint32_t tile) const;
 
   const Workspace& space_;
   const Task& task_;
   const Call& call_;
+  const Route& route_;
   const Rule rule_;
   const uint32_t world_;
   const uint32_t rank_;
   const uint64_t first_step_;
   const bool two_shot_;
   const bool splits_;  // the first exchange sends each rank a share of its own
-  // A sum replaces the shares that it was made of. Each line then goes to and fro between two
-  // cores, and neither must wait for others to drop their copies.
+  // A sum is written over the shares that it was made of. Each cache line then moves between just
+  // two cores, and no write has to invalidate copies in the others.
   const bool answers_in_place_;
 };
 

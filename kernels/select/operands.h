@@ -1,10 +1,9 @@
-// What the load and store steps of a call do, on every back end. It is each rank's own business.
+// How a rank's data is read before the exchange (the prologue) and written after it (the epilogue).
+// Peers see only the exchange, so ranks need not do these in the same way.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-
-#include "proto/wire/call.h"
 
 namespace qr {
 
@@ -12,7 +11,7 @@ namespace qr {
 struct Layout {
   uint64_t share_pitch;  // 0 if there is one share
   uint64_t row_pitch;
-  uint32_t row_bytes;  // 0 if a share is in one piece
+  uint32_t row_bytes;  // 0 if a share is contiguous
   uint32_t shares;
 
   constexpr uint64_t offset_of(uint32_t share, uint64_t position) const {
@@ -20,6 +19,10 @@ struct Layout {
     return share * share_pitch + position;
   }
 };
+
+constexpr Layout dense_layout(uint32_t shares, uint64_t share_bytes) {
+  return {shares > 1 ? share_bytes : 0, 0, 0, shares};
+}
 
 // One share of an unequal all-to-all.
 struct Extent {
@@ -30,10 +33,10 @@ struct Extent {
 // A split-K input. Each slab has the input's layout, with f32 in place of the call's type.
 struct Slabs {
   uint64_t pitch_bytes;
-  uint32_t count;  // 0: the input is plain
+  uint32_t count;  // 0: the input is not split
 };
 
-// The call's output is then the new residual, and the normalized rows go to `out`.
+// A residual add and RMSNorm. The call's output receives the new residual, and `out` the norm.
 struct Norm {
   const std::byte* residual;  // null: there is no norm
   const std::byte* weight;
@@ -44,22 +47,14 @@ struct Norm {
   bool is_fp8;
 };
 
-struct Ends {
-  Layout in;
-  Layout out;
+struct Prologue {
+  Layout layout;
   Slabs slabs;
-  Norm norm;
 };
 
-constexpr Layout dense_layout(uint32_t shares, uint64_t share_bytes) {
-  return {shares > 1 ? share_bytes : 0, 0, 0, shares};
-}
-
-inline Ends plain_ends(const Call& call, uint32_t world) {
-  return {dense_layout(call.in_shares(world), call.size_bytes()),
-          dense_layout(call.out_shares(world), call.size_bytes()),
-          {},
-          {}};
-}
+struct Epilogue {
+  Layout layout;
+  Norm norm;
+};
 
 }  // namespace qr

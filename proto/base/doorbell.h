@@ -3,11 +3,17 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 
 #include "proto/base/wait_timer.h"
-#include "proto/shared/page.h"
 
 namespace qr {
+
+// A futex in shared memory, on which a thread sleeps until another process has written a word.
+struct Doorbell {
+  uint32_t rings;
+  uint32_t sleepers;
+};
 
 template <class T>
 T load_acquire(T& word) {

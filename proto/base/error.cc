@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "proto/base/limits.h"
-#include "proto/wire/names.h"
+#include "proto/base/quoting.h"
 
 namespace qr {
 namespace {

@@ -1,11 +1,11 @@
 // A value or the error that prevented it.
 #pragma once
 
-#include <optional>
 #include <string>
+#include <tl/expected.hpp>
 #include <utility>
 
-#include "proto/wire/types.h"
+#include "proto/base/status.h"
 
 namespace qr {
 
@@ -16,24 +16,11 @@ struct Error {
 
 struct Ok {};
 
+// It adds two things: an Error converts to it, and dropping one is a warning.
 template <class T = Ok>
-class [[nodiscard]] Result {
- public:
-  Result(T value) : value_(std::move(value)) {}
-  Result(Error error) : error_(std::move(error)) {}
-
-  explicit operator bool() const { return !error_; }
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): callers test the result first.
-  T& operator*() { return *value_; }
-  const T& operator*() const { return *value_; }
-  T* operator->() { return &*value_; }
-  const T* operator->() const { return &*value_; }
-  const Error& error() const { return *error_; }
-  // NOLINTEND(bugprone-unchecked-optional-access)
-
- private:
-  std::optional<T> value_;
-  std::optional<Error> error_;
+struct [[nodiscard]] Result : tl::expected<T, Error> {
+  Result(T value) : tl::expected<T, Error>(tl::in_place, std::move(value)) {}
+  Result(Error error) : tl::expected<T, Error>(tl::unexpect, std::move(error)) {}
 };
 
 }  // namespace qr

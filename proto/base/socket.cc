@@ -12,7 +12,7 @@
 
 #include "proto/base/error.h"
 #include "proto/base/limits.h"
-#include "proto/wire/names.h"
+#include "proto/base/quoting.h"
 
 namespace qr {
 namespace {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "proto/base/doorbell.h"
 #include "proto/base/limits.h"
 #include "proto/wire/call.h"
 #include "proto/wire/types.h"
@@ -14,12 +15,6 @@
 namespace qr {
 
 inline constexpr size_t kCacheLineBytes = 64;
-
-// Lets a thread sleep until another process has news. See doorbell.h.
-struct Doorbell {
-  uint32_t rings;
-  uint32_t sleepers;
-};
 
 // Why a group failed. Its writer fills it in once, then raises its abort flag.
 struct Failure {
@@ -49,7 +44,10 @@ struct alignas(kCacheLineBytes) WorkRequest {
   uint64_t call;
   uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
-  uint64_t count;  // of this piece: a call larger than the bounce buffer takes several requests
+  union {
+    uint64_t count;  // to the daemon: of this piece, since a large call takes several requests
+    uint64_t route;  // between CPU ranks: the route's signature
+  };
 };
 static_assert(sizeof(WorkRequest) == 64);
 

@@ -1,6 +1,6 @@
 // The layout of one rank's staging memory. It follows from the plan alone, never from a message.
 //
-// Each thread block has a channel of its own, and talks only to the same block of its peers.
+// Each thread block has its own part of it, and talks only to the same block of its peers.
 #pragma once
 
 #include <algorithm>
@@ -11,94 +11,89 @@
 
 namespace qr {
 
-// A step writes one area while slower peers may still read the two before it.
+// A step writes one area of the ring while slower peers may still read the two before it.
 inline constexpr uint32_t kRingDepth = 3;
 
 // Bytes of input in one slot of the LL protocol. The flags double it on the wire.
 inline constexpr uint32_t kLlShareBytes = 4 * kKiB;
 inline constexpr uint32_t kLlSlotBytes = 2 * kLlShareBytes;
 
-// A lossy share is a whole number of rows of this many values. A row's scales fill a cache line.
-inline constexpr uint32_t kCodecRowValues = 2048;
-
-// What a rank says at the start of a call: its signature, then where its input and output lie.
-inline constexpr int kInOffsetWord = kSignatureWords;
-inline constexpr int kOutOffsetWord = kSignatureWords + 1;
-inline constexpr int kHandshakeWords = kSignatureWords + 2;
+// The handshake that opens a call. Ranks compare its first words: the signatures of the call and of
+// its route. The rest say where a zero-copy call's input and output lie in their buffers.
+inline constexpr int kRouteWord = kSignatureWords;
+inline constexpr int kComparedWords = kRouteWord + 1;
+inline constexpr int kInOffsetWord = kComparedWords;
+inline constexpr int kOutOffsetWord = kComparedWords + 1;
+inline constexpr int kHandshakeWords = kComparedWords + 2;
 inline constexpr int kHandshakeStride = 8;
 
-// One per channel. The writer of each entry is the rank that indexes it.
+// The flags of one thread block. The writer of each entry is the rank that indexes it.
 struct Mailbox {
   uint64_t steps[kMaxGpuRanks];
-  uint64_t probes[kMaxGpuRanks];  // channel 0 only, at join
+  uint64_t probes[kMaxGpuRanks];  // block 0 only, at the join
   // Two sets, used in turn: a peer may be one call ahead, never two.
   uint64_t handshakes[2][kMaxGpuRanks][kHandshakeStride];
 };
 static_assert(sizeof(Mailbox) == 2304);
 
+// In order: a Mailbox for each block, the LL slots of each block, and the ring of each block.
 struct StagingLayout {
   uint32_t ll_offset;
-  uint32_t ll_channel_bytes;  // [turn][shares, sums][source]
+  uint32_t ll_block_bytes;  // [round % 2][shares, sums][sender]
   uint32_t ring_offset;
-  uint32_t ring_channel_bytes;  // [step % kRingDepth][source]
-  uint32_t area_slots;          // of one step: W, and W more for sums that are pushed
+  uint32_t ring_block_bytes;  // [step % kRingDepth][slot]
+  uint32_t area_slots;        // of one step: W, and W more for sums that are pushed
   uint32_t slot_bytes;
-  uint64_t size_bytes;
-  uint64_t near_bytes;  // of private GPU memory: [block][step % kRingDepth]
 };
 
-constexpr bool has_ll_protocol(const Plan& plan) {
-  return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
-}
-
-// If so, even a rank's own staging lies across PCIe. A rank then keeps a near copy of what it has
-// encoded for all, since it must decode that too.
-constexpr bool staging_is_far(const Plan& plan) {
-  return plan.link == LinkKind::kHost && plan.backend != BackendKind::kCpu;
-}
-
-// A slot holds an exact share, or as many q8 values as that has bytes. Where the link is fast,
-// though, a codec's step needs more of them to hide its arithmetic.
+// A slot holds an exact share, or as many q8 values as that has bytes. On a fast link a codec's
+// step needs more values to hide its arithmetic, so there a slot has a minimum size.
 constexpr uint32_t slot_bytes(const Plan& plan) {
-  const uint32_t least = plan.link == LinkKind::kPeer ? 9 * kCodecRowValues : 0;
+  const uint32_t least = plan.link.stages_on_gpus ? 9 * kCodecRowValues : 0;
   return std::max(plan.tuning.share_bytes, least) / 16 * 17;
 }
 
-// As many as a slot holds, in whole passes of a block if that is not too few.
+// How many of a codec's values go in one slot: whole passes of a block, unless few would fit.
 constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
   constexpr uint32_t kPassValues = 4 * kCodecRowValues;
-  const uint32_t values = slot_bytes(plan) * 16 / (2 * bits_of(codec) + 1);
+  const uint32_t values = slot_bytes(plan) * 16 / bytes_of_16_values(codec);
   return values - values % (values >= 2 * kPassValues ? kPassValues : kCodecRowValues);
 }
 
 constexpr StagingLayout staging_layout(const Plan& plan) {
   const uint64_t blocks = plan.tuning.blocks;
   const uint64_t ll_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
-  const uint32_t ll_channel = has_ll_protocol(plan) ? 4 * plan.world * kLlSlotBytes : 0;
-  const uint64_t ring_offset = ll_offset + blocks * ll_channel;
-  const uint32_t slot = slot_bytes(plan);
-  const uint32_t area_slots = plan.tuning.pushes != 0 ? 2 * plan.world : plan.world;
-  const uint32_t ring_channel = kRingDepth * area_slots * slot;
+  const uint32_t ll_block_bytes = launches_inline(plan) ? 4 * plan.world * kLlSlotBytes : 0;
+  const uint32_t area_slots = plan.link.pushes ? 2 * plan.world : plan.world;
   return {
       .ll_offset = static_cast<uint32_t>(ll_offset),
-      .ll_channel_bytes = ll_channel,
-      .ring_offset = static_cast<uint32_t>(ring_offset),
-      .ring_channel_bytes = ring_channel,
+      .ll_block_bytes = ll_block_bytes,
+      .ring_offset = static_cast<uint32_t>(ll_offset + blocks * ll_block_bytes),
+      .ring_block_bytes = kRingDepth * area_slots * slot_bytes(plan),
       .area_slots = area_slots,
-      .slot_bytes = slot,
-      .size_bytes = ring_offset + blocks * ring_channel,
-      .near_bytes = staging_is_far(plan) ? blocks * kRingDepth * slot : 0,
+      .slot_bytes = slot_bytes(plan),
   };
+}
+
+constexpr uint64_t staging_bytes(const Plan& plan) {
+  const StagingLayout layout = staging_layout(plan);
+  return layout.ring_offset + uint64_t{plan.tuning.blocks} * layout.ring_block_bytes;
+}
+
+// A rank must also decode what it has encoded for all. Where its staging is remote, it reads that
+// from a copy in private GPU memory, with a slot for each block and area of the ring.
+constexpr uint64_t local_copy_bytes(const Plan& plan) {
+  if (!plan.link.staging_is_remote) return 0;
+  return uint64_t{plan.tuning.blocks} * kRingDepth * slot_bytes(plan);
 }
 
 // What a group adds to each rank's memory.
 constexpr uint64_t added_bytes(const Plan& plan) {
-  const StagingLayout layout = staging_layout(plan);
-  return layout.size_bytes + layout.near_bytes + plan.bounce_bytes;
+  return staging_bytes(plan) + local_copy_bytes(plan) + plan.bounce_bytes;
 }
 
-// The largest count that fits the bounce buffer. Codecs' blocks and the shares' alignment survive
-// the cut.
+// The largest count that fits the bounce buffer. It is a whole number of a codec's blocks, so that
+// cutting a call into such pieces changes no result.
 inline uint64_t bounce_count(const Plan& plan, const Call& call) {
   constexpr uint64_t kUnit = 256;
   const uint64_t shares =

@@ -6,6 +6,8 @@
 //   Request (kStage, kAgree, …) ->
 //                           <-    Reply + memory, once all have asked the same
 //
+// A Reply's preamble has the versions that the daemon speaks, and its plan the group's.
+//
 // A Preamble by itself is a probe, and gets a Reply at once.
 //
 // The open connection is the rank's lease.
@@ -21,9 +23,10 @@
 
 namespace qr {
 
-// A version covers these messages, the shared layouts and the kernels' wire formats.
+// A version covers these messages, the shared layouts and the kernels' wire formats. The library
+// speaks only the newest. The daemon serves older libraries too, each group in one version.
 inline constexpr uint16_t kOldestVersion = 1;
-inline constexpr uint16_t kNewestVersion = 1;
+inline constexpr uint16_t kNewestVersion = 2;
 
 inline constexpr uint32_t kAttachMagic = 0x44455251;  // "QRED"
 inline constexpr const char* kSystemRuntimeDir = "/run/qreduce";
@@ -33,7 +36,7 @@ inline constexpr const char* kControlSocketName = "control.sock";
 // The start of a Join, and of a Reply, in every version to come.
 struct Preamble {
   uint32_t magic = kAttachMagic;
-  uint16_t oldest = kOldestVersion;
+  uint16_t oldest = kNewestVersion;
   uint16_t newest = kNewestVersion;
 };
 static_assert(sizeof(Preamble) == 8);
@@ -55,8 +58,7 @@ struct DeviceInfo {
   uint32_t multiprocessors;
   uint32_t resident_blocks;  // of our kernels that the whole GPU holds at once
   uint8_t mps;               // kernels of this process run beside those of others
-  uint8_t can_push;          // its kernels know Tuning::pushes
-  uint8_t reserved[2];
+  uint8_t reserved[3];
   char model[64];
 };
 static_assert(sizeof(DeviceInfo) == 92);
@@ -124,6 +126,6 @@ struct Reply {
   Plan plan;
   MemoryGrant memory;
 };
-static_assert(sizeof(Reply) == 2704);
+static_assert(sizeof(Reply) == 2720);
 
 }  // namespace qr

@@ -103,7 +103,7 @@ bool Call::in_group_buffers() const {
   return !is_sharded(collective) || in_buffer != out_buffer;
 }
 
-Call Call::without_ends(uint64_t piece_count) const {
+Call Call::piece_of(uint64_t piece_count) const {
   Call plain = *this;
   plain.count = piece_count;
   plain.is_unequal = false;
@@ -135,7 +135,7 @@ bool can_be_lossy(const Call& call) {
 }
 
 Result<> validate(const Call& call, uint32_t world) {
-  if (call.collective > Collective::kBarrier || !is_valid(call.dtype) || !is_valid(call.op) ||
+  if (!is_exchanged(call.collective) || !is_valid(call.dtype) || !is_valid(call.op) ||
       !is_valid(call.codec) || call.codec == Codec::kAuto || call.root >= world) {
     return error(Status::kInvalidArgument, "unknown collective, type, operation, codec or root");
   }
@@ -176,7 +176,9 @@ std::string describe_difference(int rank, const Call& call, int other_rank, cons
       return fmt::format("rank {} {}, rank {} {}", rank, ours[i], other_rank, theirs[i]);
     }
   }
-  return fmt::format("ranks {} and {} made different calls", rank, other_rank);
+  return fmt::format(
+      "ranks {} and {} made the same call but routed it differently; give them the same release",
+      rank, other_rank);
 }
 
 }  // namespace qr

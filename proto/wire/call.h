@@ -38,8 +38,8 @@ struct Call {
 
   // Whether the ranks' group buffers can be used with no staging between them.
   bool in_group_buffers() const;
-  // What is left for the exchange when the library has done the load and store steps.
-  Call without_ends(uint64_t piece_count) const;
+  // The daemon executor's view of `piece_count` values, whose prologue and epilogue the rank runs.
+  Call piece_of(uint64_t piece_count) const;
 };
 
 // All that ranks must agree on. Each word leaves its top byte free for a kernel's tag.
@@ -58,7 +58,8 @@ bool can_be_lossy(const Call& call);
 // "all-reduce of 8 f32, sum, q8".
 std::string describe(const Call& call);
 
-// "rank 0 passed 8 values, rank 1 passed 9 values", for the first field that differs.
+// "rank 0 passed 8 values, rank 1 passed 9 values", for the first field that differs. If none
+// does, the difference was in the routes.
 std::string describe_difference(int rank, const Call& call, int other_rank, const Call& other);
 
 }  // namespace qr

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "proto/base/error.h"
@@ -28,9 +29,14 @@ constexpr std::array kStatuses{"QR_OK",
 constexpr std::array kCollectives{"all-reduce", "reduce-scatter", "all-gather",
                                   "broadcast",  "reduce",         "all-to-all",
                                   "barrier",    "permute",        "decline"};
+static_assert(kCollectives.size() == static_cast<size_t>(Collective::kCount));
 constexpr std::array kDtypes{"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"};
 constexpr std::array kOps{"sum", "avg", "min", "max", "prod"};
-constexpr std::array kCodecs{"auto", "exact", "q8", "q6", "q4", "q3", "fp8", "fp6"};
+constexpr auto kCodecNames = [] {
+  std::array<const char*, kCodecs.size()> names{};
+  std::ranges::transform(kCodecs, names.begin(), &CodecRow::name);
+  return names;
+}();
 constexpr std::array kBackends{"auto", "cpu", "cuda", "hip"};
 constexpr std::array kExecutors{"auto", "inline", "daemon"};
 constexpr std::array kLinks{"auto", "peer", "host"};
@@ -44,7 +50,7 @@ Names names_of(Status) { return kStatuses; }
 Names names_of(Collective) { return kCollectives; }
 Names names_of(Dtype) { return kDtypes; }
 Names names_of(Op) { return kOps; }
-Names names_of(Codec) { return kCodecs; }
+Names names_of(Codec) { return kCodecNames; }
 Names names_of(BackendKind) { return kBackends; }
 Names names_of(Executor) { return kExecutors; }
 Names names_of(LinkKind) { return kLinks; }
@@ -76,13 +82,6 @@ std::string describe_ranks(RankSet ranks) {
     if ((ranks >> rank & 1) != 0) members.push_back(rank);
   }
   return fmt::format("rank{} {}", members.size() == 1 ? "" : "s", fmt::join(members, ", "));
-}
-
-std::string in_quotes(std::string_view text) { return fmt::format("{:?}", text); }
-
-std::string printable(std::string_view text) {
-  const std::string escaped = in_quotes(text);
-  return escaped.substr(1, escaped.size() - 2);
 }
 
 }  // namespace qr

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "proto/base/quoting.h"
 #include "proto/base/result.h"
 #include "proto/wire/types.h"
 
@@ -48,11 +49,5 @@ std::string to_string(const Uuid& uuid);
 
 // "rank 3" or "ranks 1, 2".
 std::string describe_ranks(RankSet ranks);
-
-// Users' text in quotes, with control characters and bad UTF-8 escaped so that it stays text.
-std::string in_quotes(std::string_view text);
-
-// The same escapes without the quotes.
-std::string printable(std::string_view text);
 
 }  // namespace qr

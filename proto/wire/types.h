@@ -5,24 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace qr {
+#include "proto/base/status.h"
+#include "proto/wire/codecs.h"
 
-enum class Status : uint8_t {
-  kOk,
-  kInvalidArgument,
-  kUnsupported,
-  kNoDaemon,
-  kVersionMismatch,
-  kDenied,
-  kOutOfMemory,
-  kMismatch,
-  kTimeout,
-  kPeerLost,
-  kDaemonLost,
-  kAborted,
-  kDeviceError,
-  kDeclined,
-};
+namespace qr {
 
 enum class Collective : uint8_t {
   kAllReduce,
@@ -32,12 +18,12 @@ enum class Collective : uint8_t {
   kReduce,
   kAllToAll,
   kBarrier,
-  kPermute,  // one rank's own business: it never crosses a boundary
+  kPermute,  // local to one rank
   kDecline,
+  kCount,
 };
 enum class Dtype : uint8_t { kF16, kBf16, kF32, kF64, kI8, kU8, kI32, kI64 };
 enum class Op : uint8_t { kSum, kAvg, kMin, kMax, kProd };
-enum class Codec : uint8_t { kAuto, kExact, kQ8, kQ6, kQ4, kQ3, kFp8, kFp6 };
 enum class BackendKind : uint8_t { kAuto, kCpu, kCuda, kHip };
 enum class Executor : uint8_t { kAuto, kInline, kDaemon };
 enum class LinkKind : uint8_t { kAuto, kPeer, kHost };
@@ -81,13 +67,10 @@ constexpr uint32_t size_of(Dtype dtype) {
 }
 
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
-constexpr bool is_lossy(Codec codec) { return codec > Codec::kExact; }
 
-// Of a lossy codec's codes. Its scales add half a bit.
-constexpr uint32_t bits_of(Codec codec) {
-  if (codec == Codec::kQ8 || codec == Codec::kFp8) return 8;
-  if (codec == Codec::kQ6 || codec == Codec::kFp6) return 6;
-  return codec == Codec::kQ4 ? 4 : 3;
+// Whether ranks run an exchange for it. Only these reach a kernel of the table, or the daemon.
+constexpr bool is_exchanged(Collective what) {
+  return what < Collective::kCount && what != Collective::kPermute && what != Collective::kDecline;
 }
 
 // Whether the input, or the output, has a share for each rank.

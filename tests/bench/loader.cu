@@ -20,7 +20,7 @@ constexpr uint32_t kRuns = kBytes / 2 / kRunValues;
 
 // Sums four ranks' q8 codes, which are 32 bytes a run, as a one-shot all-reduce does.
 template <class Loader>
-__global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(KernelArgs) args) {
+__global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(CallView) args) {
   const Lossy<Codec::kQ8, 2> coder(args);
   const uint32_t passes = kRuns / kThreads / gridDim.x;
   const auto first_run = [&](uint32_t tile) {
@@ -30,7 +30,8 @@ __global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(Ker
   Loader::stream(
       passes * kWires,
       [&](uint32_t tile, uint32_t atom) -> AtomSource {
-        return {args.in[0] + ((tile % kWires * kRuns + first_run(tile)) * 2 + atom) * kAtomBytes,
+        return {args.buffers[0].in +
+                    ((tile % kWires * kRuns + first_run(tile)) * 2 + atom) * kAtomBytes,
                 true};
       },
       [&](uint32_t tile, const Packet<2>& codes) {
@@ -39,7 +40,7 @@ __global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(Ker
         coder.add(sum, {__builtin_bit_cast(Codes, codes), tag}, true);
         if (tile % kWires + 1 < kWires) return;
         Packet<4> result[1] = {coder.narrow(sum.values)};
-        Span<>(args.out[0], kBytes).store(first_run(tile) + threadIdx.x, result);
+        Span<>(args.buffers[0].out, kBytes).store(first_run(tile) + threadIdx.x, result);
         sum = {};
       });
 }
@@ -104,7 +105,7 @@ int main() {
   bool right = true;
   for (const uint32_t slabs : {2U, 4U, kMostSlabs}) {
     MoveArgs args{out, in, kBytes};
-    args.ends.slabs = {2 * kBytes, slabs};
+    args.prologue.slabs = {2 * kBytes, slabs};
     right &=
         compare(std::to_string(slabs) + " split-K slabs", sum_slabs_alone<Bf16, PlainLoader<2, 4>>,
                 sum_slabs_alone<Bf16, TileLoader<2, 3>>, kBytes / kSlabsBlockBytes, args, out);
@@ -115,9 +116,9 @@ int main() {
                      kBytes / kPermuteBlockBytes,
                      Permutation{in, out, 256, kBytes / 256 / row_bytes, row_bytes}, out);
   }
-  KernelArgs args{};
-  args.in[0] = in;
-  args.out[0] = out;
+  CallView args{};
+  args.buffers[0].in = in;
+  args.buffers[0].out = out;
   args.dtype = Dtype::kBf16;
   args.sum_unit = 1;
   right &= compare("Four ranks' q8 planes, summed", sum_planes<PlainLoader<2, 2>>,

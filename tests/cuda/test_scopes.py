@@ -57,13 +57,13 @@ def test_every_kernel_has_its_flags_and_fences_at_system_scope():
 
 
 PROBE = """
-#include "kernels/gpu/algorithm/zero_copy.cuh"
-#include "kernels/gpu/algorithm/select.cuh"
+#include "kernels/gpu/algorithm/instantiate.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
-const void* kernels[] = {kernel_of<TwoShot<Primitives<Sum, SimpleProtocol, Shape<1, 2>>>, 2>(),
-                         kernel_of<OneShot<Primitives<Sum, LlProtocol, Shape<1, 2>>>, 2>(),
-                         kernel_of<ZeroCopy<Sum, Shape<1, 2>>, 2>()};
+void (*kernels[])(KernelArgs) = {
+    collective<TwoShot<Primitives<Sum, SimpleProtocol, Shape<1, 2>>>, 2>,
+    collective<OneShot<Primitives<Sum, LlProtocol, Shape<1, 2>>>, 2>,
+    collective<ZeroCopy<Sum, Shape<1, 2>>, 2>};
 """
 
 

@@ -17,34 +17,25 @@ class Alias final : public Allocation {
 };
 
 // Every call succeeds, yet writes are lost: two ranks' staging is really the same memory.
-class BrokenPeerAccess final : public Backend {
+class BrokenPeerAccess final : public DaemonBackend {
  public:
   // For each new group, whose first two allocations are its staging.
-  Backend* wrap(Backend* real) {
+  DaemonBackend* wrap(DaemonBackend* real) {
     real_ = real;
     allocations_ = 0;
     first_.reset();
     return this;
   }
 
-  BackendKind kind() const override { return real_->kind(); }
   Result<std::vector<GpuDescription>> gpus() override { return real_->gpus(); }
   Result<Path> path_between(int gpu, int peer) override { return real_->path_between(gpu, peer); }
-  std::optional<int> current_gpu() override { return real_->current_gpu(); }
-  std::optional<int> gpu_holding(const void* memory) override { return real_->gpu_holding(memory); }
-  Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) override {
-    return real_->copy(ordinal, to, from, size_bytes);
-  }
-  Result<std::unique_ptr<Device>> open(int ordinal) override { return real_->open(ordinal); }
-  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
-    return real_->make_stopwatch(ordinal);
-  }
   Result<> clear(const Uuid& gpu, std::byte* memory, size_t size_bytes) override {
     return real_->clear(gpu, memory, size_bytes);
   }
-  Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
-      const Plan& plan, std::span<const Uuid> devices, std::vector<Mapping> staging) override {
-    return real_->make_daemon_executor(plan, devices, std::move(staging));
+  Result<std::unique_ptr<DaemonExecutor>> make_executor(const Plan& plan,
+                                                        std::span<const Uuid> devices,
+                                                        std::vector<Mapping> staging) override {
+    return real_->make_executor(plan, devices, std::move(staging));
   }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
@@ -54,7 +45,7 @@ class BrokenPeerAccess final : public Backend {
   }
 
  private:
-  Backend* real_ = nullptr;
+  DaemonBackend* real_ = nullptr;
   std::shared_ptr<Allocation> first_;
   int allocations_ = 0;
 };
@@ -72,8 +63,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   options.config.log_level = "off";
   qr::test::BrokenPeerAccess broken;
   if (words.at(5) == "--broken-peer-access") {
-    options.load_backend = [&](qr::BackendKind kind) -> qr::Result<qr::Backend*> {
-      return broken.wrap(QR_TRY(qr::load_backend(kind)));
+    options.load_backend = [&](qr::BackendKind kind) -> qr::Result<qr::DaemonBackend*> {
+      return broken.wrap(QR_TRY(qr::load_daemon_backend(kind)));
     };
   }
   return qr::daemon::serve(options) ? 0 : 1;

@@ -132,15 +132,12 @@ def test_every_kernel_keeps_subnormals(built):
 
 
 PROBE = """
-#include "kernels/gpu/algorithm/zero_copy.cuh"
-#include "kernels/gpu/algorithm/entry.cuh"
-#include "kernels/gpu/algorithm/primitives.cuh"
-#include "kernels/gpu/protocol/simple.cuh"
-#include "kernels/gpu/algorithm/two_shot.cuh"
+#include "kernels/gpu/algorithm/instantiate.cuh"
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
-const void* kernels[] = {kernel_of<TwoShot<Primitives<Sum, SimpleProtocol, Shape<2, 2>>>, 2>(),
-                         kernel_of<ZeroCopy<Sum, Shape<2, 2>>, 2>()};
+void (*kernels[])(KernelArgs) = {
+    collective<TwoShot<Primitives<Sum, SimpleProtocol, Shape<2, 2>>>, 2>,
+    collective<ZeroCopy<Sum, Shape<2, 2>>, 2>};
 """
 
 
@@ -148,9 +145,9 @@ const void* kernels[] = {kernel_of<TwoShot<Primitives<Sum, SimpleProtocol, Shape
 @pytest.mark.parametrize(
     ("file", "old", "new", "fault"),
     [
-        ("gpu/channel/wait.cuh", "finish_own_accesses();", "", "each wave's wait"),
-        ("gpu/channel/wait.cuh", "store_release(&channel", "store_relaxed(&channel", "the release"),
-        ("gpu/channel/wait.cuh", "load_acquire(flag)", "load_relaxed(flag)", "the acquire"),
+        ("gpu/protocol/step_flags.cuh", "finish_own_accesses();", "", "each wave's wait"),
+        ("gpu/channel/peer_channel.cuh", "store_release(", "store_relaxed(", "the release"),
+        ("gpu/channel/peer_channel.cuh", "load_acquire(", "load_relaxed(", "the acquire"),
         ("hip/intrinsics.cuh", ": kSharedLoad", ": 0", "a 16-byte load of a peer's data"),
     ],
 )

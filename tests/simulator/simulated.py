@@ -17,5 +17,5 @@ def must_simulate(machine, *command, **more):
 
 def bench(world, size_bytes, *flags, calls=1):
     """A command that makes that many calls, and two more."""
-    sizes = ("-b", size_bytes, "-e", size_bytes, "-n", calls, "-w", 0, "-r", 1)
+    sizes = ("-b", size_bytes, "-e", size_bytes, "-n", 1, "-w", 0, "-r", calls)
     return ("mpirun", "-np", world, "qreduce-bench", "--no-peers", *sizes, *flags)

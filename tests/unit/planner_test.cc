@@ -20,7 +20,6 @@ std::vector<Join> ranks_on(int world, int gpus, bool mps) {
     joins[rank].device.uuid[0] = static_cast<uint8_t>(1 + rank % gpus);
     joins[rank].device.multiprocessors = kMultiprocessors;
     joins[rank].device.resident_blocks = 2 * kMultiprocessors;
-    joins[rank].device.can_push = 1;
     joins[rank].device.mps = mps ? 1 : 0;
   }
   return joins;
@@ -87,9 +86,9 @@ TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
     for (const int gpus : {1, world}) {
       for (const bool mps : {false, true}) {
         const Plan plan = *settle(ranks_on(world, gpus, mps));
-        EXPECT_LE(round_up(staging_layout(plan).size_bytes, 2 * kMiB) +
-                      staging_layout(plan).near_bytes + plan.bounce_bytes,
-                  kMaxStagingBytes);
+        EXPECT_LE(
+            round_up(staging_bytes(plan), 2 * kMiB) + local_copy_bytes(plan) + plan.bounce_bytes,
+            kMaxStagingBytes);
         groups.clear();
       }
     }
@@ -142,7 +141,7 @@ TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
     groups.clear();
     const Plan plan = *settle(ranks_on(4, 2, false), {}, survey_of(joins, seen));
     EXPECT_EQ(plan.executor, Executor::kInline);
-    EXPECT_EQ(plan.link, LinkKind::kHost);
+    EXPECT_EQ(plan.link.kind, LinkKind::kHost);
     EXPECT_EQ(plan.fallback, Fallback::kHiddenGpu);
   }
   for (Join& join : joins) join.options.link = LinkKind::kPeer;
@@ -153,9 +152,9 @@ TEST_F(Planning, AGpuThatTheDaemonCannotPickOutGetsInlineKernelsOnTheHostLink) {
 TEST_F(Planning, GpusWhoseFlagsCanOvertakeTheirDataNeverGetThePeerLink) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   std::vector<GpuDescription> seen = seen_of(joins, true);
-  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, LinkKind::kPeer);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link.kind, LinkKind::kPeer);
   seen[1].orders_peer_writes = false;
-  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link, LinkKind::kHost);
+  EXPECT_EQ(settle(joins, {}, survey_of(joins, seen))->link.kind, LinkKind::kHost);
   for (Join& join : joins) join.options.link = LinkKind::kPeer;
   EXPECT_EQ(settle(joins, {}, survey_of(joins, seen)).error().status, Status::kUnsupported);
 }
@@ -170,7 +169,7 @@ TEST_F(Planning, AfterAFailedProbeNcclKeepsItsCalls) {
 TEST_F(Planning, WithoutPeerAccessNcclHasNoBetterLinkThanOurs) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   const Plan plan = settle_across(Path::kPcieSwitch, joins, false);
-  EXPECT_EQ(plan.link, LinkKind::kHost);
+  EXPECT_EQ(plan.link.kind, LinkKind::kHost);
   EXPECT_EQ(plan.fallback, Fallback::kNoPeerAccess);
   EXPECT_EQ(plan.takeover_max_bytes, kNoLimit);
   for (Join& join : joins) join.options.link = LinkKind::kPeer;
@@ -182,27 +181,27 @@ TEST_F(Planning, TheFarthestPairDecidesTheLinkAndWhoMovesTheData) {
   const std::vector<Join> joins = ranks_on(4, 4, false);
   const Plan fabric = settle_across(Path::kNvlink, joins);
   EXPECT_EQ(reason, "peer link, since NVLink joins all the GPUs");
-  EXPECT_EQ(fabric.tuning.pushes, 0U);
+  EXPECT_FALSE(fabric.link.pushes);
 
   const Plan behind_switch = settle_across(Path::kPcieSwitch, joins);
   EXPECT_THAT(reason, testing::ContainsRegex("peer link.*PCIe switch.*push"));
-  EXPECT_EQ(behind_switch.tuning.pushes, 1U);
+  EXPECT_TRUE(behind_switch.link.pushes);
   EXPECT_EQ(behind_switch.tuning.direct_min_bytes, kNoLimit);
   EXPECT_LT(behind_switch.tuning.blocks, fabric.tuning.blocks);
   EXPECT_LT(behind_switch.takeover_max_bytes, fabric.takeover_max_bytes);
 
   for (const Path path : {Path::kHostBridge, Path::kOtherSocket}) {
     const Plan far = settle_across(path, joins);
-    EXPECT_EQ(far.link, LinkKind::kHost);
+    EXPECT_EQ(far.link.kind, LinkKind::kHost);
     EXPECT_EQ(far.fallback, Fallback::kNone);
-    EXPECT_EQ(far.tuning.pushes, 0U);
+    EXPECT_FALSE(far.link.pushes);
     EXPECT_NE(far.takeover_max_bytes, 0U);
   }
 }
 
 TEST_F(Planning, AnUnknownPathKeepsThePeerLinkAndSaysWhyItIsUnknown) {
   const Plan plan = settle_across(Error{Status::kUnsupported, "no NVML"}, ranks_on(2, 2, false));
-  EXPECT_EQ(plan.link, LinkKind::kPeer);
+  EXPECT_EQ(plan.link.kind, LinkKind::kPeer);
   EXPECT_THAT(reason, testing::HasSubstr("no NVML"));
 }
 
@@ -212,16 +211,28 @@ TEST_F(Planning, ALinkThatIsAskedForAgainstTheTopologyLeavesMostCallsToNccl) {
   EXPECT_EQ(settle_across(Path::kNvlink, joins).takeover_max_bytes, 0U);
   for (Join& join : joins) join.options.link = LinkKind::kPeer;
   const Plan plan = settle_across(Path::kOtherSocket, joins);
-  EXPECT_EQ(plan.link, LinkKind::kPeer);
-  EXPECT_EQ(plan.tuning.pushes, 1U);
+  EXPECT_EQ(plan.link.kind, LinkKind::kPeer);
+  EXPECT_TRUE(plan.link.pushes);
   EXPECT_LT(plan.takeover_max_bytes, kMiB);
 }
 
-TEST_F(Planning, NobodyPushesIfOneRankHasAnOlderLibrary) {
+TEST_F(Planning, AGroupOfOlderLibrariesGetsTheirVersionAndDoesNotPush) {
   std::vector<Join> joins = ranks_on(2, 2, false);
-  joins[1].device.can_push = 0;
-  EXPECT_EQ(settle_across(Path::kPcieSwitch, joins).tuning.pushes, 0U);
+  for (Join& join : joins) join.preamble.oldest = join.preamble.newest = 1;
+  const Plan plan = settle_across(Path::kPcieSwitch, joins);
+  EXPECT_EQ(plan.version, 1);
+  EXPECT_FALSE(plan.link.pushes);
   EXPECT_THAT(reason, testing::HasSubstr("cannot push"));
+}
+
+TEST_F(Planning, RanksWithNoVersionInCommonAreRefusedByName) {
+  std::vector<Join> joins = ranks_on(3, 3, false);
+  joins[2].preamble = {kAttachMagic, kNewestVersion, kNewestVersion + 1};
+  EXPECT_EQ(settle(joins)->version, kNewestVersion);
+  joins[1].preamble = {kAttachMagic, 1, 1};
+  const Error refusal = settle(joins).error();
+  EXPECT_EQ(refusal.status, Status::kVersionMismatch);
+  EXPECT_THAT(refusal.message, testing::ContainsRegex("rank 1's.* version 1, and rank 0's"));
 }
 
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {

@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include "daemon/planning/tuning.h"
+#include "kernels/select/kernel_table.h"
 #include "proto/shared/staging.h"
 #include "proto/wire/names.h"
 
@@ -37,10 +38,11 @@ Plan any_plan() {
   plan.world = 1 + any_below<uint32_t>(kMaxGpuRanks);
   plan.backend = static_cast<BackendKind>(1 + any_below<int>(3));
   plan.executor = static_cast<Executor>(1 + any_below<int>(2));
-  plan.link = static_cast<LinkKind>(1 + any_below<int>(2));
+  plan.link =
+      make_link(plan.backend, static_cast<LinkKind>(1 + any_below<int>(2)), any_below<Path>(7));
   plan.algorithm = any_below<Algorithm>(3);
   plan.tuning =
-      daemon::default_tuning({plan.backend, "", plan.executor, plan.link, plan.world, 1}, 264);
+      daemon::default_tuning({plan.backend, "", plan.executor, plan.link.kind, plan.world, 1}, 264);
   plan.tuning.blocks = 1 + any_below<uint32_t>(plan.tuning.blocks);
   return plan;
 }
@@ -50,8 +52,8 @@ TEST(Signature, HoldsEveryFieldOfACall) {
     const Call call = any_call();
     const Signature signature = sign(call);
     for (const uint64_t word : signature) RC_ASSERT((word >> kSignatureWordBits) == 0U);
-    RC_ASSERT(describe_difference(0, call, 1, read_signature(signature)) ==
-              "ranks 0 and 1 made different calls");
+    RC_ASSERT(describe_difference(0, call, 1, read_signature(signature))
+                  .starts_with("ranks 0 and 1 made the same call"));
   }));
 }
 
@@ -69,6 +71,49 @@ TEST(Route, ItsTilesCoverTheMessageAndNoneIsEmpty) {
   }));
 }
 
+TEST(Route, ItsSignatureTellsItFromAnotherPlans) {
+  EXPECT_TRUE(rc::check([] {
+    const Call call = any_call();
+    const Plan plan = any_plan();
+    Plan other = any_plan();
+    other.world = plan.world;
+    const auto wire_of = [](const Route& way) {
+      return std::tuple(static_cast<int>(way.algorithm), static_cast<int>(way.protocol), way.blocks,
+                        way.share_bytes, way.tile_bytes, way.rounds, way.longer_blocks);
+    };
+    const Route ours = route(plan, call, true);
+    const Route theirs = route(other, call, true);
+    RC_ASSERT((sign(ours) >> kSignatureWordBits) == 0U);
+    RC_ASSERT((sign(ours) == sign(theirs)) == (wire_of(ours) == wire_of(theirs)));
+  }));
+}
+
+TEST(KernelTable, HasAKernelForEveryRoute) {
+  EXPECT_TRUE(rc::check([] {
+    const Plan plan = any_plan();
+    const Call call = any_call();
+    const Route way = route(plan, call, any_below<bool>(2));
+    RC_ASSERT(find_kernel(kernel_key(call, plan.world, way.algorithm, way.protocol, Fusion::kNone))
+                  .has_value());
+  }));
+}
+
+TEST(KernelTable, NoRowIsHiddenByEarlierOnes) {
+  for (uint32_t number = 0; number < kKernels.size(); ++number) {
+    const KernelRow& row = kKernels[number];
+    const KernelKey key{
+        row.collectives.first(),
+        row.dtypes.first(),
+        row.codec,
+        row.algorithms.has(Algorithm::kOneShot) ? Algorithm::kOneShot : Algorithm::kTwoShot,
+        row.protocol,
+        row.fusions.first(),
+        row.only_plain_sums,
+        row.worlds.has(3) ? 3 : row.worlds.first()};
+    EXPECT_EQ(find_kernel(key), static_cast<KernelId>(number)) << "row " << number;
+  }
+}
+
 TEST(Route, AShareFitsItsSlot) {
   EXPECT_TRUE(rc::check([] {
     const Plan plan = any_plan();
@@ -81,9 +126,9 @@ TEST(Route, AShareFitsItsSlot) {
     const uint64_t values = way.share_bytes / size_of(call.dtype);
     const uint64_t wire_bytes =
         is_lossy(call.codec) ? values * (2 * bits_of(call.codec) + 1) / 16 : way.share_bytes;
-    const uint64_t slots =
-        way.algorithm == Algorithm::kOneShot && !scatters(call.collective) ? plan.world : 1;
-    RC_ASSERT(wire_bytes <= slots * staging_layout(plan).slot_bytes);
+    const bool is_pulled =
+        way.algorithm == Algorithm::kOneShot && !scatters(call.collective) && !plan.link.pushes;
+    RC_ASSERT(wire_bytes <= uint64_t{is_pulled ? plan.world : 1} * staging_layout(plan).slot_bytes);
   }));
 }
 

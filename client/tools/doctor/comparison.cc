@@ -7,7 +7,7 @@
 #include "client/core/variables.h"
 #include "client/tools/doctor/checks.h"
 #include "client/tools/must.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/stopwatch.h"
 
 namespace qr::client {
 namespace {
@@ -60,7 +60,7 @@ class Comparison {
       : seat_(seat),
         kind_(static_cast<BackendKind>(seat.options.backend)),
         comm_(seat.group, seat.rank, seat.world, seat.options),
-        stopwatch_(must(must(load_backend(kind_))->make_stopwatch(comm_.info().ordinal))),
+        stopwatch_(must(make_stopwatch(kind_, comm_.info().ordinal))),
         in_(must(stopwatch_->allocate(kSizesBytes.back()))),
         out_(must(stopwatch_->allocate(kSizesBytes.back()))) {}
 

@@ -6,7 +6,7 @@
 
 #include "client/tools/doctor/checks.h"
 #include "client/tools/must.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/plugin.h"
 #include "proto/wire/names.h"
 
 namespace qr::client {
@@ -39,9 +39,9 @@ class PairCheck {
       options.link = QR_LINK_HOST;
       comm_ = qreduce::Communicator(seat.group + " host " + name_, side_, 2, options);
     }
-    Backend* const backend = must(load_backend(static_cast<BackendKind>(options.backend)));
-    device_ = must(backend->open(comm_->info().ordinal));
-    plain_ = must(device_->allocate(kCalls * kLargeCount * sizeof(uint32_t)));
+    const Plugin* const plugin = must(load_plugin(static_cast<BackendKind>(options.backend)));
+    gpu_ = must(plugin->for_ranks.open(comm_->info().ordinal));
+    plain_ = must(gpu_->allocate(kCalls * kLargeCount * sizeof(uint32_t)));
     buffer_ = comm_->allocate(kCalls * kLargeCount * sizeof(uint32_t));
   }
 
@@ -97,7 +97,7 @@ class PairCheck {
   const int side_;
   std::string name_;
   std::optional<qreduce::Communicator> comm_;
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<RankGpu> gpu_;
   Mapping plain_;
   qreduce::Buffer buffer_;
 };

@@ -5,7 +5,7 @@
 
 #include "client/tools/doctor/checks.h"
 #include "client/tools/must.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/plugin.h"
 #include "proto/wire/names.h"
 #include "qreduce.hpp"
 
@@ -15,9 +15,9 @@ namespace {
 constexpr size_t kCount = 100'000;
 
 bool has_mps(BackendKind kind, int ordinal) {
-  const Result<Backend*> backend = load_backend(kind);
-  const auto device = backend ? (*backend)->open(ordinal) : backend.error();
-  return device && (*device)->info().mps != 0;
+  if (kind == BackendKind::kCpu) return false;
+  const auto gpu = must(load_plugin(kind))->for_ranks.open(ordinal);
+  return gpu && (*gpu)->info().mps != 0;
 }
 
 std::string sum(const Seat& seat) {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "client/tools/must.h"
-#include "kernels/api/backend.h"
+#include "kernels/api/stopwatch.h"
 #include "proto/base/socket.h"
 #include "proto/base/text_field.h"
 #include "proto/wire/names.h"
@@ -31,7 +31,7 @@ class TuningRank {
     options_.job = kTuningJob;
     options_.device = device_.c_str();
     options_.timeout_ms = 60'000;
-    stopwatch_ = must(must(load_backend(kind))->make_stopwatch(std::stoi(device_)));
+    stopwatch_ = must(make_stopwatch(kind, std::stoi(device_)));
     plain_ = must(stopwatch_->allocate(2 * kMaxTrialBytes));
     must(stopwatch_->write(plain_.get(), std::as_bytes(std::span(values_))));
   }

@@ -1,4 +1,5 @@
-// The steps from which the algorithms are built, for exact values and either wire form.
+// The primitives from which the exact algorithms are built, over either staged protocol, as NCCL's
+// are. With `Sum = void`, values are copied and not reduced.
 #pragma once
 
 #include "kernels/gpu/device/sums.cuh"
@@ -7,37 +8,39 @@
 
 namespace qr::gpu {
 
-template <class Sum, class LinkType, class ShapeType, class Input = Dense, class Output = Dense>
+template <class Sum, class ProtocolType, class ShapeType, class TilePrologue = Dense,
+          class TileEpilogue = Dense>
 class Primitives {
   using Raw = Packet<1>;
   static constexpr int kPackets = ShapeType::kPackets;
   static constexpr int kSources = ShapeType::kSources;
-  // If so, a rank is its own peer, and every share counts as whole.
-  static constexpr bool kAlike = LinkType::kOnePass;
-  static constexpr bool kGathersOwnSum = kAlike || Output::kTakesWholeTile;
+  // Under LL a rank sends to itself too, and short shares are padded.
+  static constexpr bool kIsLl = ProtocolType::kIsLl;
+  static constexpr bool kGathersOwnSum = kIsLl || TileEpilogue::kTakesWholeTile;
   static constexpr bool kOnlyRoot = std::is_same_v<Sum, RootsValue>;
 
  public:
-  using Link = LinkType;
+  using Protocol = ProtocolType;
 
-  QR_DEVICE Primitives(Channel& channel, Link& link)
-      : channel_(channel),
-        link_(link),
-        rule_(channel.args.rule),
-        rank_(channel.rank),
-        world_(channel.world) {}
+  QR_DEVICE Primitives(Context& context, Protocol& protocol)
+      : context_(context),
+        protocol_(protocol),
+        rule_(context.call.rule),
+        rank_(context.rank),
+        world_(context.world) {}
 
   // Load → send to all.
   QR_DEVICE void send_input(const Tile& tile) const {
     if (!contributes()) return;
-    constexpr int kBatch = kPackets * (kAlike || Input::kIsCostly ? 1 : kSources);
-    const Input input(channel_, tile);
-    passes<kBatch>(input.bytes(0), [&](uint32_t first) {
+    constexpr int kBatch = kPackets * (kIsLl || TilePrologue::kIsCostly ? 1 : kSources);
+    const TilePrologue prologue(context_, tile);
+    passes<kBatch>(prologue.bytes(0), [&](uint32_t first) {
       Raw raw[kBatch];
-      input.load(0, first, raw);
+      prologue.load(0, first, raw);
       QR_UNROLL
       for (int j = 0; j < kBatch; ++j) {
-        link_.template send_to_all<Exchange::kInputs>(input.bytes(0), first + j * kThreads, raw[j]);
+        protocol_.template send_to_all<Exchange::kInputs>(prologue.bytes(0), first + j * kThreads,
+                                                          raw[j]);
       }
     });
   }
@@ -45,13 +48,13 @@ class Primitives {
   // Load → send each share to its owner.
   QR_DEVICE void send_shares(const Tile& tile) const {
     if (!contributes()) return;
-    const Input input(channel_, tile);
-    constexpr int kBatch = Input::kIsCostly ? 1 : kSources;
-    each_peer_batch<kBatch, !kAlike>(tile, input, [&](uint32_t first, auto source_of) {
+    const TilePrologue prologue(context_, tile);
+    constexpr int kBatch = TilePrologue::kIsCostly ? 1 : kSources;
+    each_peer_batch<kBatch, !kIsLl>(tile, prologue, [&](uint32_t first, auto source_of) {
       Raw raw[kBatch][kPackets];
       QR_UNROLL
       for (int i = 0; i < kBatch; ++i) {
-        if (source_of(i).size_bytes != 0) input.load(source_of(i).rank, first, raw[i]);
+        if (source_of(i).size_bytes != 0) prologue.load(source_of(i).rank, first, raw[i]);
       }
       QR_UNROLL
       for (int i = 0; i < kBatch; ++i) {
@@ -59,7 +62,7 @@ class Primitives {
         if (owner.size_bytes == 0) continue;
         QR_UNROLL
         for (int j = 0; j < kPackets; ++j) {
-          link_.send(owner.rank, owner.size_bytes, first + j * kThreads, raw[i][j]);
+          protocol_.send(owner.rank, owner.size_bytes, first + j * kThreads, raw[i][j]);
         }
       }
     });
@@ -69,100 +72,101 @@ class Primitives {
   template <Exchange kExchange>
   QR_DEVICE void sum_and_store(const Tile& tile) const {
     const uint32_t share = kExchange == Exchange::kShares ? rank_ : 0;
-    const Output output(channel_, tile);
+    const TileEpilogue epilogue(context_, tile);
     passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) {
       Raw ahead[1][kPackets];
-      output.prepare(0, first, ahead[0]);
+      epilogue.prepare(0, first, ahead[0]);
       Raw raw[1][kPackets];
       sum_sources<kExchange>(tile, share, first, raw[0]);
-      store(output, [](int) { return Source{0, 1}; }, first, raw, ahead);
+      store(epilogue, [](int) { return Source{0, 1}; }, first, raw, ahead);
     });
-    release<kExchange>(tile.share_bytes(0));
+    discard<kExchange>(tile.share_bytes(0));
   }
 
   // Receive → sum → send to all, and store.
   QR_DEVICE void sum_and_forward(const Tile& tile) const {
     const uint32_t size_bytes = tile.share_bytes(rank_);
-    const Output output(channel_, tile);
+    const TileEpilogue epilogue(context_, tile);
     passes<kPackets>(size_bytes, [&](uint32_t first) {
       Raw ahead[kPackets];
-      if constexpr (!kGathersOwnSum) output.prepare(rank_, first, ahead);
+      if constexpr (!kGathersOwnSum) epilogue.prepare(rank_, first, ahead);
       Raw raw[kPackets];
       sum_sources<Exchange::kShares>(tile, rank_, first, raw);
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) {
-        link_.template send_to_all<Exchange::kSums>(size_bytes, first + j * kThreads, raw[j]);
+        protocol_.template send_to_all<Exchange::kSums>(size_bytes, first + j * kThreads, raw[j]);
       }
-      if constexpr (!kGathersOwnSum) output.store(rank_, first, raw, ahead);
+      if constexpr (!kGathersOwnSum) epilogue.store(rank_, first, raw, ahead);
     });
-    release<Exchange::kShares>(size_bytes);
+    discard<Exchange::kShares>(size_bytes);
   }
 
-  // Receive → store each. The rank's own share comes first, since another may take its place.
+  // Receive → store each. The rank's own share comes first, as in place a peer's may overwrite it.
   template <Exchange kExchange>
   QR_DEVICE void gather(const Tile& tile) const {
-    constexpr bool kLoadsOwn = !kAlike && kExchange != Exchange::kSums;
-    const Output output(channel_, tile);
+    constexpr bool kLoadsOwn = !kIsLl && kExchange != Exchange::kSums;
+    const TileEpilogue epilogue(context_, tile);
     each_peer_batch<kSources, !kGathersOwnSum && !kLoadsOwn>(
-        tile, output, [&](uint32_t first, auto source_of) {
+        tile, epilogue, [&](uint32_t first, auto source_of) {
           Raw ahead[kSources][kPackets];
           QR_UNROLL
           for (int i = 0; i < kSources; ++i) {
-            if (source_of(i).size_bytes != 0) output.prepare(source_of(i).rank, first, ahead[i]);
+            if (source_of(i).size_bytes != 0) epilogue.prepare(source_of(i).rank, first, ahead[i]);
           }
           Raw raw[kSources][kPackets];
           const auto peer_of = [&](int i) -> Source {
             return kLoadsOwn && source_of(i).rank == rank_ ? Source{rank_, 0} : source_of(i);
           };
-          link_.template receive<kExchange>(first, peer_of, raw);
+          protocol_.template receive<kExchange>(first, peer_of, raw);
           if constexpr (kLoadsOwn) {
-            if (source_of(0).rank == rank_) Input(channel_, tile).load(rank_, first, raw[0]);
+            if (source_of(0).rank == rank_) TilePrologue(context_, tile).load(rank_, first, raw[0]);
           }
-          store(output, source_of, first, raw, ahead);
+          store(epilogue, source_of, first, raw, ahead);
         });
-    release<kExchange>(tile.share_bytes(0));
+    discard<kExchange>(tile.share_bytes(0));
   }
 
  private:
-  QR_DEVICE bool contributes() const { return !kOnlyRoot || rank_ == channel_.args.root; }
+  QR_DEVICE bool contributes() const { return !kOnlyRoot || rank_ == context_.call.root; }
 
   template <int kShares, class Sources>
-  QR_DEVICE void store(const Output& output, Sources source_of, uint32_t first,
+  QR_DEVICE void store(const TileEpilogue& epilogue, Sources source_of, uint32_t first,
                        Raw (&raw)[kShares][kPackets], Raw (&ahead)[kShares][kPackets]) const {
-    if (!link_.may_store()) return;
-    if constexpr (Output::kTakesWholeTile) {
-      output.store_tile(source_of, raw, ahead);
+    if (!protocol_.may_store()) return;
+    if constexpr (TileEpilogue::kTakesWholeTile) {
+      epilogue.store_tile(source_of, raw, ahead);
     } else {
       QR_UNROLL
       for (int i = 0; i < kShares; ++i) {
-        if (source_of(i).size_bytes != 0) output.store(source_of(i).rank, first, raw[i], ahead[i]);
+        if (source_of(i).size_bytes != 0)
+          epilogue.store(source_of(i).rank, first, raw[i], ahead[i]);
       }
     }
   }
 
   template <Exchange kExchange>
-  QR_DEVICE void release(uint32_t size_bytes) const {
-    if constexpr (!kAlike && !kOnlyRoot && kExchange == Exchange::kShares)
-      link_.discard_shares(size_bytes);
+  QR_DEVICE void discard(uint32_t size_bytes) const {
+    if constexpr (!kIsLl && !kOnlyRoot && kExchange == Exchange::kShares)
+      protocol_.discard_shares(size_bytes);
   }
 
   template <int kCount, class Body>
   static QR_DEVICE void passes(uint32_t size_bytes, Body body) {
-    each_pass<Raw, kCount>(kAlike || Output::kTakesWholeTile ? 0 : size_bytes, body);
+    each_pass<Raw, kCount>(kIsLl || TileEpilogue::kTakesWholeTile ? 0 : size_bytes, body);
   }
 
   // Calls `body` for each pass over each batch of the ranks' shares. Every rank starts at itself,
   // which spreads the load over the links.
-  template <int kBatch, bool kSkipsOwn, class End, class Body>
-  QR_DEVICE void each_peer_batch(const Tile& tile, const End& end, Body body) const {
+  template <int kBatch, bool kSkipsOwn, class Io, class Body>
+  QR_DEVICE void each_peer_batch(const Tile& tile, const Io& io, Body body) const {
     QR_NO_UNROLL
     for (uint32_t distance = kSkipsOwn ? 1 : 0; distance < world_; distance += kBatch) {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
-        if constexpr (kAlike) return {distance + i, 1};
+        if constexpr (kIsLl) return {distance + i, 1};
         const uint32_t ahead = rank_ + distance + i;
         const uint32_t peer = ahead < world_ ? ahead : ahead - world_;
-        return {peer, end.bytes(peer)};
+        return {peer, io.bytes(peer)};
       };
       passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });
     }
@@ -171,26 +175,27 @@ class Primitives {
   template <Exchange kExchange>
   QR_DEVICE void sum_sources(const Tile& tile, uint32_t share, uint32_t first,
                              Raw (&result)[kPackets]) const {
-    constexpr bool kLoadsOwn = !kAlike && !(Input::kIsCostly && kExchange == Exchange::kInputs);
+    constexpr bool kLoadsOwn =
+        !kIsLl && !(TilePrologue::kIsCostly && kExchange == Exchange::kInputs);
     constexpr int kBatch = kOnlyRoot ? 1 : kSources;
     Raw own[kPackets];
     if constexpr (kLoadsOwn) {
-      if (contributes()) Input(channel_, tile).load(share, first, own);
+      if (contributes()) TilePrologue(context_, tile).load(share, first, own);
     }
     Sum sums[kPackets];
     QR_UNROLL
     for (Sum& sum : sums) sum.start(rule_);
 
-    const uint32_t end = kOnlyRoot ? channel_.args.root + 1 : world_;
+    const uint32_t end = kOnlyRoot ? context_.call.root + 1 : world_;
     QR_NO_UNROLL
-    for (uint32_t lowest = kOnlyRoot ? channel_.args.root : 0; lowest < end; lowest += kBatch) {
+    for (uint32_t lowest = kOnlyRoot ? context_.call.root : 0; lowest < end; lowest += kBatch) {
       const auto source_of = [&](int i) -> Source {
         const uint32_t source = lowest + i;
         if (source >= end || (source == rank_ && kLoadsOwn)) return {rank_, 0};
-        return {source, kAlike ? 1 : tile.share_bytes(share)};
+        return {source, kIsLl ? 1 : tile.share_bytes(share)};
       };
       Raw raw[kBatch][kPackets];
-      link_.template receive<kExchange>(first, source_of, raw);
+      protocol_.template receive<kExchange>(first, source_of, raw);
       with_adder<Sum>(rule_, [&](auto add) {
         QR_UNROLL
         for (int i = 0; i < kBatch; ++i) {
@@ -206,8 +211,8 @@ class Primitives {
     for (int j = 0; j < kPackets; ++j) result[j] = {{sums[j].finish(rule_)}};
   }
 
-  Channel& channel_;
-  Link& link_;
+  Context& context_;
+  Protocol& protocol_;
   const Rule rule_;
   const uint32_t rank_;
   const uint32_t world_;

@@ -4,8 +4,8 @@
 // run is the even or the odd values of a quarter; lane 2·quarter + parity keeps its scale.
 #pragma once
 
-#include "intrinsics.cuh"
 #include "kernels/codec/codec.h"
+#include "kernels/gpu/device/lanes.cuh"
 
 namespace qr::gpu {
 
@@ -25,25 +25,13 @@ struct PerRun {
 QR_DEVICE uint32_t lane_of_block() { return threadIdx.x % kBlockRuns; }
 QR_DEVICE Halves both(float value) { return halves(value, value); }
 
-template <int kDistance, class T, class Combine>
-QR_DEVICE T with_partner(T kept, T sent, Combine combine) {
-  return combine(kept, bits_as<T>(from_partner<kDistance>(bits_as<uint32_t>(sent))));
-}
-
-// Every lane gets the same bits, if `combine` commutes.
-template <int kLanes = kBlockRuns, class T, class Combine>
-QR_DEVICE T across_lanes(T value, Combine combine) {
-  if constexpr (kLanes > 2) value = across_lanes<kLanes / 2>(value, combine);
-  return with_partner<kLanes / 2>(value, value, combine);
-}
-
 QR_DEVICE uint32_t max_of_block(uint32_t value) {
-  return across_lanes(value, [](uint32_t a, uint32_t b) { return max(a, b); });
+  return across_lanes<kBlockRuns>(value, [](uint32_t a, uint32_t b) { return max(a, b); });
 }
 
 template <class T>
 QR_DEVICE T sum_of_block(T value) {
-  return across_lanes(value, [](T a, T b) { return a + b; });
+  return across_lanes<kBlockRuns>(value, [](T a, T b) { return a + b; });
 }
 
 // Of two values that partners both have, the lower lane combines the first and the upper the other.

@@ -5,7 +5,7 @@
 #include "kernels/gpu/codec/rotation.cuh"
 #include "kernels/gpu/device/floats.cuh"
 #include "kernels/gpu/device/span.cuh"
-#include "kernels/gpu/protocol/arguments.h"
+#include "kernels/gpu/protocol/call_view.h"
 
 namespace qr::gpu {
 
@@ -34,10 +34,10 @@ class Lossy {
   static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
   using Raw = Packet<kAtoms>;
 
-  QR_DEVICE explicit Lossy(const KernelArgs& args)
-      : saturate_(args.rule.saturate),
-        dtype_(kValueBytes == 4 ? Dtype::kF32 : args.dtype),
-        sum_unit_(args.sum_unit) {}
+  QR_DEVICE explicit Lossy(const CallView& call)
+      : saturate_(call.rule.saturate),
+        dtype_(kValueBytes == 4 ? Dtype::kF32 : call.dtype),
+        sum_unit_(call.sum_unit) {}
 
   QR_DEVICE Values widen(const Raw& raw) const {
     Values values;
@@ -134,7 +134,7 @@ class Lossy {
   static constexpr Format kFormat = format_of(kCodec);
   static constexpr float kPerZoom = 1 / (kErrorZoom * kErrorZoom);
 
-  using Mini = std::conditional_t<kCodec == Codec::kFp8, Fp8, Fp6>;
+  using Mini = std::conditional_t<kFormat.bits == Fp8::kBits, Fp8, Fp6>;
 
   struct Decoded {
     Run run;

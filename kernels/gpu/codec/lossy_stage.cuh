@@ -36,8 +36,8 @@ struct Stage {
   bool stores_plainly = false;
   Addresses sources{};  // of each plain input and each wire of a pass
   Addresses targets{};
-  uint32_t copies = 1;        // that it sends of each run, to consecutive targets
-  std::byte* near = nullptr;  // for a copy of what it sends
+  uint32_t copies = 1;              // that it sends of each run, to consecutive targets
+  std::byte* local_copy = nullptr;  // for a copy of what it sends
 
   QR_DEVICE uint32_t rank_at(uint32_t turn, uint32_t world) const {
     return origin + turn < world ? origin + turn : origin + turn - world;
@@ -48,14 +48,14 @@ struct Stage {
 template <int kAtoms>
 QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
                                 uint32_t at) {
-  const Any end(args, Tile(args, round));
+  const Any io(args.call, rank_of_this_block(args.group), Tile(args.call, round));
   constexpr int kBatch = 4;
   Packet<kAtoms> run{};
   QR_NO_UNROLL
   for (int done = 0; done < kAtoms; done += kBatch) {
     Packet<1> atoms[kBatch];
-    end.input().load(
-        share, end.bytes(share), [=](int i) { return at + (done + i) * kLineBytes; }, atoms);
+    io.input().load(
+        share, io.bytes(share), [=](int i) { return at + (done + i) * kLineBytes; }, atoms);
     // They move through the run, so that the loop indexes no register.
     QR_UNROLL
     for (int i = 0; i < kAtoms; ++i) {
@@ -69,14 +69,14 @@ QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t
 template <int kAtoms>
 QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, uint32_t at,
                        Packet<kAtoms> run) {
-  const Any end(args, Tile(args, round));
+  const Any io(args.call, rank_of_this_block(args.group), Tile(args.call, round));
   Packet<1> atoms[kAtoms];
   QR_UNROLL
   for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];
-  const AnyStore output = end.output();
+  const AnyStore output = io.output();
   each_in_turn(atoms, [&](int i, const Atom& atom) {
     Packet<1> one[1] = {{{atom}}};
-    output.store(share, end.bytes(share), [=](int) { return at + i * kLineBytes; }, one);
+    output.store(share, io.bytes(share), [=](int) { return at + i * kLineBytes; }, one);
     return atom;
   });
 }
@@ -96,7 +96,7 @@ class StageLoop {
         inputs_(stage.loads_plainly ? stage.shares : 0) {}
 
   QR_DEVICE void run() {
-    const Coder coder(args_);
+    const Coder coder(args_.call);
     QR_NO_UNROLL
     for (uint32_t i = 0; i < vendor::kRunsAhead; ++i) refill();
     QR_NO_UNROLL
@@ -158,7 +158,9 @@ class StageLoop {
     entry_ = (entry_ + 1) % vendor::kRunsAhead;
   }
 
-  QR_DEVICE uint32_t share_of(Cursor at) const { return stage_.rank_at(at.turn, args_.rule.world); }
+  QR_DEVICE uint32_t share_of(Cursor at) const {
+    return stage_.rank_at(at.turn, args_.group.world);
+  }
 
   QR_DEVICE Raw load(Cursor at) {
     if (__builtin_expect(!stage_.loads_plainly, 0))
@@ -178,7 +180,7 @@ class StageLoop {
     do {
       Wire::write(stage_.targets.of(at.turn + copy), at.pass, packed);
     } while (++copy < stage_.copies);
-    if (stage_.near != nullptr) Wire::write(stage_.near, at.pass, packed);
+    if (stage_.local_copy != nullptr) Wire::write(stage_.local_copy, at.pass, packed);
   }
 
   QR_DEVICE void store(Cursor at, const Raw& raw) const {

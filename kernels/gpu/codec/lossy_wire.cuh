@@ -17,6 +17,8 @@ struct EncodedRun {
 // In each pass over a slot, a thread has one run.
 template <uint32_t kBits>
 class LossyWire {
+  static_assert(kBits == 3 || kBits == 4 || kBits == 6 || kBits == 8,
+                "this width needs its bit planes here, and in kernels/cpu/block-inl.h");
   static constexpr int kLow = kBits == 3 ? 2 : 4;
   static constexpr int kHigh = kBits - kLow;
 

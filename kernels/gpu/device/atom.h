@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/select/geometry.h"
+
 #define QR_DEVICE __device__ __forceinline__
 #define QR_UNROLL _Pragma("unroll")
 #define QR_NO_UNROLL _Pragma("unroll 1")
@@ -12,8 +14,6 @@
 
 namespace qr::gpu {
 
-inline constexpr uint32_t kThreads = 256;  // of a block
-
 template <int kWords>
 struct Words {
   uint32_t word[kWords];
@@ -21,7 +21,7 @@ struct Words {
 
 // What a thread moves in one access.
 using Atom = Words<4>;
-inline constexpr uint32_t kAtomBytes = sizeof(Atom);
+static_assert(sizeof(Atom) == kAtomBytes);
 inline constexpr uint32_t kLineBytes = 128;
 
 // Memory with a bound: a load past it gives zeros, and a store past it is dropped. All threads of

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
+#include "kernels/select/operands.h"
 
 namespace qr::gpu {
 

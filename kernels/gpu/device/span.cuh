@@ -1,8 +1,7 @@
-// The load and store steps: a stretch of a user's memory, of any length and alignment.
+// Loads and stores of a stretch of a user's memory, of any length and alignment.
 #pragma once
 
 #include "intrinsics.cuh"
-#include "kernels/gpu/protocol/arguments.h"
 
 namespace qr::gpu {
 

@@ -113,7 +113,7 @@ class IntegerSum {
   Atom sum_;
 };
 
-// In place of a sum, for a broadcast: Steps then takes no rank's values but the root's.
+// Takes the place of a sum in a broadcast, where only the root's values are read.
 class RootsValue {
  public:
   static QR_DEVICE Op op_of(Rule) { return Op::kSum; }

@@ -1,5 +1,5 @@
-// Load and store steps for every layout and fused form at once. They decide at run time, and so
-// serve the combinations that have no kernel of their own.
+// The prologue and the epilogue for every layout and fused form at once. They decide at run time,
+// and so serve the combinations that have no kernel of their own.
 #pragma once
 
 #include "kernels/gpu/device/floats.cuh"
@@ -9,13 +9,13 @@ namespace qr::gpu {
 
 class AnyLoad {
  public:
-  QR_DEVICE AnyLoad(const Ends& ends, Dtype dtype, bool saturate, const std::byte* data,
+  QR_DEVICE AnyLoad(const Prologue& prologue, Dtype dtype, bool saturate, const std::byte* data,
                     uint64_t position, uint32_t step)
-      : slabs_(ends.slabs),
+      : slabs_(prologue.slabs),
         dtype_(dtype),
         saturate_(saturate),
-        rows_({ends.in.share_pitch * widening(), ends.in.row_pitch * widening(),
-               ends.in.row_bytes * widening(), 0},
+        rows_({prologue.layout.share_pitch * widening(), prologue.layout.row_pitch * widening(),
+               prologue.layout.row_bytes * widening(), 0},
               data, position * widening(), step * widening()) {}
 
   template <int kCount, class Offsets>
@@ -50,14 +50,14 @@ class AnyLoad {
 
 class AnyStore {
  public:
-  QR_DEVICE AnyStore(const Ends& ends, Dtype dtype, bool saturate, std::byte* data,
+  QR_DEVICE AnyStore(const Epilogue& epilogue, Dtype dtype, bool saturate, std::byte* data,
                      uint64_t position, uint32_t step)
-      : residual_(ends.norm.residual),
+      : residual_(epilogue.norm.residual),
         position_(position),
         step_(step),
         dtype_(dtype),
         saturate_(saturate),
-        rows_(ends.out, data, position, step) {}
+        rows_(epilogue.layout, data, position, step) {}
 
   template <int kCount, class Offsets>
   QR_DEVICE void store(uint32_t share, uint32_t size_bytes, Offsets offset_of,

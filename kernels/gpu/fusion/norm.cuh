@@ -3,9 +3,10 @@
 // in turn, and across those 32 sums.
 #pragma once
 
-#include "kernels/gpu/codec/block_lanes.cuh"
 #include "kernels/gpu/device/floats.cuh"
+#include "kernels/gpu/device/lanes.cuh"
 #include "kernels/gpu/device/span.cuh"
+#include "kernels/select/operands.h"
 
 namespace qr::gpu {
 

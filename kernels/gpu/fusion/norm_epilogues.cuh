@@ -1,9 +1,9 @@
-// The store steps that add a residual and normalize, for aligned rows of whole chunks.
+// The epilogues that add a residual and normalize, for aligned rows of whole chunks.
 #pragma once
 
-#include "kernels/gpu/channel/wait.cuh"
 #include "kernels/gpu/fusion/norm.cuh"
 #include "kernels/gpu/fusion/tile_io.cuh"
+#include "kernels/gpu/protocol/handshake.cuh"
 
 namespace qr::gpu {
 
@@ -14,7 +14,7 @@ class ResidualEpilogue : public TileIo {
 
   template <int kPackets>
   QR_DEVICE void prepare(uint32_t share, uint32_t first, Packet<1> (&residuals)[kPackets]) const {
-    const Window old{tile_.start(const_cast<std::byte*>(args_.ends.norm.residual), share),
+    const Window old{tile_.start(const_cast<std::byte*>(call_.epilogue.norm.residual), share),
                      bytes(share)};
     QR_UNROLL
     for (int i = 0; i < kPackets; ++i) {
@@ -24,12 +24,12 @@ class ResidualEpilogue : public TileIo {
 
  protected:
   QR_DEVICE Atom store_residual(uint32_t at, const Atom& sum, const Atom& old) const {
-    const Atom fresh = add_rounded<Float>(sum, old, args_.rule.saturate);
+    const Atom fresh = add_rounded<Float>(sum, old, call_.rule.saturate);
     store_at<Sharing::kPrivate>(tile_.start(out_, 0), at, 0, fresh);
     return fresh;
   }
 
-  QR_DEVICE uint32_t row_chunks() const { return args_.ends.norm.row_bytes / kChunkBytes; }
+  QR_DEVICE uint32_t row_chunks() const { return call_.epilogue.norm.row_bytes / kChunkBytes; }
 };
 
 // For tiles of whole rows, which the block holds in its registers.
@@ -51,27 +51,27 @@ class TileNorm : public ResidualEpilogue<Float> {
         const uint32_t share = source_of(i / kPackets).rank;
         const uint32_t at = strided_from(threadIdx.x)(i % kPackets);
         if (at >= Base::bytes(share)) continue;
-        body(share * args_.route.share_step + at, sums[i / kPackets][i % kPackets].atom[0],
+        body(share * call_.route.share_step + at, sums[i / kPackets][i % kPackets].atom[0],
              residuals[i / kPackets][i % kPackets].atom[0]);
       }
     });
   }
 
  protected:
-  using Base::args_;
+  using Base::call_;
 
   // `each_atom(body)` calls `body(at, sum, residual)` for this thread's atoms of the tile.
   template <class Atoms>
   QR_DEVICE void normalize(Atoms each_atom) const {
     QR_SHARED(of_blocks, float[kMaxPackedBlocks][kNormRowChunks]);
     float* const squares = of_blocks[threadIdx.y];
-    const RowScaler<Float> scaler(args_.ends.norm);
-    // Exact for these few chunks.
+    const RowScaler<Float> scaler(call_.epilogue.norm);
+    // Divides by a multiplication, which is exact for this few chunks.
     const uint32_t per_row = (1U << 16) / Base::row_chunks() + 1;
     const auto row_of = [&](uint32_t at) { return at / kChunkBytes * per_row >> 16; };
     each_atom([&](uint32_t at, Atom& value, Atom& residual_then_weights) {
       value = Base::store_residual(at, value, residual_then_weights);
-      residual_then_weights = scaler.weights_at(at - row_of(at) * args_.ends.norm.row_bytes);
+      residual_then_weights = scaler.weights_at(at - row_of(at) * call_.epilogue.norm.row_bytes);
       squares[at / kChunkBytes] = squares_of_chunk<Float>(value);
     });
     find_factors(scaler, squares, row_of(Base::tile_.size_bytes()));
@@ -82,7 +82,7 @@ class TileNorm : public ResidualEpilogue<Float> {
   }
 
  private:
-  // Each takes the place of its row's first chunk.
+  // Each row's factor replaces the squares of its first chunk.
   QR_DEVICE void find_factors(const RowScaler<Float>& scaler, float* squares, uint32_t rows) const {
     const uint32_t lane = threadIdx.x % kChunkLanes;
     const uint32_t chunks = Base::row_chunks();
@@ -99,7 +99,7 @@ class TileNorm : public ResidualEpilogue<Float> {
   }
 };
 
-// In two-shot's LL protocol few threads have an atom, and those have one of every share. So they
+// In two-shot LL only a few threads receive, each an atom of every share. So they
 // first spread the tile over the whole block.
 template <class Float>
 class SpreadNorm : public TileNorm<Float> {
@@ -108,8 +108,8 @@ class SpreadNorm : public TileNorm<Float> {
   static constexpr int kPackets = kSmallTileBytes / (kThreads * kAtomBytes);
 
  public:
-  QR_DEVICE SpreadNorm(const Channel& channel, const Tile& tile) : Base(channel, tile) {
-    const Window old{tile.start(const_cast<std::byte*>(Base::args_.ends.norm.residual), 0),
+  QR_DEVICE SpreadNorm(const Context& context, const Tile& tile) : Base(context, tile) {
+    const Window old{tile.start(const_cast<std::byte*>(Base::call_.epilogue.norm.residual), 0),
                      tile.size_bytes()};
     QR_UNROLL
     for (int i = 0; i < kPackets; ++i)
@@ -126,7 +126,7 @@ class SpreadNorm : public TileNorm<Float> {
     QR_UNROLL
     for (int share = 0; share < kShares; ++share) {
       if (threadIdx.x * kAtomBytes >= Base::bytes(share)) break;
-      spread[share * Base::args_.route.share_step / kAtomBytes + threadIdx.x] =
+      spread[share * Base::call_.route.share_step / kAtomBytes + threadIdx.x] =
           sums[share][0].atom[0];
     }
     sync_block();
@@ -156,15 +156,15 @@ class SpreadNorm : public TileNorm<Float> {
 template <class Float>
 class ChunkNorm : public ResidualEpilogue<Float> {
   using Base = ResidualEpilogue<Float>;
-  using Base::args_;
+  using Base::call_;
 
  public:
-  QR_DEVICE ChunkNorm(Channel& channel, const Tile& tile)
-      : Base(channel, tile),
-        channel_(channel),
-        scaler_(args_.ends.norm),
+  QR_DEVICE ChunkNorm(Context& context, const Tile& tile)
+      : Base(context, tile),
+        context_(context),
+        scaler_(call_.epilogue.norm),
         position_(static_cast<uint32_t>(tile.offset()) + threadIdx.x * kAtomBytes),
-        column_(position_ % args_.ends.norm.row_bytes),
+        column_(position_ % call_.epilogue.norm.row_bytes),
         weights_(scaler_.weights_at(column_)) {}
 
   QR_DEVICE void store(uint32_t, uint32_t first, Packet<1> (&sums)[1],
@@ -184,17 +184,17 @@ class ChunkNorm : public ResidualEpilogue<Float> {
     const uint32_t place = column_ / kChunkBytes;
     QR_NO_UNROLL
     for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
-      store_relaxed(args_.chunk_inboxes + (chunk - place + other) * kNormRowChunks + place,
+      store_relaxed(context_.group.chunk_inboxes + (chunk - place + other) * kNormRowChunks + place,
                     bits_as<uint32_t>(own) | kIsSet);
     }
     float sum = 0;
     QR_NO_UNROLL
     for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
-      uint64_t* const from = args_.chunk_inboxes + chunk * kNormRowChunks + other;
+      uint64_t* const from = context_.group.chunk_inboxes + chunk * kNormRowChunks + other;
       uint64_t word = 0;
-      spin_until(channel_, [&] {
+      context_.spin_until(ByHandshake{&call_}, [&] {
         word = load_relaxed(from);
-        return word != 0 ? 0 : 1U << channel_.rank;
+        return word != 0 ? 0 : 1U << context_.rank;
       });
       store_relaxed(from, 0);
       sum += bits_as<float>(static_cast<uint32_t>(word));
@@ -202,7 +202,7 @@ class ChunkNorm : public ResidualEpilogue<Float> {
     return sum;
   }
 
-  Channel& channel_;
+  Context& context_;
   const RowScaler<Float> scaler_;
   const uint32_t position_;
   const uint32_t column_;

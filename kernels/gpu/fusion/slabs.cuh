@@ -1,4 +1,4 @@
-// The load step of a split-K all-reduce, for aligned slabs of whole atoms of a 16-bit type.
+// The prologue of a split-K all-reduce, for aligned slabs of whole atoms of a 16-bit type.
 #pragma once
 
 #include "kernels/gpu/fusion/tile_io.cuh"
@@ -8,10 +8,10 @@ namespace qr::gpu {
 // Sums packets `first`, `first + kThreads` and so on of the `size_bytes` of results whose first
 // slab starts at `start`.
 template <class Float, int kPackets>
-QR_DEVICE void sum_slabs(const KernelArgs& args, std::byte* start, uint32_t size_bytes,
+QR_DEVICE void sum_slabs(const CallView& call, std::byte* start, uint32_t size_bytes,
                          uint32_t first, Packet<1>* results) {
   constexpr uint32_t kAtOnce = 4;
-  const Slabs slabs = args.ends.slabs;
+  const Slabs slabs = call.prologue.slabs;
   SlabSum<2> sums[kPackets];
   QR_NO_UNROLL
   for (uint32_t done = 0; done < slabs.count; done += kAtOnce) {
@@ -33,7 +33,7 @@ QR_DEVICE void sum_slabs(const KernelArgs& args, std::byte* start, uint32_t size
   }
   QR_UNROLL
   for (int j = 0; j < kPackets; ++j)
-    results[j] = {{sums[j].template round<Float>(args.rule.saturate)}};
+    results[j] = {{sums[j].template round<Float>(call.rule.saturate)}};
 }
 
 template <class Float>
@@ -43,22 +43,22 @@ struct SlabInput : TileIo {
 
   template <int kPackets>
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[kPackets]) const {
-    std::byte* const start = in_ + 2 * (tile_.offset() + share * args_.route.share_step);
-    sum_slabs<Float, kPackets>(args_, start, bytes(share), first, packets);
+    std::byte* const start = in_ + 2 * (tile_.offset() + share * call_.route.share_step);
+    sum_slabs<Float, kPackets>(call_, start, bytes(share), first, packets);
   }
 };
 
-// In two-shot's LL protocol few threads have an atom, and those have one of every share. So the
-// whole block first sums the tile, with all its loads in flight at once.
+// In two-shot LL only a few threads send, each an atom of every share. So the whole
+// block first sums the tile, with all its loads in flight at once.
 template <class Float>
 class SummedTile : public TileIo {
  public:
-  QR_DEVICE SummedTile(const Channel& channel, const Tile& tile) : TileIo(channel, tile) {
+  QR_DEVICE SummedTile(const Context& context, const Tile& tile) : TileIo(context, tile) {
     QR_SHARED(of_blocks, Packet<1>[kMaxPackedBlocks][kSmallTileBytes / kAtomBytes]);
     sums_ = of_blocks[threadIdx.y];
     each_pass<Packet<1>, 2>(tile.size_bytes(), [&](uint32_t first) {
       Packet<1> sums[2];
-      sum_slabs<Float, 2>(args_, in_ + 2 * tile.offset(), tile.size_bytes(), first, sums);
+      sum_slabs<Float, 2>(call_, in_ + 2 * tile.offset(), tile.size_bytes(), first, sums);
       sums_[first] = sums[0];
       sums_[first + kThreads] = sums[1];
     });
@@ -68,7 +68,7 @@ class SummedTile : public TileIo {
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[1]) const {
     packets[0] = {};
     if (first * kAtomBytes >= bytes(share)) return;
-    packets[0] = sums_[share * args_.route.share_step / kAtomBytes + first];
+    packets[0] = sums_[share * call_.route.share_step / kAtomBytes + first];
   }
 
  private:

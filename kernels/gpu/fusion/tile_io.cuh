@@ -1,31 +1,29 @@
-// The load and store steps that Primitives takes as parameters. Each stands for one tile, and has:
+// The prologues and epilogues that Primitives takes as parameters. An object covers one tile:
 //
 //   bytes(share)                          how much of the tile that share has
-//   load(share, first, packets)           for an input
-//   prepare(share, first, ahead)          for an output: loads what store() will need
+//   load(share, first, packets)           a prologue
+//   prepare(share, first, ahead)          an epilogue: loads what store() will need
 //   store(share, first, packets, ahead)
 #pragma once
 
-#include "kernels/gpu/channel/channel.cuh"
 #include "kernels/gpu/fusion/any_io.cuh"
+#include "kernels/gpu/protocol/context.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
 
 class TileIo {
  public:
-  // If so, a load fills the registers by itself, and one-shot reads its own input back from
-  // staging.
+  // A costly prologue needs all registers for one load, and is run only once for each value: in
+  // one-shot a rank reads its own input back from staging.
   static constexpr bool kIsCostly = false;
-  // If so, store_tile() gets every share of a tile in one pass.
+  // Such an epilogue has store_tile(), which gets every share of a tile in one pass.
   static constexpr bool kTakesWholeTile = false;
 
-  QR_DEVICE TileIo(const KernelArgs& args, const Tile& tile)
-      : args_(args),
-        tile_(tile),
-        in_(args.in[rank_of_this_block(args)]),
-        out_(args.out[rank_of_this_block(args)]) {}
-  QR_DEVICE TileIo(const Channel& channel, const Tile& tile) : TileIo(channel.args, tile) {}
+  QR_DEVICE TileIo(const CallView& call, uint32_t rank, const Tile& tile)
+      : call_(call), tile_(tile), in_(call.buffers[rank].in), out_(call.buffers[rank].out) {}
+  QR_DEVICE TileIo(const Context& context, const Tile& tile)
+      : TileIo(context.call, context.rank, tile) {}
 
   QR_DEVICE uint32_t bytes(uint32_t share) const { return tile_.share_bytes(share); }
   template <int kPackets>
@@ -37,7 +35,7 @@ class TileIo {
     return out_ != nullptr ? bytes(share) : 0;
   }
 
-  const KernelArgs& args_;
+  const CallView& call_;
   const Tile tile_;
   std::byte* const in_;
   std::byte* const out_;
@@ -62,9 +60,10 @@ struct Dense : TileIo {
 template <bool kIsInput>
 class Sharded : public TileIo {
  public:
-  QR_DEVICE Sharded(const Channel& channel, const Tile& tile)
-      : TileIo(channel, tile),
-        rows_(kIsInput ? args_.ends.in : args_.ends.out, kIsInput ? in_ : out_, tile.offset()) {}
+  QR_DEVICE Sharded(const Context& context, const Tile& tile)
+      : TileIo(context, tile),
+        rows_(kIsInput ? call_.prologue.layout : call_.epilogue.layout, kIsInput ? in_ : out_,
+              tile.offset()) {}
 
   template <int kPackets>
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[kPackets]) const {
@@ -102,23 +101,24 @@ class Uneven : public TileIo {
 
  private:
   QR_DEVICE const Extent& extent(uint32_t share) const {
-    return kIsInput ? args_.in_extents[share] : args_.out_extents[share];
+    return kIsInput ? call_.in_extents[share] : call_.out_extents[share];
   }
   QR_DEVICE Rows rows(uint32_t share) const {
     return {{}, (kIsInput ? in_ : out_) + extent(share).offset, tile_.offset()};
   }
 };
 
+// Any layout and any fused step, chosen at run time.
 struct Any : TileIo {
   using TileIo::TileIo;
 
   QR_DEVICE AnyLoad input() const {
-    return {args_.ends, args_.dtype,    args_.rule.saturate,
-            in_,        tile_.offset(), args_.route.share_step};
+    return {call_.prologue, call_.dtype,           call_.rule.saturate, in_,
+            tile_.offset(), call_.route.share_step};
   }
   QR_DEVICE AnyStore output() const {
-    return {args_.ends, args_.dtype,    args_.rule.saturate,
-            out_,       tile_.offset(), args_.route.share_step};
+    return {call_.epilogue, call_.dtype,    call_.rule.saturate,
+            out_,           tile_.offset(), call_.route.share_step};
   }
 
   template <int kPackets>

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/gpu/host/arguments.h"
+
 namespace qr::gpu {
 namespace {
 
@@ -9,7 +11,7 @@ namespace {
 struct GpuRanks {
   std::shared_ptr<Gpu> gpu;
   OwnedEvent step_done;
-  uint64_t ranks = 0;  // as in KernelArgs
+  uint64_t ranks = 0;  // as in GroupView
   uint32_t rank_count = 0;
 };
 
@@ -18,19 +20,16 @@ struct GpuRanks {
 class GpuDaemonExecutor final : public DaemonExecutor {
  public:
   GpuDaemonExecutor(const Plan& plan, std::vector<GpuRanks> gpus, std::vector<Mapping> staging,
-                    std::vector<Mapping> near)
+                    std::vector<Mapping> local_copies)
       : gpus_(std::move(gpus)),
         staging_(std::move(staging)),
-        near_(std::move(near)),
-        args_(group_arguments(plan, staging_)) {
-    std::ranges::transform(near_, args_.near, [](const Mapping& part) { return part.get(); });
+        local_copies_(std::move(local_copies)),
+        view_(view_of_group(plan, staging_)) {
+    std::ranges::transform(local_copies_, view_.local_copies,
+                           [](const Mapping& part) { return part.get(); });
   }
 
   Result<> run(const GroupTask& task) override {
-    set_call(args_, task.call, task.route);
-    std::ranges::transform(task.in, args_.in,
-                           [](const std::byte* in) { return const_cast<std::byte*>(in); });
-    std::ranges::copy(task.out, args_.out);
     Result<> outcome = launch_steps(task);
     // Even after an error, since the memory may be freed once we return.
     for (const GpuRanks& each : gpus_) {
@@ -42,15 +41,20 @@ class GpuDaemonExecutor final : public DaemonExecutor {
 
  private:
   Result<> launch_steps(const GroupTask& task) {
-    const void* const kernel = kernel_for(args_, task.call.codec, Fusion::kNone);
+    const uint32_t world = view_.world;
+    KernelArgs args{view_, view_of_call(plain_task(task.call, world), task.route, world)};
+    for (uint32_t rank = 0; rank < world; ++rank)
+      args.call.buffers[rank] = {const_cast<std::byte*>(task.in[rank]), task.out[rank]};
     const uint32_t steps = task.route.protocol == Protocol::kZeroCopy ? 1 : task.route.steps();
-    for (args_.only_step = 0; args_.only_step < steps; ++args_.only_step) {
-      if (args_.only_step > 0 && gpus_.size() > 1) QR_TRY(join_gpus());
+    for (uint32_t step = 0; step < steps; ++step) {
+      if (step > 0 && gpus_.size() > 1) QR_TRY(join_gpus());
+      args.call.only_step = step;
       for (const GpuRanks& each : gpus_) {
         const auto scope = each.gpu->make_current();
-        args_.ranks = each.ranks;
+        args.group.ranks = each.ranks;
+        // Its blocks never wait, so they need not be resident together.
         QR_TRY(
-            each.gpu->launch(kernel, task.call.codec, args_, each.rank_count, each.gpu->stream()));
+            each.gpu->launch(task.kernel, args, each.rank_count, kMaxBlocks, each.gpu->stream()));
       }
     }
     return Ok{};
@@ -75,8 +79,8 @@ class GpuDaemonExecutor final : public DaemonExecutor {
 
   const std::vector<GpuRanks> gpus_;
   const std::vector<Mapping> staging_;
-  const std::vector<Mapping> near_;
-  KernelArgs args_;
+  const std::vector<Mapping> local_copies_;
+  GroupView view_;
 };
 
 Result<GpuRanks> open_gpu(const Uuid& device) {
@@ -94,7 +98,7 @@ Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(const Plan& plan,
                                                              std::span<const Uuid> devices,
                                                              std::vector<Mapping> staging) {
   std::vector<GpuRanks> gpus;
-  std::vector<Mapping> near;
+  std::vector<Mapping> local_copies;
   for (size_t rank = 0; rank < devices.size(); ++rank) {
     auto each = std::ranges::find(gpus, devices[rank],
                                   [](const GpuRanks& known) { return known.gpu->info().uuid; });
@@ -103,15 +107,15 @@ Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(const Plan& plan,
       each = gpus.insert(gpus.end(), std::move(opened));
     }
     each->ranks |= rank << 4 * each->rank_count++;
-    if (plan.link == LinkKind::kHost) {
+    if (plan.link.staging_is_remote) {
       // Portable pinned memory has one address on all of the process's GPUs.
       const auto scope = each->gpu->make_current();
-      staging[rank] = QR_TRY(each->gpu->pin(staging[rank], staging_layout(plan).size_bytes));
-      near.push_back(QR_TRY(each->gpu->allocate_private(staging_layout(plan).near_bytes)));
+      staging[rank] = QR_TRY(each->gpu->pin(staging[rank], staging_bytes(plan)));
+      local_copies.push_back(QR_TRY(each->gpu->allocate_private(local_copy_bytes(plan))));
     }
   }
   return {std::make_unique<GpuDaemonExecutor>(plan, std::move(gpus), std::move(staging),
-                                              std::move(near))};
+                                              std::move(local_copies))};
 }
 
 }  // namespace qr::gpu

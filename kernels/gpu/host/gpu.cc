@@ -1,10 +1,10 @@
 #include "kernels/gpu/host/gpu.h"
 
 #include <algorithm>
-#include <set>
-#include <vector>
+#include <utility>
 
-#include "kernels/codec/codec.h"
+#include "kernels/gpu/algorithm/kernel_addresses.h"
+#include "kernels/gpu/local/local_kernels.h"
 #include "proto/base/error.h"
 #include "proto/base/text_field.h"
 #include "proto/wire/names.h"
@@ -12,54 +12,33 @@
 namespace qr::gpu {
 namespace {
 
-const void* exact_kernel_for(const KernelChoice& choice) {
-  if (choice.fusion == Fusion::kSlabs || choice.fusion == Fusion::kNorm)
-    return fused_kernel(choice);
-  const bool has_shares =
-      is_sharded(choice.collective) || choice.collective == Collective::kBroadcast;
-  return has_shares ? share_kernel(choice) : exact_kernel(choice);
+const void* address_of(KernelId kernel) {
+  static const KernelAddresses addresses = []<size_t... kFiles>(std::index_sequence<kFiles...>) {
+    KernelAddresses all{};
+    (add_kernels<static_cast<KernelFile>(kFiles)>(all), ...);
+    return all;
+  }(std::make_index_sequence<static_cast<size_t>(KernelFile::kCount)>());
+  return addresses[static_cast<size_t>(kernel)];
 }
 
-// Replaces `choices` by each of them with each of these values in one field.
-template <class T>
-void vary(std::vector<KernelChoice>& choices, T KernelChoice::* field,
-          std::initializer_list<T> values) {
-  std::vector<KernelChoice> varied;
-  for (KernelChoice choice : choices) {
-    for (const T value : values) varied.emplace_back(choice).*field = value;
-  }
-  choices = std::move(varied);
+// The dynamic shared memory of one block.
+constexpr uint32_t shared_bytes(const KernelRow& row) {
+  return vendor::kRunsAhead * row.prefetch_bytes;
 }
 
-uint32_t lossy_shared_bytes(Dtype dtype) {
-  return vendor::kRunsAhead * kThreads * kRunValues * size_of(dtype);
+constexpr uint32_t most_shared_bytes() {
+  uint32_t most = 0;
+  for (uint32_t row = 0; row < kKernels.size(); ++row)
+    most = std::max(most, shared_bytes(kKernels[row]));
+  return most;
 }
 
-std::set<const void*> exact_kernels() {
-  std::set<const void*> kernels{move_kernel(), copy_word_kernel()};
-  using enum PermuteBy;
-  for (const PermuteBy way : {kAtoms, kShortRows, kBytes, kManyBytes})
-    kernels.insert(permute_kernel(way));
-  for (const uint32_t unit : {1U, 4U, kAtomBytes}) kernels.insert(swap_kernel(unit));
-  for (const Dtype dtype : {Dtype::kF16, Dtype::kBf16, Dtype::kF32})
-    kernels.insert({norm_kernel(dtype), slabs_kernel(dtype)});
-  std::vector<KernelChoice> choices;
-  for (size_t dtype = 0; dtype < names_of(Dtype{}).size(); ++dtype) {
-    for (uint32_t world = 1; world <= kMaxGpuRanks; ++world) {
-      choices.push_back({{}, static_cast<Dtype>(dtype), {Op::kSum, false, world}, {}, {}, {}});
-    }
-  }
-  using enum Collective;
-  vary(choices, &KernelChoice::collective,
-       {kAllReduce, kReduceScatter, kAllGather, kBroadcast, kAllToAll});
-  vary(choices, &KernelChoice::algorithm, {Algorithm::kOneShot, Algorithm::kTwoShot});
-  vary(choices, &KernelChoice::protocol, {Protocol::kLl, Protocol::kSimple, Protocol::kZeroCopy});
-  // kAny also finds the kernels of the other operations.
-  vary(choices, &KernelChoice::fusion,
-       {Fusion::kNone, Fusion::kSlabs, Fusion::kNorm, Fusion::kAny});
-  for (const KernelChoice& choice : choices) kernels.insert(exact_kernel_for(choice));
-  kernels.erase(nullptr);
-  return kernels;
+// Asking for a kernel's attributes loads it.
+Result<QR_GPU(FuncAttributes)> load(const void* kernel) {
+  QR_GPU(FuncAttributes) attributes{};
+  QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
+               "load qreduce's kernels (were they built for this GPU's architecture?)"));
+  return attributes;
 }
 
 }  // namespace
@@ -88,8 +67,7 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   gpu->is_alive_ = QR_TRY(vendor::watch_for_reset(gpu->context_));
   gpu->ticks_per_us_ = QR_TRY(vendor::clock_ticks_per_us(ordinal));
 
-  // The codecs' kernels for f32 take the most shared memory.
-  const uint32_t needed = lossy_shared_bytes(Dtype::kF32);
+  const uint32_t needed = most_shared_bytes();
   const uint32_t allowed = QR_TRY(vendor::max_shared_bytes(ordinal));
   if (allowed < needed) {
     return error(Status::kUnsupported,
@@ -98,7 +76,6 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   }
   gpu->packed_blocks_ = std::min(vendor::kMaxPackedBlocks, allowed / needed);
   info.resident_blocks = info.multiprocessors * gpu->packed_blocks_;
-  info.can_push = 1;
   return gpu;
 }
 
@@ -129,22 +106,18 @@ Result<> Gpu::check_stream(Stream stream) const {
 }
 
 Result<> Gpu::load_kernels() {
-  for (const void* kernel : exact_kernels()) {
-    QR_GPU(FuncAttributes) attributes{};
-    QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel),
-                 "load qreduce's kernels (were they built for this GPU's architecture?)"));
+  for (size_t kernel = 0; kernel < static_cast<size_t>(LocalKernel::kCount); ++kernel) {
+    const auto attributes = QR_TRY(load(address_of(static_cast<LocalKernel>(kernel))));
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
   }
-  for (const Dtype dtype : {Dtype::kF16, Dtype::kF32}) {
-    for (auto codec = static_cast<size_t>(Codec::kQ8); codec < names_of(Codec{}).size(); ++codec) {
-      const void* const kernel = lossy_kernel(dtype, static_cast<Codec>(codec));
-      QR_GPU(FuncAttributes) attributes{};
-      QR_TRY(check(QR_GPU(FuncGetAttributes)(&attributes, kernel), "load a codec's kernel"));
-      QR_TRY(check(
-          QR_GPU(FuncSetAttribute)(kernel, QR_GPU(FuncAttributeMaxDynamicSharedMemorySize),
-                                   static_cast<int>(packed_blocks_ * lossy_shared_bytes(dtype))),
-          "give a codec's kernel its shared memory"));
-    }
+  for (uint32_t row = 0; row < kKernels.size(); ++row) {
+    const void* const kernel = address_of(static_cast<KernelId>(row));
+    QR_TRY(load(kernel));
+    const auto needed = static_cast<int>(packed_blocks_ * shared_bytes(kKernels[row]));
+    if (needed == 0) continue;
+    QR_TRY(check(
+        QR_GPU(FuncSetAttribute)(kernel, QR_GPU(FuncAttributeMaxDynamicSharedMemorySize), needed),
+        "give a kernel its shared memory"));
   }
   return Ok{};
 }
@@ -187,50 +160,13 @@ Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t
   });
 }
 
-Result<> Gpu::launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
+Result<> Gpu::launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                      Stream stream) const {
-  const uint32_t packed = args.route.blocks > args.multiprocessors ? packed_blocks_ : 1;
-  return vendor::launch({kernel, dim3(ceil_div(args.route.blocks, packed), ranks),
+  const uint32_t blocks = args.call.route.blocks;
+  const uint32_t packed = blocks > multiprocessors ? packed_blocks_ : 1;
+  return vendor::launch({address_of(kernel), dim3(ceil_div(blocks, packed), ranks),
                          dim3(kThreads, packed), &args, stream, overlaps_launches_,
-                         is_lossy(codec) ? packed * lossy_shared_bytes(args.dtype) : 0});
-}
-
-KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging) {
-  KernelArgs args{};
-  args.rule.world = plan.world;
-  args.staging_is_far = staging_is_far(plan);
-  args.pushes = plan.tuning.pushes != 0;
-  args.multiprocessors = plan.executor == Executor::kInline ? plan.multiprocessors : kMaxBlocks;
-  args.layout = staging_layout(plan);
-  std::ranges::transform(staging, args.staging, [](const Mapping& part) { return part.get(); });
-  return args;
-}
-
-void set_call(KernelArgs& args, const Call& call, const Route& route) {
-  args.size_bytes = call.size_bytes();
-  args.rule.op = call.op;
-  args.rule.saturate = call.saturate;
-  args.route = route;
-  args.collective = call.collective;
-  args.root = call.root;
-  args.ends = plain_ends(call, args.rule.world);
-  args.is_unequal = call.is_unequal;
-  for (uint32_t rank = 0; call.collective == Collective::kAllToAll && rank < args.rule.world;
-       ++rank) {
-    args.in_extents[rank] = args.out_extents[rank] = {rank * args.size_bytes, args.size_bytes};
-  }
-  args.sum_unit = lossy_sum_unit(args.rule);
-  args.dtype = call.dtype;
-  args.nan_pattern = nan_pattern(call.dtype);
-}
-
-const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion) {
-  if (!is_lossy(codec)) {
-    return exact_kernel_for({args.collective, args.dtype, args.rule, args.route.algorithm,
-                             args.route.protocol, fusion});
-  }
-  return fusion == Fusion::kNone || fusion == Fusion::kAny ? lossy_kernel(args.dtype, codec)
-                                                           : nullptr;
+                         packed * shared_bytes(row_of(kernel))});
 }
 
 }  // namespace qr::gpu

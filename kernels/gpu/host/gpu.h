@@ -4,8 +4,8 @@
 #include <memory>
 #include <type_traits>
 
-#include "kernels/gpu/host/kernels.h"
 #include "kernels/gpu/host/vendor.h"
+#include "kernels/gpu/protocol/call_view.h"
 
 namespace qr::gpu {
 
@@ -40,8 +40,9 @@ class Gpu {
   Result<Mapping> pin(Mapping host, size_t size_bytes) const;
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
 
-  // `ranks` is the number of ranks in `args.ranks`.
-  Result<> launch(const void* kernel, Codec codec, KernelArgs& args, uint32_t ranks,
+  // `ranks` is the number of ranks in `args.group.ranks`. Where a rank has more blocks than
+  // `multiprocessors`, they are packed.
+  Result<> launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                   Stream stream) const;
 
  private:
@@ -59,14 +60,5 @@ class Gpu {
   bool overlaps_launches_ = false;
   std::shared_ptr<std::remove_pointer_t<Stream>> stream_;
 };
-
-// The arguments that stay the same for all calls of a group.
-KernelArgs group_arguments(const Plan& plan, std::span<const Mapping> staging);
-
-// Sets those that describe a call with plain ends, apart from its addresses.
-void set_call(KernelArgs& args, const Call& call, const Route& route);
-
-// Null only for a fusion that has no kernel of its own.
-const void* kernel_for(const KernelArgs& args, Codec codec, Fusion fusion);
 
 }  // namespace qr::gpu

@@ -1,13 +1,11 @@
 // Queues the kernels that need no peer. The GPU must be current.
 #pragma once
 
+#include "kernels/api/rank.h"
 #include "kernels/gpu/host/gpu.h"
+#include "kernels/gpu/local/local_kernels.h"
 
 namespace qr::gpu {
-
-// Whether the task's slabs are aligned, and its rows, as the short kernels need them.
-bool has_aligned_slabs(const Task& task);
-bool has_aligned_norm(const Task& task);
 
 class LocalSteps {
  public:
@@ -19,10 +17,8 @@ class LocalSteps {
   Result<> copy_word(CopyWordArgs args) const;
   Result<> poison(const Task& task) const;
 
-  // For an input of one share. It adds no residual.
-  Result<> sum_slabs(const Task& task, std::byte* to) const;
-  // With the load and the store step of a lone rank.
-  Result<> load_and_store(const Task& task) const;
+  // From an input of one share to the output. It adds the residual, if the task has one.
+  Result<> sum_slabs(const Task& task) const;
   // If `sums` is not null, it first adds the residual to them.
   Result<> normalize(const Task& task, const std::byte* sums) const;
   Result<> permute(const Permutation& permutation) const;
@@ -30,7 +26,7 @@ class LocalSteps {
  private:
   Result<> move(MoveArgs args) const;
   // `awaits` says that the kernel calls await_previous_kernel().
-  Result<> launch(const void* kernel, uint64_t blocks, vendor::Argument argument,
+  Result<> launch(LocalKernel kernel, uint64_t blocks, vendor::Argument argument,
                   bool awaits = false) const;
 
   const Gpu& gpu_;

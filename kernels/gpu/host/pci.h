@@ -5,6 +5,7 @@
 #include <string>
 
 #include "proto/base/result.h"
+#include "proto/wire/types.h"
 
 namespace qr {
 

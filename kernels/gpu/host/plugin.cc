@@ -3,6 +3,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "kernels/api/plugin.h"
 #include "kernels/gpu/host/daemon_executor.h"
 #include "kernels/gpu/host/local_steps.h"
 #include "kernels/gpu/host/rank_executor.h"
@@ -20,7 +21,7 @@ Result<int> count_gpus() {
                counted ? "" : fmt::format(" ({})", counted.error().message));
 }
 
-class GpuDevice final : public Device {
+class GpuDevice final : public RankGpu {
  public:
   explicit GpuDevice(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
 
@@ -74,7 +75,7 @@ class GpuDevice final : public Device {
     return value;
   }
 
-  Result<std::unique_ptr<RankExecutor>> make_rank_executor(GroupView group) override {
+  Result<std::unique_ptr<StreamExecutor>> make_executor(JoinedGroup group) override {
     return gpu::make_rank_executor(gpu_, std::move(group));
   }
 
@@ -83,31 +84,22 @@ class GpuDevice final : public Device {
   Mapping scratch_;
 };
 
-class GpuBackend final : public Backend {
- public:
-  BackendKind kind() const override { return vendor::kKind; }
-
-  Result<std::vector<GpuDescription>> gpus() override {
-    const int count = QR_TRY(count_gpus());
-    std::vector<GpuDescription> gpus(count);
-    for (int gpu = 0; gpu < count; ++gpu) gpus[gpu] = QR_TRY(vendor::describe(gpu));
-    for (int gpu = 0; gpu < count; ++gpu) {
-      for (int peer = 0; peer < count; ++peer) {
-        if (peer == gpu || !QR_TRY(vendor::has_peer_access(gpu, peer))) continue;
-        gpus[gpu].peers.push_back(gpus[peer].info.uuid);
-      }
+Result<std::vector<GpuDescription>> describe_gpus() {
+  const int count = QR_TRY(count_gpus());
+  std::vector<GpuDescription> gpus(count);
+  for (int gpu = 0; gpu < count; ++gpu) gpus[gpu] = QR_TRY(vendor::describe(gpu));
+  for (int gpu = 0; gpu < count; ++gpu) {
+    for (int peer = 0; peer < count; ++peer) {
+      if (peer == gpu || !QR_TRY(vendor::has_peer_access(gpu, peer))) continue;
+      gpus[gpu].peers.push_back(gpus[peer].info.uuid);
     }
-    return gpus;
   }
+  return gpus;
+}
 
-  // Every join asks, and the answers are slow to get.
-  Result<Path> path_between(int gpu, int peer) override {
-    if (gpu == peer) return Path::kSelf;
-    const std::scoped_lock lock(paths_mutex_);
-    const std::pair<int, int> pair = std::minmax(gpu, peer);
-    if (!paths_.contains(pair)) paths_[pair] = QR_TRY(vendor::path_between(gpu, peer));
-    return paths_[pair];
-  }
+class GpuRankBackend final : public RankBackend {
+ public:
+  Result<std::vector<GpuDescription>> gpus() override { return describe_gpus(); }
 
   std::optional<int> current_gpu() override { return vendor::current_gpu(); }
 
@@ -124,7 +116,7 @@ class GpuBackend final : public Backend {
     return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "copy memory");
   }
 
-  Result<std::unique_ptr<Device>> open(int ordinal) override {
+  Result<std::unique_ptr<RankGpu>> open(int ordinal) override {
     const int count = QR_TRY(count_gpus());
     if (ordinal < 0 || ordinal >= count) {
       return error(Status::kInvalidArgument, "there is no GPU {}; this process sees {}", ordinal,
@@ -132,10 +124,19 @@ class GpuBackend final : public Backend {
     }
     return {std::make_unique<GpuDevice>(QR_TRY(Gpu::open(ordinal)))};
   }
+};
 
-  Result<std::unique_ptr<Stopwatch>> make_stopwatch(int ordinal) override {
-    (void)QR_TRY(count_gpus());
-    return gpu::make_stopwatch(QR_TRY(Gpu::open_and_start(ordinal)));
+class GpuDaemonBackend final : public DaemonBackend {
+ public:
+  Result<std::vector<GpuDescription>> gpus() override { return describe_gpus(); }
+
+  // Every join asks, and the answers are slow to get.
+  Result<Path> path_between(int gpu, int peer) override {
+    if (gpu == peer) return Path::kSelf;
+    const std::scoped_lock lock(paths_mutex_);
+    const std::pair<int, int> pair = std::minmax(gpu, peer);
+    if (!paths_.contains(pair)) paths_[pair] = QR_TRY(vendor::path_between(gpu, peer));
+    return paths_[pair];
   }
 
   Result<std::unique_ptr<Allocation>> allocate(const Uuid& gpu, size_t size_bytes) override {
@@ -152,8 +153,9 @@ class GpuBackend final : public Backend {
     return check(QR_GPU(StreamSynchronize)(QR_GPU(StreamPerThread)), "clear memory");
   }
 
-  Result<std::unique_ptr<DaemonExecutor>> make_daemon_executor(
-      const Plan& plan, std::span<const Uuid> devices, std::vector<Mapping> staging) override {
+  Result<std::unique_ptr<DaemonExecutor>> make_executor(const Plan& plan,
+                                                        std::span<const Uuid> devices,
+                                                        std::vector<Mapping> staging) override {
     return gpu::make_daemon_executor(plan, devices, std::move(staging));
   }
 
@@ -161,6 +163,11 @@ class GpuBackend final : public Backend {
   std::mutex paths_mutex_;
   std::map<std::pair<int, int>, Path> paths_;
 };
+
+Result<std::unique_ptr<Stopwatch>> open_stopwatch(int ordinal) {
+  (void)QR_TRY(count_gpus());
+  return make_stopwatch(QR_TRY(Gpu::open_and_start(ordinal)));
+}
 
 }  // namespace
 
@@ -174,8 +181,11 @@ Result<int> find_gpu(const Uuid& uuid) {
 
 }  // namespace qr::gpu
 
-extern "C" __attribute__((visibility("default"))) qr::Backend* qr_plugin_backend(
-    const char* release) {
-  static qr::gpu::GpuBackend backend;
-  return std::string_view(release) == QR_RELEASE ? &backend : nullptr;
+extern "C" __attribute__((visibility("default"))) const qr::Plugin* qr_plugin_backend(
+    const char* version) {
+  static qr::gpu::GpuRankBackend for_ranks;
+  static qr::gpu::GpuDaemonBackend for_daemon;
+  static const qr::Plugin plugin{qr::gpu::vendor::kKind, for_ranks, for_daemon,
+                                 qr::gpu::open_stopwatch};
+  return std::string_view(version) == qr::kPluginVersion ? &plugin : nullptr;
 }

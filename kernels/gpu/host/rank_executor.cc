@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/api/host_access.h"
+#include "kernels/gpu/host/arguments.h"
 #include "kernels/gpu/host/local_steps.h"
 #include "kernels/gpu/host/stream_order.h"
 #include "proto/base/error.h"
@@ -42,33 +43,25 @@ bool may_belong_to_graph(const Gpu& gpu, const std::byte* data) {
          !cpu_can_read(data).value_or(false);
 }
 
-// Memory of the task's own that can hold its sums before they are stored, if there is any.
-std::byte* spare_output(const Task& task) {
-  const Norm& norm = task.ends.norm;
-  if (task.call.collective != Collective::kAllReduce) return nullptr;
-  if (task.out.data != norm.residual) return task.out.data;
-  return norm.is_fp8 ? nullptr : norm.out;
-}
-
-class GpuRankExecutor final : public RankExecutor {
+class GpuRankExecutor final : public StreamExecutor {
  public:
-  GpuRankExecutor(std::shared_ptr<Gpu> gpu, GroupView group, StreamOrder order)
+  GpuRankExecutor(std::shared_ptr<Gpu> gpu, JoinedGroup group, StreamOrder order)
       : gpu_(std::move(gpu)),
         group_(std::move(group)),
         rank_(group_.control->rank()),
         order_(std::move(order)),
-        args_(group_arguments(group_.plan, group_.staging)) {}
+        view_(view_of_group(group_.plan, group_.staging)) {}
 
   Result<> start() {
     const ControlBlock& control = *group_.control;
     // The control block owns the page, and outlives this executor.
     const Mapping page(Mapping(), reinterpret_cast<std::byte*>(&control.page()));
     page_ = QR_TRY(gpu_->pin(page, group_page_bytes(control.world())));
-    args_.page = reinterpret_cast<GroupPage*>(page_.get());
-    args_.ranks = rank_;
-    args_.ticks_per_us = gpu_->ticks_per_us();
+    view_.page = reinterpret_cast<GroupPage*>(page_.get());
+    view_.ranks = rank_;
+    view_.ticks_per_us = gpu_->ticks_per_us();
     drain_token_ = QR_TRY(gpu_->allocate_private(1));
-    if (group_.plan.executor == Executor::kInline) return make_local_state();
+    if (group_.plan.executor == Executor::kInline) return make_private_state();
     state_ = QR_TRY(gpu_->allocate_private(sizeof(RankPage::done)));
     return Ok{};
   }
@@ -92,58 +85,68 @@ class GpuRankExecutor final : public RankExecutor {
                  "under MPS if ranks share a GPU");
   }
 
-  Result<> run(const Task& task, void* stream) override {
-    set_call(args_, task.call, task.route);
+  Result<> begin_call(void* stream) override {
+    const auto scope = gpu_->make_current();
+    return order_.before_call(static_cast<Stream>(stream));
+  }
+
+  Result<> end_call(void* stream) override {
+    const auto scope = gpu_->make_current();
+    return order_.after_call(static_cast<Stream>(stream));
+  }
+
+  Result<> exchange(const ResolvedCall& resolved, const Task& task, void* stream) override {
+    const Plan& plan = group_.plan;
     set_deadline();
-    std::ranges::copy(sign(task.call), args_.handshake);
-    args_.handshake[kInOffsetWord] = task.in.offset;
-    args_.handshake[kOutOffsetWord] = task.out.offset;
-    args_.ends = task.ends;
-    std::ranges::copy(task.in.extents, args_.in_extents);
-    std::ranges::copy(task.out.extents, args_.out_extents);
-    if (task.route.protocol == Protocol::kZeroCopy) {
-      for (uint32_t rank = 0; rank < group_.plan.world; ++rank) {
-        args_.in[rank] = task.in.parts[rank].get();
-        args_.out[rank] = task.out.parts[rank].get();
-      }
+    KernelArgs args{view_, view_of_call(task, resolved.route, plan.world)};
+    std::ranges::copy(resolved.signature, args.call.handshake);
+    args.call.handshake[kRouteWord] = sign(resolved.route);
+    args.call.handshake[kInOffsetWord] = task.in.offset;
+    args.call.handshake[kOutOffsetWord] = task.out.offset;
+    if (resolved.route.protocol == Protocol::kZeroCopy) {
+      for (uint32_t rank = 0; rank < plan.world; ++rank)
+        args.call.buffers[rank] = {task.in.parts[rank].get(), task.out.parts[rank].get()};
     } else {
-      args_.in[rank_] = task.in.data;
-      args_.out[rank_] = task.out.data;
+      args.call.buffers[rank_] = {task.in.data, task.out.data};
     }
-    return in_order(stream, [&](Stream on) { return launch(task, on); });
+    const auto scope = gpu_->make_current();
+    return gpu_->launch(resolved.kernel, args, 1, plan.multiprocessors,
+                        static_cast<Stream>(stream));
   }
 
   Result<> hand_off(const Task& task, const HandOff& piece, void* stream) override {
     const uint64_t bound_ticks = ticks_of(group_.control->timeout() + kLongestSuspension);
-    return in_order(stream, [&](Stream on) -> Result<> {
-      const LocalSteps local(*gpu_, on);
-      if (piece.in != nullptr) QR_TRY(local.load(task, piece));
-      QR_TRY(vendor::signal_and_wait(on, {args_.page, rank_, piece.ticket, bound_ticks}));
-      RankPage& own = args_.page->rank(rank_);
-      if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, &own.done, own);
-      // Each block that read it across PCIe would add a microsecond.
-      auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
-      QR_TRY(local.copy_word({copy, &own.done}));
-      return local.store(task, piece, copy, own);
-    });
+    const auto scope = gpu_->make_current();
+    const LocalSteps local = local_steps(stream);
+    if (piece.in != nullptr) QR_TRY(local.load(task, piece));
+    QR_TRY(vendor::signal_and_wait(static_cast<Stream>(stream),
+                                   {view_.page, rank_, piece.ticket, bound_ticks}));
+    RankPage& own = view_.page->rank(rank_);
+    if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, &own.done, own);
+    // Each block that read `done` across PCIe would add a microsecond, so they read a copy.
+    auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
+    QR_TRY(local.copy_word({copy, &own.done}));
+    return local.store(task, piece, copy, own);
   }
 
-  Result<> run_alone(const Task& task, void* stream) override {
-    return in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).load_and_store(task); });
+  Result<> sum_slabs(const Task& task, void* stream) override {
+    const auto scope = gpu_->make_current();
+    return local_steps(stream).sum_slabs(task);
   }
 
-  Result<> normalize(const Task& task, void* stream) override {
-    return in_order(stream,
-                    [&](Stream on) { return LocalSteps(*gpu_, on).normalize(task, nullptr); });
+  Result<> normalize(const Task& task, NormStep step, void* stream) override {
+    const auto scope = gpu_->make_current();
+    return local_steps(stream).normalize(task, step.sums);
   }
 
   Result<> permute(const Permutation& permutation, void* stream) override {
-    return in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).permute(permutation); });
+    const auto scope = gpu_->make_current();
+    return local_steps(stream).permute(permutation);
   }
 
-  void poison(const Task& task, void* stream) override {
-    // The caller is told of the group's failure, which matters more than one here.
-    (void)in_order(stream, [&](Stream on) { return LocalSteps(*gpu_, on).poison(task); });
+  Result<> poison(const Task& task, void* stream) override {
+    const auto scope = gpu_->make_current();
+    return local_steps(stream).poison(task);
   }
 
   Result<bool> is_idle(void* stream) override {
@@ -177,93 +180,55 @@ class GpuRankExecutor final : public RankExecutor {
 
  private:
   uint64_t ticks_of(std::chrono::microseconds time) const {
-    return time.count() * uint64_t{args_.ticks_per_us};
+    return time.count() * uint64_t{view_.ticks_per_us};
   }
 
   void set_deadline() {
     const std::chrono::milliseconds timeout = group_.control->timeout();
-    args_.timeout_ticks = ticks_of(timeout);
-    // A stall's first reading of the awake time comes late, and its last may be a period old.
-    args_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
+    view_.timeout_ticks = ticks_of(timeout);
+    // A stalled kernel first reads the awake time a little late, and its last reading may be a
+    // period old.
+    view_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
   }
 
-  template <class Queue>
-  Result<> in_order(void* handle, Queue queue) {
-    auto* const stream = static_cast<Stream>(handle);
-    const auto scope = gpu_->make_current();
-    QR_TRY(order_.before_call(stream));
-    QR_TRY(queue(stream));
-    return order_.after_call(stream);
-  }
+  LocalSteps local_steps(void* stream) const { return {*gpu_, static_cast<Stream>(stream)}; }
 
-  // Where a fused step has no short kernel, one of its own beside the plain collective is faster
-  // than the general kernel. Each rank may choose for itself, since the wire is the same.
-  Result<> launch(const Task& task, Stream stream) {
-    const LocalSteps local(*gpu_, stream);
-    const auto kernel = [&](Fusion fusion) { return kernel_for(args_, task.call.codec, fusion); };
-    const auto run = [&](Fusion fusion) {
-      return gpu_->launch(kernel(fusion), task.call.codec, args_, 1, stream);
-    };
-    const bool has_norm = task.ends.norm.residual != nullptr;
-    std::byte* const spare = spare_output(task);
-    if (task.call.slabs != 0) {
-      const bool fits =
-          task.route.protocol != Protocol::kLl || task.route.tile_bytes <= kSmallTileBytes;
-      if (!has_norm && fits && has_aligned_slabs(task) && kernel(Fusion::kSlabs) != nullptr) {
-        return run(Fusion::kSlabs);
-      }
-      if (spare != nullptr) {
-        QR_TRY(local.sum_slabs(task, spare));
-        args_.in[rank_] = spare;
-        args_.ends.slabs = {};
-      }
-    }
-    const bool has_slabs = args_.ends.slabs.count != 0;
-    if (!has_norm) return run(has_slabs ? Fusion::kAny : Fusion::kNone);
-    if (!has_slabs && task.route.suits_norm && has_aligned_norm(task) &&
-        kernel(Fusion::kNorm) != nullptr) {
-      return run(Fusion::kNorm);
-    }
-    if (spare != nullptr) {
-      args_.out[rank_] = spare;
-      args_.ends.norm = {};
-    }
-    QR_TRY(run(spare != nullptr ? Fusion::kNone : Fusion::kAny));
-    return local.normalize(task, spare);
-  }
-
-  Result<> make_local_state() {
-    const uint64_t first = group_.plan.first_counter;
-    const std::vector<Counters> counters(group_.plan.tuning.blocks, {0, first, first, 0, 0});
-    const size_t counter_bytes = std::span(counters).size_bytes();
-    const size_t inboxes = round_up(sizeof(LocalState) + counter_bytes, alignof(LocalState));
-    const size_t near = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
-    state_ = QR_TRY(gpu_->allocate_private(near + args_.layout.near_bytes));
-    args_.state = reinterpret_cast<LocalState*>(state_.get());
-    args_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
-    args_.near[rank_] = state_.get() + near;
-    QR_TRY(gpu::check(QR_GPU(MemsetAsync)(args_.state, 0, near, gpu_->stream()), "clear memory"));
-    QR_TRY(gpu::check(QR_GPU(MemcpyAsync)(args_.state + 1, counters.data(), counter_bytes,
+  // One allocation: the RankState, each BlockState, the chunks' inboxes, and the local copy.
+  Result<> make_private_state() {
+    BlockState first{};
+    first.ll_rounds = group_.plan.first_counter;
+    std::ranges::fill(first.steps, group_.plan.first_counter);
+    const std::vector<BlockState> blocks(group_.plan.tuning.blocks, first);
+    const size_t block_bytes = std::span(blocks).size_bytes();
+    const size_t inboxes = round_up(sizeof(RankState) + block_bytes, alignof(RankState));
+    const size_t local_copy = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
+    state_ = QR_TRY(gpu_->allocate_private(local_copy + local_copy_bytes(group_.plan)));
+    view_.state = reinterpret_cast<RankState*>(state_.get());
+    view_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
+    view_.local_copies[rank_] = state_.get() + local_copy;
+    QR_TRY(gpu::check(QR_GPU(MemsetAsync)(view_.state, 0, local_copy, gpu_->stream()),
+                      "clear memory"));
+    QR_TRY(gpu::check(QR_GPU(MemcpyAsync)(view_.state + 1, blocks.data(), block_bytes,
                                           QR_GPU(MemcpyHostToDevice), gpu_->stream()),
                       "set the counters"));
     return gpu_->synchronize();
   }
 
   const std::shared_ptr<Gpu> gpu_;
-  const GroupView group_;
+  const JoinedGroup group_;
   const int rank_;
   StreamOrder order_;
-  KernelArgs args_;
+  GroupView view_;
   Mapping page_;
-  Mapping state_;  // inline: the LocalState and other private memory; daemon: a copy of `done`
+  Mapping state_;  // inline: the RankState and other private memory; daemon: a copy of `done`
   Mapping drain_token_;
   RangeCheck ranges_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<RankExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu,
-                                                         GroupView group) {
+Result<std::unique_ptr<StreamExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu,
+                                                           JoinedGroup group) {
   const auto scope = gpu->make_current();
   StreamOrder order = QR_TRY(StreamOrder::create(*gpu, group.orders_graphs));
   auto executor =

@@ -1,10 +1,12 @@
 #pragma once
 
+#include "kernels/api/rank.h"
 #include "kernels/gpu/host/gpu.h"
 
 namespace qr::gpu {
 
 // A rank's side of a group, on either executor.
-Result<std::unique_ptr<RankExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu, GroupView group);
+Result<std::unique_ptr<StreamExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu,
+                                                           JoinedGroup group);
 
 }  // namespace qr::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/api/stopwatch.h"
 #include "kernels/gpu/host/gpu.h"
 
 namespace qr::gpu {

@@ -7,7 +7,8 @@
 #include <memory>
 #include <optional>
 
-#include "kernels/api/backend.h"
+#include "kernels/api/daemon.h"
+#include "proto/shared/page.h"
 #include "runtime.h"
 
 namespace qr::gpu {

@@ -3,7 +3,7 @@
 
 #include "kernels/gpu/device/floats.cuh"
 #include "kernels/gpu/device/loaders.cuh"
-#include "kernels/gpu/host/kernels.h"
+#include "kernels/gpu/local/local_kernels.h"
 
 namespace qr::gpu {
 
@@ -22,10 +22,10 @@ __global__ __launch_bounds__(kThreads) void sum_slabs_alone(QR_KERNEL_ARGUMENT(M
   each_part(args.size_bytes, kSlabsBlockBytes, [&](uint64_t start) {
     SlabSum<kAtoms> sum;
     Loader::stream(
-        args.ends.slabs.count,
+        args.prologue.slabs.count,
         [&](uint32_t slab, uint32_t atom) -> AtomSource {
           const uint64_t at = start * kAtoms + atom * kAtomBytes;
-          return {args.from + slab * args.ends.slabs.pitch_bytes + at,
+          return {args.from + slab * args.prologue.slabs.pitch_bytes + at,
                   at < args.size_bytes * kAtoms};
         },
         [&](uint32_t, const Packet<kAtoms>& packet) { sum.add(packet.atom); });

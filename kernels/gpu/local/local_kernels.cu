@@ -1,7 +1,8 @@
-// The load and store steps as kernels of their own.
+// The prologue, the epilogue and the norm as kernels of their own.
 #include "kernels/gpu/fusion/any_io.cuh"
 #include "kernels/gpu/fusion/norm.cuh"
 #include "kernels/gpu/local/alone.cuh"
+#include "kernels/gpu/local/permute.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
 
 namespace qr::gpu {
@@ -20,26 +21,27 @@ QR_DEVICE uint32_t part_bytes(uint64_t size_bytes, uint64_t at, uint32_t most) {
 
 // A plain side may be the bounce buffer, which the daemon shares.
 QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT(MoveArgs) args) {
-  const Ends& ends = args.ends;
+  const Prologue& prologue = args.prologue;
+  const Epilogue& epilogue = args.epilogue;
   const bool copies = (args.done == nullptr || daemon_finished(args)) && args.from != nullptr;
   each_part(args.size_bytes, kMoveBlockBytes, [&](uint64_t at) {
     const uint32_t size = part_bytes(args.size_bytes, at, kMoveBlockBytes);
     if (!copies && args.pattern != 0)
-      Rows(ends.out, args.to, args.to_position + at).fill(0, size, args.pattern);
+      Rows(epilogue.layout, args.to, args.to_position + at).fill(0, size, args.pattern);
     if (!copies || args.from == args.to) return;
 
     Packet<1> packets[kMoveBlockBytes / (kThreads * kAtomBytes)];
-    if (ends.in.row_bytes == 0 && ends.slabs.count == 0) {
+    if (prologue.layout.row_bytes == 0 && prologue.slabs.count == 0) {
       Span<Sharing::kBuffer>(const_cast<std::byte*>(args.from) + args.from_position + at, size)
           .load(threadIdx.x, packets);
     } else {
-      AnyLoad(ends, args.dtype, args.saturate, args.from, args.from_position + at, 0)
+      AnyLoad(prologue, args.dtype, args.saturate, args.from, args.from_position + at, 0)
           .load(0, size, strided_from(threadIdx.x), packets);
     }
-    if (ends.out.row_bytes == 0 && ends.norm.residual == nullptr) {
+    if (epilogue.layout.row_bytes == 0 && epilogue.norm.residual == nullptr) {
       Span<Sharing::kBuffer>(args.to + args.to_position + at, size).store(threadIdx.x, packets);
     } else {
-      AnyStore(ends, args.dtype, args.saturate, args.to, args.to_position + at, 0)
+      AnyStore(epilogue, args.dtype, args.saturate, args.to, args.to_position + at, 0)
           .store(0, size, strided_from(threadIdx.x), packets);
     }
   });
@@ -146,17 +148,44 @@ const void* slabs_kernel() {
 
 }  // namespace
 
-const void* move_kernel() { return reinterpret_cast<const void*>(&move); }
-const void* copy_word_kernel() { return reinterpret_cast<const void*>(&copy_word); }
-
-const void* norm_kernel(Dtype dtype) {
-  if (dtype == Dtype::kF32) return reinterpret_cast<const void*>(&normalize<F32>);
-  return reinterpret_cast<const void*>(dtype == Dtype::kF16 ? &normalize<F16> : &normalize<Bf16>);
-}
-
-const void* slabs_kernel(Dtype dtype) {
-  if (dtype == Dtype::kF32) return slabs_kernel<F32>();
-  return dtype == Dtype::kF16 ? slabs_kernel<F16>() : slabs_kernel<Bf16>();
+// No default, so that a forgotten kernel is a warning.
+const void* address_of(LocalKernel kernel) {
+  const auto erased = [](auto* function) { return reinterpret_cast<const void*>(function); };
+  switch (kernel) {
+    case LocalKernel::kMove:
+      return erased(&move);
+    case LocalKernel::kCopyWord:
+      return erased(&copy_word);
+    case LocalKernel::kNormF16:
+      return erased(&normalize<F16>);
+    case LocalKernel::kNormBf16:
+      return erased(&normalize<Bf16>);
+    case LocalKernel::kNormF32:
+      return erased(&normalize<F32>);
+    case LocalKernel::kSlabsF16:
+      return slabs_kernel<F16>();
+    case LocalKernel::kSlabsBf16:
+      return slabs_kernel<Bf16>();
+    case LocalKernel::kSlabsF32:
+      return slabs_kernel<F32>();
+    case LocalKernel::kPermuteAtoms:
+      return erased(&permute_atoms<PlainLoader<1, 4>>);
+    case LocalKernel::kPermuteShortRows:
+      return erased(&permute_atoms<TileLoader<1, 4>>);
+    case LocalKernel::kPermuteBytes:
+      return erased(&permute_bytes<uint32_t>);
+    case LocalKernel::kPermuteManyBytes:
+      return erased(&permute_bytes<uint64_t>);
+    case LocalKernel::kSwapAtoms:
+      return erased(&swap_rows<Atom>);
+    case LocalKernel::kSwapWords:
+      return erased(&swap_rows<uint32_t>);
+    case LocalKernel::kSwapBytes:
+      return erased(&swap_rows<uint8_t>);
+    case LocalKernel::kCount:
+      break;
+  }
+  return nullptr;
 }
 
 }  // namespace qr::gpu

@@ -1,4 +1,4 @@
-// What the two wire forms, SimpleProtocol and LlProtocol, have in common.
+// What the two staged protocols, SimpleProtocol and LlProtocol, have in common.
 #pragma once
 
 #include <cstdint>

@@ -1,146 +1,173 @@
-// The wire form for large messages: a block writes a step's data into the ring, then one flag.
+// The Simple protocol, for large messages: a block writes a step's data into the ring, then fences
+// and sets one flag for each peer.
 //
-// Step s writes area s and reads area s - 1, of kRingDepth. A block starts to write area s once its
-// peers have published step s - 2, in which they last read it.
+// Step s writes area s and reads area s - 1, modulo kRingDepth. A block starts to write area s once
+// its peers have signalled step s - 2, in which they last read it.
 //
-// Shares are pushed to their owner. What goes to all is written once, at home, and pulled; or, if
-// the plan pushes, it is written to every rank, which then reads only its own memory.
+// Shares are pushed to their owner. Data for all ranks is written once, to the sender's own
+// staging, and pulled. If the link pushes, it is written to every rank, which reads only its own
+// staging.
 #pragma once
 
-#include "kernels/gpu/channel/wait.cuh"
 #include "kernels/gpu/device/span.cuh"
 #include "kernels/gpu/protocol/exchange.h"
+#include "kernels/gpu/protocol/step_flags.cuh"
 
 namespace qr::gpu {
 
 class SimpleProtocol {
  public:
-  static constexpr bool kOnePass = false;
+  static constexpr bool kIsLl = false;
   static constexpr int kUnrolledSteps = 1;
 
-  QR_DEVICE explicit SimpleProtocol(Channel& channel) : channel_(channel) {
-    const KernelArgs& args = channel.args;
-    if (channel.waits()) channel.send_handshake();
-    area_ = (channel.waits() ? channel.steps : args.only_step) % kRingDepth;
+  QR_DEVICE explicit SimpleProtocol(Context& context) : context_(context), flags_(context) {
+    if (context.is_inline()) {
+      send_handshake(context);
+    } else {
+      context.ring_area = context.call.only_step % kRingDepth;
+    }
   }
+
+  // ---- The schedule.
+
+  QR_DEVICE uint32_t tiles() const { return context_.call.route.tiles_of(this_block()); }
 
   // The steps that this launch runs, of the `steps` that the block's tiles take.
-  QR_DEVICE uint32_t first_step() const { return channel_.waits() ? 0 : channel_.args.only_step; }
+  QR_DEVICE uint32_t first_step() const {
+    return context_.is_inline() ? 0 : context_.call.only_step;
+  }
   QR_DEVICE uint32_t end_step(uint32_t steps) const {
-    return channel_.waits() ? steps : min(steps, first_step() + 1);
+    return context_.is_inline() ? steps : min(steps, first_step() + 1);
   }
 
-  // Where this step's data goes. `to` does not count for data that is pulled.
-  QR_DEVICE Window outbox(Exchange exchange, uint32_t to, uint32_t size_bytes) const {
-    return slot(is_pushed(exchange) ? to : channel_.rank, area_,
-                slot_number(exchange, channel_.rank), size_bytes);
+  // Until the peers have finished the step before `step`. False if the group has failed.
+  QR_DEVICE bool wait(uint32_t step) {
+    if (!context_.is_inline()) return true;
+    if (step == 1) await_handshake<false>(context_);
+    flags_.wait();
+    if (!context_.agree()) return false;
+    if (step == 1) admit_next_kernel();
+    return true;
   }
 
-  // What a rank sent in the step before.
-  QR_DEVICE Window inbox(Exchange exchange, uint32_t from, uint32_t size_bytes) const {
-    return slot(is_pushed(exchange) ? channel_.rank : from, last_area(),
-                slot_number(exchange, from), size_bytes);
+  QR_DEVICE void signal() {
+    if (context_.is_inline()) flags_.signal();
+    context_.ring_area = area() == kRingDepth - 1 ? 0 : area() + 1;
   }
 
-  // The same two for the rank's own copy, where staging is far.
-  QR_DEVICE std::byte* near_outbox() const { return near_slot(area_); }
-  QR_DEVICE std::byte* near_inbox() const { return near_slot(last_area()); }
+  // wait() has compared the handshakes already.
+  QR_DEVICE bool may_store() const { return true; }
+
+  // ---- Data.
 
   template <Exchange kExchange = Exchange::kShares>
   QR_DEVICE void send(uint32_t to, uint32_t size_bytes, uint32_t index,
                       const Packet<1>& packet) const {
-    store<Sharing::kStaging>(outbox(kExchange, to, size_bytes), index * kAtomBytes, packet.atom[0]);
+    channel_to(kExchange, to).put(outbox(kExchange, size_bytes), index, packet.atom[0]);
   }
 
   template <Exchange kExchange>
   QR_DEVICE void send_to_all(uint32_t size_bytes, uint32_t index, const Packet<1>& packet) const {
-    send<kExchange>(channel_.rank, size_bytes, index, packet);
-    if (__builtin_expect(!channel_.args.pushes, 1)) return;
+    const uint32_t rank = context_.rank;
+    const uint32_t world = context_.world;
+    send<kExchange>(rank, size_bytes, index, packet);
+    if (__builtin_expect(!context_.group.link.pushes, 1)) return;
     // Each rank starts at its neighbour, so that no two write to the same peer at once.
     QR_NO_UNROLL
-    for (uint32_t ahead = channel_.rank + 1; ahead < channel_.rank + channel_.world; ++ahead) {
-      send<kExchange>(ahead < channel_.world ? ahead : ahead - channel_.world, size_bytes, index,
-                      packet);
-    }
+    for (uint32_t ahead = rank + 1; ahead < rank + world; ++ahead)
+      send<kExchange>(ahead < world ? ahead : ahead - world, size_bytes, index, packet);
   }
 
+  // What the sources sent in the step before.
   template <Exchange kExchange, int kSources, int kPackets, class Sources>
   QR_DEVICE void receive(uint32_t first, Sources source_of,
                          Packet<1> (&packets)[kSources][kPackets]) const {
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
-      const Window from = inbox(kExchange, source_of(i).rank, source_of(i).size_bytes);
+      const PeerChannel channel = channel_from(kExchange, source_of(i).rank);
+      const Slot slot = inbox(kExchange, source_of(i).rank, source_of(i).size_bytes);
       QR_UNROLL
-      for (int j = 0; j < kPackets; ++j) {
-        packets[i][j] = {
-            {load<Sharing::kStaging, Atom>(from, (first + j * kThreads) * kAtomBytes)}};
-      }
+      for (int j = 0; j < kPackets; ++j)
+        packets[i][j] = {{channel.get(slot, first + j * kThreads)}};
     }
   }
 
-  // Every thread of the block must call, once it has read the shares that it received.
+  // Lets L2 drop the shares that were received without writing them back. Every thread of the block
+  // must call, once it has read them.
   QR_DEVICE void discard_shares(uint32_t size_bytes) const {
-    if (!kCanDiscard || channel_.world <= 2 || channel_.args.staging_is_far) return;
+    if (!kCanDiscard || context_.world <= 2 || context_.group.link.staging_is_remote) return;
     sync_block();
-    const Window first = inbox(Exchange::kShares, 0, size_bytes);
+    const Window first =
+        context_.channel(context_.rank).window(inbox(Exchange::kShares, 0, size_bytes));
     QR_NO_UNROLL
     for (uint32_t at = threadIdx.x * kLineBytes; at < first.size_bytes;
          at += kThreads * kLineBytes) {
-      for (uint32_t from = 0; from < channel_.world; ++from) {
-        if (from != channel_.rank)
-          discard_line(first.base + from * channel_.args.layout.slot_bytes + at);
+      for (uint32_t from = 0; from < context_.world; ++from) {
+        if (from != context_.rank)
+          discard_line(first.base + from * context_.group.layout.slot_bytes + at);
       }
     }
   }
 
-  // Waits until the peers have finished the step before `step`. False if the group has failed.
-  QR_DEVICE bool await(uint32_t step) {
-    if (!channel_.waits()) return true;
-    if (step == 1) await_handshake<false>(channel_);
-    await_step(channel_);
-    if (!channel_.agree()) return false;
-    if (step == 1) admit_next_kernel();
-    return true;
-  }
+  // ---- The slots' addresses, for the codecs, which lay out a slot in their own way.
 
-  // await() has compared the signatures already.
-  QR_DEVICE bool may_store() const { return true; }
-
-  QR_DEVICE void publish() {
-    if (channel_.waits()) publish_step(channel_);
-    area_ = area_ == kRingDepth - 1 ? 0 : area_ + 1;
+  QR_DEVICE std::byte* send_address(Exchange exchange, uint32_t to) const {
+    return channel_to(exchange, to).window(outbox(exchange, 0)).base;
   }
+  QR_DEVICE std::byte* receive_address(Exchange exchange, uint32_t from) const {
+    return channel_from(exchange, from).window(inbox(exchange, from, 0)).base;
+  }
+  // The same two for the rank's local copy: see local_copy_bytes().
+  QR_DEVICE std::byte* local_send_address() const { return local_slot(area()); }
+  QR_DEVICE std::byte* local_receive_address() const { return local_slot(last_area()); }
 
  private:
+  QR_DEVICE uint32_t area() const { return context_.ring_area; }
+  QR_DEVICE uint32_t last_area() const { return area() == 0 ? kRingDepth - 1 : area() - 1; }
+
+  // Pushed data lies in the receiver's staging, and pulled data in the sender's.
   QR_DEVICE bool is_pushed(Exchange exchange) const {
-    return exchange == Exchange::kShares || channel_.args.pushes;
+    return exchange == Exchange::kShares || context_.group.link.pushes;
+  }
+  QR_DEVICE PeerChannel channel_to(Exchange exchange, uint32_t to) const {
+    return context_.channel(is_pushed(exchange) ? to : context_.rank);
+  }
+  QR_DEVICE PeerChannel channel_from(Exchange exchange, uint32_t from) const {
+    return context_.channel(is_pushed(exchange) ? context_.rank : from);
   }
 
-  // A pulled input may fill all W slots. A pulled sum takes the one that no peer's share needs,
-  // and pushed sums have W of their own.
+  QR_DEVICE Slot outbox(Exchange exchange, uint32_t size_bytes) const {
+    return slot(area(), slot_number(exchange, context_.rank), size_bytes);
+  }
+  QR_DEVICE Slot inbox(Exchange exchange, uint32_t from, uint32_t size_bytes) const {
+    return slot(last_area(), slot_number(exchange, from), size_bytes);
+  }
+
+  // Shares take the sender's slot. A pulled sum does too, since no rank sends a share to itself;
+  // pushed sums have W further slots. A pulled input starts at slot 0, and may fill all W.
   QR_DEVICE uint32_t slot_number(Exchange exchange, uint32_t sender) const {
-    if (exchange == Exchange::kInputs) return channel_.args.pushes ? sender : 0;
-    return exchange == Exchange::kSums && channel_.args.pushes ? channel_.world + sender : sender;
+    const bool pushes = context_.group.link.pushes;
+    if (exchange == Exchange::kInputs) return pushes ? sender : 0;
+    return exchange == Exchange::kSums && pushes ? context_.world + sender : sender;
   }
 
-  QR_DEVICE uint32_t last_area() const { return area_ == 0 ? kRingDepth - 1 : area_ - 1; }
-
-  QR_DEVICE std::byte* near_slot(uint32_t area) const {
-    const uint32_t offset = (this_block() * kRingDepth + area) * channel_.args.layout.slot_bytes;
-    return channel_.args.near[channel_.rank] + offset;
+  QR_DEVICE Slot slot(uint32_t in_area, uint32_t number, uint32_t size_bytes) const {
+    const StagingLayout& layout = context_.group.layout;
+    const uint32_t offset = layout.ring_offset + this_block() * layout.ring_block_bytes +
+                            (in_area * layout.area_slots + number) * layout.slot_bytes;
+    // Empty after a failure. The ring no longer advances, so a put could overwrite data that a late
+    // peer is reading.
+    return {offset, context_.ok ? round_up(size_bytes, kAtomBytes) : 0};
   }
 
-  QR_DEVICE Window slot(uint32_t owner, uint32_t area, uint32_t number, uint32_t size_bytes) const {
-    const StagingLayout& layout = channel_.args.layout;
-    const uint32_t offset = layout.ring_offset + this_block() * layout.ring_channel_bytes +
-                            (area * layout.area_slots + number) * layout.slot_bytes;
-    // After a failure the counters stand still, so a send would overwrite what a late peer reads.
-    return {channel_.args.staging[owner] + offset,
-            channel_.ok ? round_up(size_bytes, kAtomBytes) : 0};
+  QR_DEVICE std::byte* local_slot(uint32_t in_area) const {
+    const GroupView& group = context_.group;
+    const uint32_t offset = (this_block() * kRingDepth + in_area) * group.layout.slot_bytes;
+    return group.local_copies[context_.rank] + offset;
   }
 
-  Channel& channel_;
-  uint32_t area_;
+  Context& context_;
+  StepFlags flags_;
 };
 
 }  // namespace qr::gpu

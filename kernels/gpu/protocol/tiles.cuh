@@ -2,18 +2,16 @@
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
+#include "kernels/gpu/protocol/call_view.h"
 
 namespace qr::gpu {
 
 class Tile {
  public:
   // This block's tile number `round`.
-  QR_DEVICE Tile(const KernelArgs& args, uint32_t round)
-      : Tile(args, round, args.route.share_step) {}
+  QR_DEVICE Tile(const CallView& call, uint32_t round) : Tile(call, round, call.route.share_step) {}
   // The same, where the compiler may know that every share number means the whole tile.
-  static QR_DEVICE Tile undivided(const KernelArgs& args, uint32_t round) {
-    return {args, round, 0};
-  }
+  static QR_DEVICE Tile undivided(const CallView& call, uint32_t round) { return {call, round, 0}; }
 
   QR_DEVICE uint32_t round() const { return round_; }
   QR_DEVICE uint64_t offset() const { return offset_; }
@@ -39,14 +37,14 @@ class Tile {
   }
 
  private:
-  QR_DEVICE Tile(const KernelArgs& args, uint32_t round, uint32_t share_step)
-      : offset_((uint64_t{round} * args.route.blocks + this_block()) * args.route.tile_bytes),
+  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_step)
+      : offset_((uint64_t{round} * call.route.blocks + this_block()) * call.route.tile_bytes),
         round_(round),
-        share_bytes_(args.route.share_bytes),
+        share_bytes_(call.route.share_bytes),
         share_step_(share_step) {
-    const uint64_t rest = args.size_bytes - offset_;
+    const uint64_t rest = call.size_bytes - offset_;
     size_bytes_ =
-        rest < args.route.tile_bytes ? static_cast<uint32_t>(rest) : args.route.tile_bytes;
+        rest < call.route.tile_bytes ? static_cast<uint32_t>(rest) : call.route.tile_bytes;
   }
 
   uint64_t offset_;

@@ -18,12 +18,13 @@ function(qr_add_mutant name file sound faulty)
 endfunction()
 
 set(intrinsics tests/simulator/vendor/intrinsics.cuh)
-qr_add_mutant(step_release kernels/gpu/channel/wait.cuh
-  "store_release(&channel.mailbox" "store_relaxed(&channel.mailbox")
-qr_add_mutant(step_acquire kernels/gpu/channel/wait.cuh "load_acquire(flag)" "load_relaxed(flag)")
-qr_add_mutant(entry_release kernels/gpu/algorithm/zero_copy.cuh "send_handshake<true>" "send_handshake<false>")
-qr_add_mutant(entry_acquire kernels/gpu/algorithm/zero_copy.cuh "await_handshake<true>" "await_handshake<false>")
-qr_add_mutant(wave_wait kernels/gpu/channel/wait.cuh "finish_own_accesses()" "(void)0")
+set(channel kernels/gpu/channel/peer_channel.cuh)
+set(zero_copy kernels/gpu/algorithm/zero_copy.cuh)
+qr_add_mutant(step_release ${channel} "store_release(" "store_relaxed(")
+qr_add_mutant(step_acquire ${channel} "load_acquire(" "load_relaxed(")
+qr_add_mutant(entry_release ${zero_copy} "send_handshake<true>" "send_handshake<false>")
+qr_add_mutant(entry_acquire ${zero_copy} "await_handshake<true>" "await_handshake<false>")
+qr_add_mutant(wave_wait kernels/gpu/protocol/step_flags.cuh "finish_own_accesses()" "(void)0")
 qr_add_mutant(release_scope ${intrinsics}
   "kReleaseScope = sim::FenceScope::kSystem" "kReleaseScope = sim::FenceScope::kDevice")
 qr_add_mutant(acquire_scope ${intrinsics}

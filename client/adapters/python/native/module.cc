@@ -9,6 +9,7 @@
 
 #include "client/adapters/python/native/dlpack.h"
 #include "client/adapters/python/native/member.h"
+#include "proto/wire/codecs.h"
 
 namespace qr::python {
 namespace {
@@ -241,10 +242,20 @@ PyObject* export_buffer(PyObject*, PyObject* arguments) {
 
 PyObject* version(PyObject*, PyObject*) { return PyUnicode_FromString(qr_version()); }
 
+PyObject* codec_names(PyObject*, PyObject*) {
+  PyObject* names = PyTuple_New(kCodecs.size());
+  for (Py_ssize_t i = 0; names != nullptr && i < std::ssize(kCodecs); ++i) {
+    PyObject* const name = PyUnicode_FromString(kCodecs[i].name);
+    if (name == nullptr || PyTuple_SetItem(names, i, name) != 0) Py_CLEAR(names);
+  }
+  return names;
+}
+
 PyMethodDef functions[] = {
     {"abort", at_any_time<qr_comm_abort>, METH_O, nullptr},
     {"allocate", allocate, METH_VARARGS, nullptr},
     {"check", at_any_time<qr_comm_status>, METH_O, nullptr},
+    {"codec_names", codec_names, METH_NOARGS, nullptr},
     {"describe_array", describe_array, METH_O, nullptr},
     {"export_buffer", export_buffer, METH_VARARGS, nullptr},
     {"finish", finish, METH_O, nullptr},

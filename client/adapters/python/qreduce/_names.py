@@ -2,6 +2,7 @@
 
 from typing import NewType
 
+from . import _native
 from ._errors import InvalidArgumentError
 
 # The native module's handle of a communicator.
@@ -11,7 +12,7 @@ ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, REDUCE, ALL_TO_ALL, BARRIER, 
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64")
 OPS = ("sum", "avg", "min", "max", "prod")
-CODECS = ("auto", "exact", "q8", "q6", "q4", "q3", "fp8", "fp6")
+CODECS = _native.codec_names()
 BACKENDS = ("auto", "cpu", "cuda", "hip")
 EXECUTORS = ("auto", "inline", "daemon")
 LINKS = ("auto", "peer", "host")

@@ -1,10 +1,12 @@
+// The permutation of rows that are not whole atoms, and the permutation in place.
+#pragma once
+
 #include <algorithm>
 #include <utility>
 
 #include "kernels/gpu/local/alone.cuh"
 
 namespace qr::gpu {
-namespace {
 
 // Bytes `first` to `end` of the 16 at `from`, and anything for the others. It reads only aligned
 // words that hold one of them.
@@ -108,27 +110,6 @@ __global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT(SwapArg
       store_to(column + partner * whole.row_bytes, ours);
     }
   });
-}
-
-}  // namespace
-
-const void* permute_kernel(PermuteBy way) {
-  switch (way) {
-    case PermuteBy::kAtoms:
-      return reinterpret_cast<const void*>(&permute_atoms<PlainLoader<1, 4>>);
-    case PermuteBy::kShortRows:
-      return reinterpret_cast<const void*>(&permute_atoms<TileLoader<1, 4>>);
-    case PermuteBy::kBytes:
-      return reinterpret_cast<const void*>(&permute_bytes<uint32_t>);
-    default:
-      return reinterpret_cast<const void*>(&permute_bytes<uint64_t>);
-  }
-}
-
-const void* swap_kernel(uint32_t unit_bytes) {
-  if (unit_bytes == kAtomBytes) return reinterpret_cast<const void*>(&swap_rows<Atom>);
-  return reinterpret_cast<const void*>(unit_bytes >= 4 ? &swap_rows<uint32_t>
-                                                       : &swap_rows<uint8_t>);
 }
 
 }  // namespace qr::gpu

@@ -1,0 +1,114 @@
+// What the library needs of a back end.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/api/interface.h"
+#include "kernels/api/permutation.h"
+#include "kernels/select/resolver.h"
+#include "proto/shared/control_block.h"
+
+namespace qr {
+
+// Memory that a call reads or writes, under the name that the caller knows it by.
+struct Region {
+  const char* role;
+  const std::byte* data;
+  size_t size_bytes;
+};
+
+// One work request to the daemon executor, which the library has already posted.
+struct HandOff {
+  uint64_t ticket;  // the value of `ready` and `done` that stands for this request
+  uint64_t call;
+  // The stretch of every share that it covers.
+  uint64_t position;
+  uint64_t size_bytes;
+  // In the bounce buffer. Null if the daemon reaches the task's input and output itself.
+  std::byte* in;
+  std::byte* out;
+};
+
+// Runs the steps of a ResolvedCall. A GPU's queues them on `stream`, and the CPU's does them at
+// once.
+class RankExecutor : public Interface {
+ public:
+  // Refuses memory or a stream that the device cannot use, before anything is queued.
+  virtual Result<> check(std::span<const Region> regions, void* stream) = 0;
+
+  virtual Result<> sum_slabs(const Task& task, void* stream) = 0;
+  // The exchange under the inline executor.
+  virtual Result<> exchange(const ResolvedCall& resolved, const Task& task, void* stream) = 0;
+  // A piece of it under the daemon executor: the prologue, the wait for the daemon, the epilogue.
+  virtual Result<> hand_off(const Task& task, const HandOff& piece, void* stream) = 0;
+  virtual Result<> normalize(const Task& task, NormStep step, void* stream) = 0;
+
+  virtual Result<> permute(const Permutation& permutation, void* stream) = 0;
+};
+
+// What only a GPU's has, since its calls return before they have run.
+class StreamExecutor : public RankExecutor {
+ public:
+  // Around the steps of each call. They keep calls on different streams in the host's order.
+  virtual Result<> begin_call(void* stream) = 0;
+  virtual Result<> end_call(void* stream) = 0;
+
+  // Fills the output of a failed call with NaN.
+  virtual Result<> poison(const Task& task, void* stream) = 0;
+  // Whether the stream has done all that was queued.
+  virtual Result<bool> is_idle(void* stream) = 0;
+  // Makes each stream wait for what is queued on the others.
+  virtual Result<> join_streams(std::span<void* const> streams) = 0;
+  // Waits for all queued calls.
+  virtual Result<> drain() = 0;
+};
+
+// What a rank executor is made from. The control block outlives it.
+struct JoinedGroup {
+  Plan plan;
+  ControlBlock* control;
+  std::vector<Mapping> staging;  // by rank
+  bool orders_graphs = false;
+};
+
+std::unique_ptr<RankExecutor> make_cpu_rank_executor(JoinedGroup group);
+
+// A GPU as one rank uses it.
+class RankGpu : public Interface {
+ public:
+  virtual const DeviceInfo& info() const = 0;
+  // Before all that follows. It takes a minute if the driver must compile them.
+  virtual Result<> load_kernels() = 0;
+  // An error once the application has reset the device. Quick enough to ask in every call.
+  virtual Result<> check_alive() const = 0;
+
+  // GPU memory that no other process can map.
+  virtual Result<Mapping> allocate(size_t size_bytes) = 0;
+  // Maps GPU memory that the daemon allocated. A back end uses the descriptor or the handle.
+  virtual Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle,
+                                        size_t size_bytes) = 0;
+  // The GPU's address for host memory.
+  virtual Result<Mapping> pin(Mapping host, size_t size_bytes) = 0;
+  // These three return when the GPU has done them.
+  virtual Result<> zero(std::byte* memory, size_t size_bytes) = 0;
+  virtual Result<> write_word(uint64_t* word, uint64_t value) = 0;
+  virtual Result<uint64_t> read_word(const uint64_t* word) = 0;
+
+  virtual Result<std::unique_ptr<StreamExecutor>> make_executor(JoinedGroup group) = 0;
+};
+
+// A GPU vendor, as the library uses it. GPUs go by this process's ordinals.
+class RankBackend : public Interface {
+ public:
+  // It is an error to have none.
+  virtual Result<std::vector<GpuDescription>> gpus() = 0;
+  // The GPU that this thread is using. Never starts the driver.
+  virtual std::optional<int> current_gpu() = 0;
+  virtual std::optional<int> gpu_holding(const void* memory) = 0;
+  // Between this GPU and any memory. It returns when the bytes are there.
+  virtual Result<> copy(int ordinal, void* to, const void* from, size_t size_bytes) = 0;
+  virtual Result<std::unique_ptr<RankGpu>> open(int ordinal) = 0;
+};
+
+}  // namespace qr

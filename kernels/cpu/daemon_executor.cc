@@ -1,0 +1,52 @@
+#include "kernels/api/daemon.h"
+#include "kernels/cpu/pipeline.h"
+
+namespace qr {
+namespace cpu {
+namespace {
+
+// One thread runs a step for all ranks before the next, so none has to wait or signal.
+struct InLockstep {
+  static bool wait(uint32_t) { return true; }
+  static void signal() {}
+};
+
+class CpuDaemonExecutor final : public DaemonExecutor {
+ public:
+  CpuDaemonExecutor(const Plan& plan, std::vector<Mapping> staging)
+      : space_(plan, std::move(staging)) {}
+
+  Result<> run(const GroupTask& all) override {
+    if (all.route.protocol == Protocol::kZeroCopy) {
+      each_rank(all, [&](const Pipeline& pipeline) { pipeline.run_zero_copy(all.in, all.out); });
+      return Ok{};
+    }
+    InLockstep peers;
+    for (uint32_t step = 0; step < all.route.steps(); ++step)
+      each_rank(all, [&](const Pipeline& pipeline) { pipeline.run_step(step, peers); });
+    return Ok{};
+  }
+
+ private:
+  template <class Body>
+  void each_rank(const GroupTask& all, Body body) const {
+    Task task = plain_task(all.call, space_.plan.world);
+    for (uint32_t rank = 0; rank < space_.plan.world; ++rank) {
+      task.in.data = const_cast<std::byte*>(all.in[rank]);
+      task.out.data = all.out[rank];
+      body(Pipeline(space_, task, all.route, rank, 0));
+    }
+  }
+
+  const Workspace space_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<DaemonExecutor> make_cpu_daemon_executor(const Plan& plan,
+                                                         std::vector<Mapping> staging) {
+  return std::make_unique<cpu::CpuDaemonExecutor>(plan, std::move(staging));
+}
+
+}  // namespace qr

@@ -1,0 +1,15 @@
+// Gives the host the addresses of the collectives' kernels, to launch them by.
+#pragma once
+
+#include "kernels/select/kernel_table.h"
+
+namespace qr::gpu {
+
+// By KernelId.
+using KernelAddresses = std::array<const void*, kKernels.size()>;
+
+// Fills in the rows of one source file, which instantiates this.
+template <KernelFile kFile>
+void add_kernels(KernelAddresses& addresses);
+
+}  // namespace qr::gpu

@@ -1,0 +1,170 @@
+// Bounded waiting. Every spin of every kernel goes through Waiter::spin_until, which ends it when
+// the group fails, a peer leaves or disagrees, or the deadline passes.
+#pragma once
+
+#include "intrinsics.cuh"
+#include "kernels/gpu/channel/group_view.h"
+#include "proto/base/wait_timer.h"
+
+namespace qr::gpu {
+
+QR_DEVICE uint32_t rank_of_this_block(const GroupView& group) {
+  return static_cast<uint32_t>(group.ranks >> 4 * blockIdx.y) & 15;
+}
+
+QR_DEVICE BlockState& state_of_this_block(const GroupView& group) {
+  return reinterpret_cast<BlockState*>(group.state + 1)[this_block()];
+}
+
+// Why peers keep a wait from ending, as sets of ranks. A wait's `Diagnosis` finds that out:
+//
+//   Suspects suspects(group)
+//   void describe_mismatch(group, peer, Failure&)    for a peer that is `different`
+struct Suspects {
+  uint32_t absent;     // they have not reached this operation
+  uint32_t different;  // they are in another
+};
+
+// The abort flags are in host memory. Reads of them cross PCIe one at a time, and a thread cannot
+// poll meanwhile. So a stalled block checks seldom, and leaves most of the checking to block 0.
+inline constexpr uint32_t kFirstBlockChecksEveryUs = 1000;
+inline constexpr uint32_t kOtherBlocksCheckEveryUs = 50'000;
+inline constexpr uint32_t kSpinsPerClockRead = 128;
+inline constexpr uint64_t kLongestSuspensionUs =
+    std::chrono::microseconds(kLongestSuspension).count();
+
+QR_DEVICE RankPage& own_page(const GroupView& group) {
+  return reinterpret_cast<RankPage*>(group.page + 1)[rank_of_this_block(group)];
+}
+
+// Ends all waits of this rank. True for the first thread to call. The atomic is on private memory.
+QR_DEVICE bool mark_failed(const GroupView& group) {
+  if (atomicExch(&group.state->failed, 1U) != 0) return false;
+  store_relaxed(&own_page(group).has_failed_call, 1);
+  return true;
+}
+
+template <class Diagnosis>
+QR_DEVICE void report(const GroupView& group, const Diagnosis& diagnosis, Status status,
+                      uint32_t culprits) {
+  if (!mark_failed(group)) return;
+  const uint32_t rank = rank_of_this_block(group);
+  Failure& record = own_page(group).kernel_failure;
+  record.status = status;
+  record.reporter = static_cast<int32_t>(rank);
+  record.culprits = culprits;
+  record.call = load_relaxed(&group.state->call);
+  if (status == Status::kMismatch)
+    diagnosis.describe_mismatch(group, __ffs(static_cast<int>(culprits)) - 1, record);
+  // Pairs with the acquire in ControlBlock::find_record.
+  store_release(&group.page->abort_flags.kernel[rank], 1);
+}
+
+// The ranks whose byte is set, of up to 16.
+QR_DEVICE uint32_t ranks_in(const uint8_t* bytes) {
+  uint32_t ranks = 0;
+  QR_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const uint64_t word = load_relaxed(reinterpret_cast<const uint64_t*>(bytes) + half);
+    // The product gathers the lowest bit of each byte in its top byte.
+    ranks |= static_cast<uint32_t>((word & 0x0101'0101'0101'0101) * 0x0102'0408'1020'4080 >> 56)
+             << 8 * half;
+  }
+  return ranks;
+}
+
+// Whether the wait for the ranks `awaited` can no longer succeed. If so, the group has failed.
+template <class Diagnosis>
+QR_DEVICE bool should_abort(const GroupView& group, const Diagnosis& diagnosis, uint32_t awaited,
+                            bool past_deadline) {
+  const AbortFlags& flags = group.page->abort_flags;
+  const uint32_t left = ranks_in(flags.left);
+  if ((ranks_in(flags.library) | ranks_in(flags.kernel) | ranks_in(flags.daemon)) != 0) {
+    mark_failed(group);
+    return true;
+  }
+  // Pairs with ControlBlock::mark_left: a rank that did its part before it left is not absent.
+  if (left != 0) __threadfence_system();
+  const auto [absent, different] = diagnosis.suspects(group);
+
+  Status status = Status::kTimeout;
+  uint32_t culprits = absent != 0 ? absent : awaited;
+  if (different != 0) {
+    status = Status::kMismatch;
+    culprits = different & -different;
+  } else if ((absent & left) != 0) {
+    status = Status::kPeerLost;
+    culprits = absent & left;
+  } else if (!past_deadline) {
+    return false;
+  }
+  report(group, diagnosis, status, culprits);
+  return true;
+}
+
+// A GPU keeps running while its process is suspended, as by Ctrl-Z on a whole job. So a wait is
+// overdue only if the process has also been running for about that long.
+QR_DEVICE bool is_overdue(const GroupView& group, uint64_t waited_ticks, bool is_first_check) {
+  uint64_t* const at_stall = &state_of_this_block(group).awake_ms_at_stall;
+  const uint64_t* const awake_ms = &own_page(group).awake_ms;
+  if (is_first_check) store_relaxed(at_stall, load_relaxed(awake_ms));
+  if (waited_ticks <= group.timeout_ticks) return false;
+  return load_relaxed(awake_ms) - load_relaxed(at_stall) >= group.least_awake_ms ||
+         waited_ticks - group.timeout_ticks > kLongestSuspensionUs * group.ticks_per_us;
+}
+
+// The slow path of a wait that has stalled since the time `since`, or just now if that is 0.
+// Returns that time, or 0 if the wait must end.
+template <class Diagnosis>
+QR_COLD uint64_t keep_waiting(const GroupView& group, Diagnosis diagnosis, uint32_t awaited,
+                              uint64_t since) {
+  if (*static_cast<volatile uint32_t*>(&group.state->failed) != 0) return 0;
+  const uint64_t now = clock_ticks();
+  if (since == 0) return now;
+  const uint64_t interval =
+      uint64_t{this_block() == 0 ? kFirstBlockChecksEveryUs : kOtherBlocksCheckEveryUs} *
+      group.ticks_per_us;
+  if (static_cast<int64_t>(now - since - interval) < 0) return since;
+
+  uint64_t* const checked_at = &state_of_this_block(group).last_check;
+  const uint64_t last_check = load_relaxed(checked_at);
+  if (now - last_check < interval) return since;
+  store_relaxed(checked_at, now);
+  if (this_block() == 0) {
+    static_assert(kFirstBlockChecksEveryUs == 1000);
+    uint64_t* const stalled_ms = &own_page(group).stalled_ms;
+    store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
+  }
+  const bool past_deadline = is_overdue(group, now - since, last_check < since);
+  return should_abort(group, diagnosis, awaited, past_deadline) ? 0 : since;
+}
+
+// One thread's record of its waits.
+struct Waiter {
+  const GroupView& group;
+  // False once this thread knows that the group has failed. It must then send and store nothing.
+  bool ok;
+  // Set when a wait takes the slow path.
+  bool has_stalled = false;
+
+  QR_DEVICE explicit Waiter(const GroupView& view)
+      : group(view), ok(view.state == nullptr || view.state->failed == 0) {}
+
+  // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the
+  // group fails first, or the deadline passes, it clears `ok` instead.
+  template <class Diagnosis, class Poll>
+  QR_DEVICE void spin_until(Diagnosis diagnosis, Poll poll) {
+    uint64_t since = 0;
+    QR_NO_UNROLL
+    for (uint32_t spins = 1;; ++spins) {
+      const uint32_t awaited = poll();
+      if (awaited == 0 || !ok) return;
+      if (__builtin_expect(spins % kSpinsPerClockRead != 0, 1)) continue;
+      since = keep_waiting(group, diagnosis, awaited, since);
+      ok = since != 0;
+      has_stalled = true;
+    }
+  }
+};
+
+}  // namespace qr::gpu

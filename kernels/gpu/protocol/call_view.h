@@ -1,0 +1,44 @@
+// What a collective's kernel knows of its call.
+#pragma once
+
+#include "kernels/codec/numbers.h"
+#include "kernels/gpu/channel/group_view.h"
+#include "kernels/select/operands.h"
+#include "kernels/select/route.h"
+
+namespace qr::gpu {
+
+struct Buffers {
+  std::byte* in;
+  std::byte* out;
+};
+
+// As in GroupView, what every kernel reads comes first.
+struct CallView {
+  uint64_t size_bytes;  // of one share, if input or output has one for each rank
+  uint32_t only_step;   // under the daemon executor: the step that this launch runs
+  Collective collective;
+  Dtype dtype;
+  uint8_t root;
+  bool is_unequal;
+  Rule rule;
+  Route route;
+  uint64_t handshake[kHandshakeWords];
+  // By rank. For an inline zero-copy call, the start of each rank's group buffers.
+  Buffers buffers[kMaxGpuRanks];
+  Prologue prologue;
+  Epilogue epilogue;
+
+  uint64_t nan_pattern;  // for a failed call's output
+  float sum_unit;        // for lossy codecs
+  // For an all-to-all, equal or not.
+  Extent in_extents[kMaxGpuRanks];
+  Extent out_extents[kMaxGpuRanks];
+};
+
+struct KernelArgs {
+  GroupView group;
+  CallView call;
+};
+
+}  // namespace qr::gpu

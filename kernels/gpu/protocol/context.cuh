@@ -1,0 +1,52 @@
+// One thread's state during a collective: the two views, its rank, and its block's counters.
+#pragma once
+
+#include "kernels/gpu/channel/peer_channel.cuh"
+#include "kernels/gpu/protocol/call_view.h"
+
+namespace qr::gpu {
+
+struct Context : Waiter {
+  const KernelArgs& args;
+  const CallView& call;
+  const uint32_t rank;
+  const uint32_t world;  // a constant in the kernels that are compiled for one
+  uint64_t calls_before = 0;
+  uint64_t ll_rounds = 0;
+  uint32_t ring_area = 0;
+
+  QR_DEVICE Context(const KernelArgs& arguments, uint32_t ranks)
+      : Waiter(arguments.group),
+        args(arguments),
+        call(arguments.call),
+        rank(rank_of_this_block(group)),
+        world(ranks) {
+    if (!is_inline()) return;
+    const BlockState& state = state_of_this_block(group);
+    calls_before = state.calls;
+    ll_rounds = state.ll_rounds;
+    ring_area = state.ring_area;
+  }
+
+  // Or else the daemon has launched this kernel, which must then neither signal nor wait.
+  QR_DEVICE bool is_inline() const { return group.state != nullptr; }
+
+  QR_DEVICE PeerChannel channel(uint32_t peer) const { return {group, rank, peer}; }
+
+  // A block barrier after which all threads have the same `ok`. Returns it.
+  QR_DEVICE bool agree() {
+    ok = all_of_block(ok);
+    return ok;
+  }
+
+  // Call after a block barrier, so that every thread has read the old counters.
+  QR_DEVICE void save_counters() const {
+    if (!is_inline() || threadIdx.x != 0) return;
+    BlockState& state = state_of_this_block(group);
+    state.calls = calls_before + 1;
+    state.ll_rounds = ll_rounds;
+    state.ring_area = ring_area;
+  }
+};
+
+}  // namespace qr::gpu

@@ -1,0 +1,46 @@
+// A call's route: its algorithm, its protocol, and how it is cut into tiles. It follows from the
+// plan and the call alone, so all ranks get the same.
+#pragma once
+
+#include "proto/wire/plan.h"
+
+namespace qr {
+
+enum class Protocol : uint8_t {
+  kLl,        // through staging, with a flag inside each 8-byte word
+  kSimple,    // through staging: data, a fence, and then one flag
+  kZeroCopy,  // peers' group buffers are read and written in place
+};
+
+// Where input or output has a share for each rank, a tile is the same stretch of each share.
+struct Route {
+  Algorithm algorithm;  // one-shot for every collective that has a single exchange
+  Protocol protocol;
+  bool suits_norm;  // the tiles are cut so that a kernel can normalize them as it stores them
+  uint32_t blocks;
+  uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
+  uint32_t tile_bytes;
+  uint32_t share_step;  // from one rank's share of a tile to the next's: 0 in one-shot
+  // Tiles go to the blocks in turn: each has `rounds`, and the first `longer_blocks` one more.
+  uint32_t rounds;
+  uint32_t longer_blocks;
+
+  constexpr uint32_t tiles_of(uint32_t block) const {
+    return rounds + (block < longer_blocks ? 1 : 0);
+  }
+  // These two are in the terms of schedule.h, for a staged protocol.
+  constexpr uint32_t last_stage() const { return algorithm == Algorithm::kOneShot ? 1 : 2; }
+  constexpr uint32_t steps() const { return tiles_of(0) + last_stage(); }
+};
+
+// `in_group_buffers` says that every rank's input and output lie in memory that all can map.
+Route route(const Plan& plan, const Call& call, bool in_group_buffers);
+
+// Ranks compare this beside the call's signature, since they would otherwise misread each other's
+// staging. The other fields follow from these. The top byte stays free, as in a Signature.
+constexpr uint64_t sign(const Route& route) {
+  return route.share_bytes | uint64_t{route.blocks} << 32 |
+         static_cast<uint64_t>(route.algorithm) << 48 | static_cast<uint64_t>(route.protocol) << 52;
+}
+
+}  // namespace qr

@@ -1,0 +1,62 @@
+// One rank's part in a call: what it asks for, and where its data lies.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "kernels/codec/numbers.h"
+#include "kernels/select/geometry.h"
+#include "kernels/select/operands.h"
+#include "proto/base/host_memory.h"
+#include "proto/wire/call.h"
+
+namespace qr {
+
+// A call's input or output.
+struct Place {
+  std::byte* data = nullptr;  // null if this rank has none, as beside the root of a reduce
+  // In a group buffer: every rank's part of it, as mapped here, and the offset in this rank's.
+  std::span<const Mapping> parts{};
+  uint64_t offset = 0;
+  std::span<const Extent> extents{};  // by rank, if the shares are unequal
+
+  // How many of `size_bytes` from `position` on this share has.
+  uint64_t bytes_in(uint32_t share, uint64_t position, uint64_t size_bytes) const {
+    if (extents.empty()) return data != nullptr ? size_bytes : 0;
+    const uint64_t end = extents[share].size_bytes;
+    return std::min(size_bytes, end - std::min(end, position));
+  }
+};
+
+struct Task {
+  Call call;
+  Place in;
+  Place out;
+  Prologue prologue;
+  Epilogue epilogue;
+};
+
+// With contiguous shares, nothing fused, and no addresses yet.
+inline Task plain_task(const Call& call, uint32_t world) {
+  return {call,
+          {},
+          {},
+          {dense_layout(call.in_shares(world), call.size_bytes()), {}},
+          {dense_layout(call.out_shares(world), call.size_bytes()), {}}};
+}
+
+// The largest power of two, up to kAtomBytes, that divides all of these addresses and sizes.
+template <class... Values>
+uint32_t alignment_of(Values... values) {
+  const uint64_t bits = (kAtomBytes | ... | bits_as<uint64_t>(values));
+  return bits & -bits;
+}
+
+// Whether the slabs can be read in whole, aligned atoms, as the specialized kernels do.
+inline bool has_aligned_slabs(const Task& task) {
+  return task.prologue.layout.row_bytes == 0 &&
+         alignment_of(task.in.data, task.prologue.slabs.pitch_bytes, task.call.size_bytes()) ==
+             kAtomBytes;
+}
+
+}  // namespace qr

@@ -1,0 +1,38 @@
+// A group's link: where its staging lies, and what follows from that and from the topology.
+#pragma once
+
+#include "proto/wire/types.h"
+
+namespace qr {
+
+// Routes, layouts and kernels read the properties. `kind` and `path` are for the planner and users.
+struct Link {
+  LinkKind kind;
+  Path path;               // between the two GPUs that are farthest apart
+  bool stages_on_gpus;     // or else in host memory
+  bool staging_is_remote;  // a GPU reaches even its own staging across PCIe
+  bool crosses_pcie;       // few blocks fill the link
+  bool pushes;             // data for all ranks is written to each, so that none reads from a peer
+  bool maps_peer_buffers;  // each rank maps its peers' group buffers, and not just its own
+  uint8_t reserved;
+};
+static_assert(sizeof(Link) == 8);
+
+// `kind` is not kAuto.
+constexpr Link make_link(BackendKind backend, LinkKind kind, Path path) {
+  const bool on_gpus = backend != BackendKind::kCpu;
+  const bool is_peer = kind == LinkKind::kPeer;
+  const bool has_pcie_peers = is_peer && path >= Path::kPcieSwitch;
+  return {
+      .kind = kind,
+      .path = path,
+      .stages_on_gpus = is_peer,
+      .staging_is_remote = on_gpus && !is_peer,
+      .crosses_pcie = has_pcie_peers || (on_gpus && !is_peer),
+      .pushes = has_pcie_peers,
+      .maps_peer_buffers = is_peer || !on_gpus,
+      .reserved = 0,
+  };
+}
+
+}  // namespace qr
