@@ -10,6 +10,14 @@ endforeach()
 install(TARGETS qreduce_python DESTINATION qreduce)
 install(TARGETS qreduce qreduce_nccl ${optional_parts} LIBRARY DESTINATION qreduce/lib NAMELINK_SKIP)
 install(TARGETS ${programs} DESTINATION qreduce/bin)
+# It takes the machine's own MPI, as the drop-in does.
+if(TARGET qreduce-bench)
+  install(TARGETS qreduce-bench DESTINATION qreduce/bin)
+  foreach(vendor cuda hip)
+    get_property(modules TARGET qreduce-bench PROPERTY MODULES_${vendor})
+    install(TARGETS ${modules} DESTINATION qreduce/lib)
+  endforeach()
+endif()
 # A wheel holds no links, so each file takes the name by which it is needed.
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES

@@ -26,6 +26,8 @@ def test_the_wheel_brings_all_that_a_job_needs(tmp_path):
     output = must_run(tools / "qreduce", "run", "--nccl", "--", *job, cwd=tmp_path).stdout
     assert output.count(f"[2. 2. 2.] {tmp_path}") == 2
     must_run(tools / "qreduce", "run", "--", tools / "qreduce", "doctor", cwd=tmp_path)
+    bench = ("mpirun", "-np", 2, tools / "qreduce-bench", "-e", "64K")
+    assert "# wrong values: 0" in must_run(tools / "qreduce", "run", "--", *bench).stdout
 
     (package,) = tmp_path.glob("venv/lib/*/site-packages/qreduce")
     needs = must_run("ldd", package / "bin/qreduced", package / "_native.abi3.so").stdout

@@ -30,6 +30,7 @@ test -L /etc/systemd/system/sockets.target.wants/qreduce.socket
 qreduced --check-config
 cc "$1" $(pkg-config --cflags --libs qreduce) -o app
 qreduce run --mpi -- ./app 0 1
+qreduce run -- mpirun -np 2 qreduce-bench -e 64K
 
 echo '# mine' >>/etc/qreduce/qreduced.toml
 dpkg -i new/*.deb
@@ -38,7 +39,7 @@ grep mine /etc/qreduce/qreduced.toml
 qreduce run -- qreduce doctor
 
 dpkg --purge $(for package in new/*.deb; do dpkg-deb --field "$package" Package; done)
-test -z "$(find layers/etc layers/usr -name '*qreduce*' ! -type c)"
+test -z "$(find layers/etc layers/usr \\( -name '*qreduce*' -o -name 'libqr_*' \\) ! -type c)"
 """
 
 
@@ -57,6 +58,13 @@ def test_an_outside_project_builds_with_cmake_or_pkg_config(prefix, tmp_path):
     must_run("cc", EXAMPLE, *flags.split(), f"-Wl,-rpath,{prefix}/lib", "-o", tmp_path / "app")
     for app in (tmp_path / "out/app", tmp_path / "app"):
         assert "the sum is 1" in must_run(prefix / "bin/qreduce", "run", "--", app, 0, 1).stdout
+
+
+def test_the_benchmark_is_installed_and_the_simulator_is_not(prefix):
+    bench = ("mpirun", "-np", 2, prefix / "bin/qreduce-bench", "-e", "64K")
+    assert "# wrong values: 0" in must_run(prefix / "bin/qreduce", "run", "--", *bench).stdout
+    binaries = [*prefix.glob("bin/*"), *prefix.glob("lib/*.so*")]
+    assert [file for file in binaries if re.search("simulat|mutant|test", file.name)] == []
 
 
 def test_systemd_finds_the_units_sound_and_hardened(prefix):

@@ -12,6 +12,7 @@ target_compile_options(qr_simulator PRIVATE -O2 -fno-semantic-interposition)
 # The vendor's folder, for source that is otherwise a GPU compiler's.
 add_library(qr_simulated_vendor INTERFACE)
 target_include_directories(qr_simulated_vendor INTERFACE vendor)
+target_compile_definitions(qr_simulated_vendor INTERFACE QR_SIMULATED)
 target_link_libraries(qr_simulated_vendor INTERFACE qr_simulator)
 target_compile_options(qr_simulated_vendor INTERFACE
   -O1 -fno-plt -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
@@ -34,13 +35,17 @@ target_link_libraries(qr_simulated_plugin PRIVATE qr_simulated_runtime)
 qr_limit_exports(qr_simulated_plugin)
 
 add_library(qr_platform_simulated MODULE ${platform})
-target_compile_definitions(qr_platform_simulated PRIVATE QR_SIMULATED)
 target_link_libraries(qr_platform_simulated PRIVATE qr_simulated_vendor qr_reference)
 
 add_subdirectory(mutants)
 
 add_executable(qreduce-simulator-tests device_test.cc)
 target_link_libraries(qreduce-simulator-tests PRIVATE qr_simulated_vendor qr_gtest GTest::gtest_main)
+
+set(transfer ${PROJECT_SOURCE_DIR}/tests/channel/transfer.cu)
+set_source_files_properties(${transfer} PROPERTIES LANGUAGE CXX)
+add_executable(qreduce-simulated-channel-tests ${transfer})
+target_link_libraries(qreduce-simulated-channel-tests PRIVATE qr_channel_tests qr_simulated_vendor)
 
 function(qr_add_simulated_test name machine)
   add_test(NAME simulator.${machine}.${name}
@@ -63,9 +68,10 @@ qr_add_sample(l40s-two-sockets 2 ${random}:Fused.RandomNorms*inline*-*_host)
 qr_add_sample(l40s-two-sockets 5 Exact.Random*_auto:Ordering.NoStep*_auto)
 qr_add_sample(rtx4090-no-peer 4 Exact.Random*_auto:Arguments.*_auto)
 qr_add_sample(one-gpu-a-task 2 Exact.Random*_auto:Arguments.*_auto)
-qr_add_simulated_test(fault h100-nvswitch qreduce-fault-tests --gtest_filter=RankLoss.*:Surroundings.*)
+qr_add_simulated_test(fault h100-nvswitch qreduce-fault-tests --gtest_filter=RankLoss.*:Surroundings.*:Routes.*)
 foreach(machine h100-nvswitch mi300x-xgmi)
   qr_add_simulated_test(device ${machine} $<TARGET_FILE:qreduce-simulator-tests>)
+  qr_add_simulated_test(channel ${machine} qreduce-simulated-channel-tests)
 endforeach()
 
 qr_add_pytest(simulator ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,32 +1,15 @@
 // The Platform of a GPU, built once for each vendor.
 #include <stdexcept>
 
-#include "client/tools/bench/platform.h"
-#include "intrinsics.cuh"
-#include "runtime.h"
+#include "client/tools/bench/launch.cuh"
 
 namespace qr::bench {
 namespace {
 
-constexpr unsigned kThreads = 512;
+constexpr unsigned kBlockThreads = 512;
 
 void must(QR_GPU(Error_t) code) {
   if (code != QR_GPU(Success)) throw std::runtime_error(QR_GPU(GetErrorString)(code));
-}
-
-QR_GPU(Stream_t) native(Stream stream) { return static_cast<QR_GPU(Stream_t)>(stream); }
-
-// synchronize() finds a launch's error.
-template <auto kKernel, class Args>
-void launch(unsigned blocks, unsigned threads, Args args, Stream stream) {
-#ifdef QR_SIMULATED
-  (void)sim::launch(reinterpret_cast<const void*>(kKernel), blocks, threads, &args, sizeof args, 0,
-                    native(stream));
-#else
-  void* argument = &args;
-  (void)QR_GPU(LaunchKernel)(reinterpret_cast<const void*>(kKernel), blocks, threads, &argument, 0,
-                             native(stream));
-#endif
 }
 
 struct Comparison {
@@ -47,13 +30,15 @@ __global__ void delay_kernel(QR_KERNEL_ARGUMENT(uint64_t) ticks) {
 }
 
 __global__ void compare_kernel(QR_KERNEL_ARGUMENT(Comparison) args) {
-  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < args.size; i += gridDim.x * kThreads) {
+  for (size_t i = blockIdx.x * kBlockThreads + threadIdx.x; i < args.size;
+       i += gridDim.x * kBlockThreads) {
     if (args.a[i] != args.b[i]) *args.different = 1;
   }
 }
 
 __global__ void copy_kernel(QR_KERNEL_ARGUMENT(Copy) args) {
-  for (size_t i = blockIdx.x * kThreads + threadIdx.x; i < args.count; i += gridDim.x * kThreads) {
+  for (size_t i = blockIdx.x * kBlockThreads + threadIdx.x; i < args.count;
+       i += gridDim.x * kBlockThreads) {
     args.to[i] = args.from[i];
   }
 }
@@ -108,8 +93,8 @@ class GpuPlatform final : public Platform {
   void copy_by_kernel(void* to, const void* from, size_t size_bytes, unsigned blocks,
                       Stream stream) override {
     const size_t count = size_bytes / sizeof(uint4);
-    if (blocks == 0) blocks = static_cast<unsigned>(count / kThreads + 1);
-    launch<copy_kernel>(blocks, kThreads,
+    if (blocks == 0) blocks = static_cast<unsigned>(count / kBlockThreads + 1);
+    launch<copy_kernel>(blocks, kBlockThreads,
                         Copy{static_cast<uint4*>(to), static_cast<const uint4*>(from), count},
                         stream);
   }
@@ -117,7 +102,7 @@ class GpuPlatform final : public Platform {
     launch<delay_kernel>(1, 1, uint64_t{gpu::vendor::kUsualTicksPerUs} * time.count(), stream);
   }
   void compare(const void* a, const void* b, size_t size_bytes, Stream stream) override {
-    launch<compare_kernel>(32, kThreads,
+    launch<compare_kernel>(32, kBlockThreads,
                            Comparison{static_cast<const char*>(a), static_cast<const char*>(b),
                                       size_bytes, static_cast<int*>(different_on_device_)},
                            stream);

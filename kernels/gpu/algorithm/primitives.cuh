@@ -37,11 +37,7 @@ class Primitives {
     passes<kBatch>(prologue.bytes(0), [&](uint32_t first) {
       Raw raw[kBatch];
       prologue.load(0, first, raw);
-      QR_UNROLL
-      for (int j = 0; j < kBatch; ++j) {
-        protocol_.template send_to_all<Exchange::kInputs>(prologue.bytes(0), first + j * kThreads,
-                                                          raw[j]);
-      }
+      protocol_.template send_to_all<Exchange::kInputs>(prologue.bytes(0), first, raw);
     });
   }
 
@@ -92,10 +88,7 @@ class Primitives {
       if constexpr (!kGathersOwnSum) epilogue.prepare(rank_, first, ahead);
       Raw raw[kPackets];
       sum_sources<Exchange::kShares>(tile, rank_, first, raw);
-      QR_UNROLL
-      for (int j = 0; j < kPackets; ++j) {
-        protocol_.template send_to_all<Exchange::kSums>(size_bytes, first + j * kThreads, raw[j]);
-      }
+      protocol_.template send_to_all<Exchange::kSums>(size_bytes, first, raw);
       if constexpr (!kGathersOwnSum) epilogue.store(rank_, first, raw, ahead);
     });
     discard<Exchange::kShares>(size_bytes);

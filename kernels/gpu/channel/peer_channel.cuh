@@ -68,7 +68,7 @@ class PeerChannel {
     waiter.spin_until(diagnosis, [&] { return load_acquire(flag) >= step ? 0 : 1U << peer_; });
   }
   QR_DEVICE void wait(Waiter& waiter, uint64_t step) const {
-    wait(waiter, step, ByFlag{&own_mailbox().steps[peer_], step, peer_});
+    wait(waiter, step, ByFlag{&group_, &own_mailbox().steps[peer_], step, peer_});
   }
 
   QR_DEVICE Mailbox& own_mailbox() const { return mailbox_of(rank_); }
@@ -77,14 +77,14 @@ class PeerChannel {
  private:
   // For a wait outside a collective, where the flag is all that is known of the peer.
   struct ByFlag {
+    const GroupView* view;
     const uint64_t* flag;
     uint64_t step;
     uint32_t peer;
 
-    QR_DEVICE Suspects suspects(const GroupView&) const {
-      return {load_relaxed(flag) < step ? 1U << peer : 0, 0};
-    }
-    QR_DEVICE void describe_mismatch(const GroupView&, uint32_t, Failure&) const {}
+    QR_DEVICE const GroupView& group() const { return *view; }
+    QR_DEVICE Suspects suspects() const { return {load_relaxed(flag) < step ? 1U << peer : 0, 0}; }
+    QR_DEVICE void describe_mismatch(uint32_t, Failure&) const {}
   };
 
   QR_DEVICE std::byte* address(uint32_t offset) const { return group_.staging[peer_] + offset; }

@@ -18,8 +18,9 @@ QR_DEVICE BlockState& state_of_this_block(const GroupView& group) {
 
 // Why peers keep a wait from ending, as sets of ranks. A wait's `Diagnosis` finds that out:
 //
-//   Suspects suspects(group)
-//   void describe_mismatch(group, peer, Failure&)    for a peer that is `different`
+//   const GroupView& group()
+//   Suspects suspects()
+//   void describe_mismatch(peer, Failure&)    for a peer that is `different`
 struct Suspects {
   uint32_t absent;     // they have not reached this operation
   uint32_t different;  // they are in another
@@ -45,8 +46,8 @@ QR_DEVICE bool mark_failed(const GroupView& group) {
 }
 
 template <class Diagnosis>
-QR_DEVICE void report(const GroupView& group, const Diagnosis& diagnosis, Status status,
-                      uint32_t culprits) {
+QR_DEVICE void report(const Diagnosis& diagnosis, Status status, uint32_t culprits) {
+  const GroupView& group = diagnosis.group();
   if (!mark_failed(group)) return;
   const uint32_t rank = rank_of_this_block(group);
   Failure& record = own_page(group).kernel_failure;
@@ -55,7 +56,7 @@ QR_DEVICE void report(const GroupView& group, const Diagnosis& diagnosis, Status
   record.culprits = culprits;
   record.call = load_relaxed(&group.state->call);
   if (status == Status::kMismatch)
-    diagnosis.describe_mismatch(group, __ffs(static_cast<int>(culprits)) - 1, record);
+    diagnosis.describe_mismatch(__ffs(static_cast<int>(culprits)) - 1, record);
   // Pairs with the acquire in ControlBlock::find_record.
   store_release(&group.page->abort_flags.kernel[rank], 1);
 }
@@ -75,8 +76,8 @@ QR_DEVICE uint32_t ranks_in(const uint8_t* bytes) {
 
 // Whether the wait for the ranks `awaited` can no longer succeed. If so, the group has failed.
 template <class Diagnosis>
-QR_DEVICE bool should_abort(const GroupView& group, const Diagnosis& diagnosis, uint32_t awaited,
-                            bool past_deadline) {
+QR_DEVICE bool should_abort(const Diagnosis& diagnosis, uint32_t awaited, bool past_deadline) {
+  const GroupView& group = diagnosis.group();
   const AbortFlags& flags = group.page->abort_flags;
   const uint32_t left = ranks_in(flags.left);
   if ((ranks_in(flags.library) | ranks_in(flags.kernel) | ranks_in(flags.daemon)) != 0) {
@@ -85,7 +86,7 @@ QR_DEVICE bool should_abort(const GroupView& group, const Diagnosis& diagnosis, 
   }
   // Pairs with ControlBlock::mark_left: a rank that did its part before it left is not absent.
   if (left != 0) __threadfence_system();
-  const auto [absent, different] = diagnosis.suspects(group);
+  const auto [absent, different] = diagnosis.suspects();
 
   Status status = Status::kTimeout;
   uint32_t culprits = absent != 0 ? absent : awaited;
@@ -98,7 +99,7 @@ QR_DEVICE bool should_abort(const GroupView& group, const Diagnosis& diagnosis, 
   } else if (!past_deadline) {
     return false;
   }
-  report(group, diagnosis, status, culprits);
+  report(diagnosis, status, culprits);
   return true;
 }
 
@@ -116,8 +117,8 @@ QR_DEVICE bool is_overdue(const GroupView& group, uint64_t waited_ticks, bool is
 // The slow path of a wait that has stalled since the time `since`, or just now if that is 0.
 // Returns that time, or 0 if the wait must end.
 template <class Diagnosis>
-QR_COLD uint64_t keep_waiting(const GroupView& group, Diagnosis diagnosis, uint32_t awaited,
-                              uint64_t since) {
+QR_COLD uint64_t keep_waiting(Diagnosis diagnosis, uint32_t awaited, uint64_t since) {
+  const GroupView& group = diagnosis.group();
   if (*static_cast<volatile uint32_t*>(&group.state->failed) != 0) return 0;
   const uint64_t now = clock_ticks();
   if (since == 0) return now;
@@ -136,19 +137,18 @@ QR_COLD uint64_t keep_waiting(const GroupView& group, Diagnosis diagnosis, uint3
     store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
   }
   const bool past_deadline = is_overdue(group, now - since, last_check < since);
-  return should_abort(group, diagnosis, awaited, past_deadline) ? 0 : since;
+  return should_abort(diagnosis, awaited, past_deadline) ? 0 : since;
 }
 
 // One thread's record of its waits.
 struct Waiter {
-  const GroupView& group;
   // False once this thread knows that the group has failed. It must then send and store nothing.
   bool ok;
   // Set when a wait takes the slow path.
   bool has_stalled = false;
 
-  QR_DEVICE explicit Waiter(const GroupView& view)
-      : group(view), ok(view.state == nullptr || view.state->failed == 0) {}
+  QR_DEVICE explicit Waiter(const GroupView& group)
+      : ok(group.state == nullptr || group.state->failed == 0) {}
 
   // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the
   // group fails first, or the deadline passes, it clears `ok` instead.
@@ -160,7 +160,7 @@ struct Waiter {
       const uint32_t awaited = poll();
       if (awaited == 0 || !ok) return;
       if (__builtin_expect(spins % kSpinsPerClockRead != 0, 1)) continue;
-      since = keep_waiting(group, diagnosis, awaited, since);
+      since = keep_waiting(diagnosis, awaited, since);
       ok = since != 0;
       has_stalled = true;
     }

@@ -192,7 +192,7 @@ class ChunkNorm : public ResidualEpilogue<Float> {
     for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
       uint64_t* const from = context_.group.chunk_inboxes + chunk * kNormRowChunks + other;
       uint64_t word = 0;
-      context_.spin_until(ByHandshake{&call_}, [&] {
+      context_.spin_until(ByHandshake{&context_.args}, [&] {
         word = load_relaxed(from);
         return word != 0 ? 0 : 1U << context_.rank;
       });

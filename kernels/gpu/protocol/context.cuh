@@ -8,6 +8,7 @@ namespace qr::gpu {
 
 struct Context : Waiter {
   const KernelArgs& args;
+  const GroupView& group;
   const CallView& call;
   const uint32_t rank;
   const uint32_t world;  // a constant in the kernels that are compiled for one
@@ -18,6 +19,7 @@ struct Context : Waiter {
   QR_DEVICE Context(const KernelArgs& arguments, uint32_t ranks)
       : Waiter(arguments.group),
         args(arguments),
+        group(arguments.group),
         call(arguments.call),
         rank(rank_of_this_block(group)),
         world(ranks) {

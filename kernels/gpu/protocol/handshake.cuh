@@ -37,18 +37,20 @@ struct HandshakeWord {
 
 // The Diagnosis of every wait in a collective: the handshakes show who is missing or disagrees.
 struct ByHandshake {
-  const CallView* call;
+  const KernelArgs* args;
 
-  QR_DEVICE Suspects suspects(const GroupView& group) const {
-    const uint64_t calls_before = state_of_this_block(group).calls;
+  QR_DEVICE const GroupView& group() const { return args->group; }
+
+  QR_DEVICE Suspects suspects() const {
+    const uint64_t calls_before = state_of_this_block(group()).calls;
     Suspects found{};
     QR_NO_UNROLL
-    for (uint32_t i = 0; i < group.world * kComparedWords; ++i) {
+    for (uint32_t i = 0; i < group().world * kComparedWords; ++i) {
       const uint32_t peer = i / kComparedWords;
-      const uint64_t theirs = untagged(group, calls_before, peer, i % kComparedWords);
+      const uint64_t theirs = untagged(calls_before, peer, i % kComparedWords);
       if (theirs >> kSignatureWordBits != 0) {
         found.absent |= 1U << peer;
-      } else if (theirs != call->handshake[i % kComparedWords]) {
+      } else if (theirs != args->call.handshake[i % kComparedWords]) {
         found.different |= 1U << peer;
       }
     }
@@ -56,20 +58,19 @@ struct ByHandshake {
     return found;
   }
 
-  QR_DEVICE void describe_mismatch(const GroupView& group, uint32_t peer, Failure& record) const {
-    const uint64_t calls_before = state_of_this_block(group).calls;
+  QR_DEVICE void describe_mismatch(uint32_t peer, Failure& record) const {
+    const uint64_t calls_before = state_of_this_block(group()).calls;
     QR_NO_UNROLL
     for (uint32_t word = 0; word < kSignatureWords; ++word) {
-      record.ours[word] = call->handshake[word];
-      record.theirs[word] = untagged(group, calls_before, peer, word);
+      record.ours[word] = args->call.handshake[word];
+      record.theirs[word] = untagged(calls_before, peer, word);
     }
   }
 
  private:
   // The top byte is 0 if the word belongs to this call.
-  static QR_DEVICE uint64_t untagged(const GroupView& group, uint64_t calls_before, uint32_t peer,
-                                     uint32_t word) {
-    const Mailbox& own = PeerChannel(group, rank_of_this_block(group), peer).own_mailbox();
+  QR_DEVICE uint64_t untagged(uint64_t calls_before, uint32_t peer, uint32_t word) const {
+    const Mailbox& own = PeerChannel(group(), rank_of_this_block(group()), peer).own_mailbox();
     return load_relaxed(&own.handshakes[calls_before % 2][peer][word]) ^
            handshake_tag(calls_before);
   }
@@ -101,7 +102,7 @@ QR_DEVICE uint64_t await_handshake(Context& context) {
   const uint64_t ours = context.call.handshake[mine.word] | tag;
   const uint64_t compared = mine.word < kComparedWords ? ~0ULL : ~0ULL << kSignatureWordBits;
   uint64_t theirs = 0;
-  context.spin_until(ByHandshake{&context.call}, [&] {
+  context.spin_until(ByHandshake{&context.args}, [&] {
     theirs = kAcquire ? load_acquire(from) : load_relaxed(from);
     return ((theirs ^ ours) & compared) == 0 ? 0 : 1U << mine.peer;
   });

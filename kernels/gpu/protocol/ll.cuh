@@ -54,18 +54,15 @@ class LlProtocol {
 
   // ---- Data.
 
-  template <Exchange kExchange = Exchange::kShares>
   QR_DEVICE void send(uint32_t to, uint32_t, uint32_t, const Packet<1>& wire) const {
-    if (!has_atom() || !context_.ok) return;
-    const uint32_t(&data)[4] = wire.atom[0].word;
-    const uint32_t at = offset(kExchange, context_.rank);
-    context_.channel(to).put_words(at, 0, {{data[0], flag_, data[1], flag_}});
-    context_.channel(to).put_words(at, kLlShareBytes, {{data[2], flag_, data[3], flag_}});
+    if (has_atom() && context_.ok) put(to, offset(Exchange::kShares, context_.rank), wire.atom[0]);
   }
 
   template <Exchange kExchange>
-  QR_DEVICE void send_to_all(uint32_t, uint32_t, const Packet<1>& wire) const {
-    for (uint32_t to = 0; to < context_.world; ++to) send<kExchange>(to, 0, 0, wire);
+  QR_DEVICE void send_to_all(uint32_t, uint32_t, const Packet<1> (&wires)[1]) const {
+    if (!has_atom() || !context_.ok) return;
+    const uint32_t at = offset(kExchange, context_.rank);
+    for (uint32_t to = 0; to < context_.world; ++to) put(to, at, wires[0].atom[0]);
   }
 
   // The sources must be adjacent ranks.
@@ -92,7 +89,7 @@ class LlProtocol {
       // It names all ranks; the handshakes tell who is late.
       return stale == 0 ? 0 : static_cast<uint32_t>(all_ranks(context_.world));
     };
-    if (has_atom()) context_.spin_until(ByHandshake{&context_.call}, poll);
+    if (has_atom()) context_.spin_until(ByHandshake{&context_.args}, poll);
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
       wires[i][0] = {{{{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}}};
@@ -102,6 +99,12 @@ class LlProtocol {
  private:
   QR_DEVICE bool has_atom() const {
     return threadIdx.x * kAtomBytes < context_.call.route.share_bytes;
+  }
+
+  QR_DEVICE void put(uint32_t to, uint32_t at, const Atom& data) const {
+    const PeerChannel channel = context_.channel(to);
+    channel.put_words(at, 0, {{data.word[0], flag_, data.word[1], flag_}});
+    channel.put_words(at, kLlShareBytes, {{data.word[2], flag_, data.word[3], flag_}});
   }
 
   QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender, uint32_t rounds_ahead = 0) const {

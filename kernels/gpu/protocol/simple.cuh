@@ -60,22 +60,26 @@ class SimpleProtocol {
 
   // ---- Data.
 
-  template <Exchange kExchange = Exchange::kShares>
+  // Packet `index` of the share that rank `to` owns.
   QR_DEVICE void send(uint32_t to, uint32_t size_bytes, uint32_t index,
                       const Packet<1>& packet) const {
-    channel_to(kExchange, to).put(outbox(kExchange, size_bytes), index, packet.atom[0]);
+    context_.channel(to).put(outbox(Exchange::kShares, size_bytes), index, packet.atom[0]);
   }
 
-  template <Exchange kExchange>
-  QR_DEVICE void send_to_all(uint32_t size_bytes, uint32_t index, const Packet<1>& packet) const {
-    const uint32_t rank = context_.rank;
-    const uint32_t world = context_.world;
-    send<kExchange>(rank, size_bytes, index, packet);
-    if (__builtin_expect(!context_.group.link.pushes, 1)) return;
-    // Each rank starts at its neighbour, so that no two write to the same peer at once.
+  // Packets `first`, `first + kThreads` and so on. A rank that pushes goes on from its own staging
+  // to its neighbour's, so that no two write to the same peer at once.
+  template <Exchange kExchange, int kPackets>
+  QR_DEVICE void send_to_all(uint32_t size_bytes, uint32_t first,
+                             const Packet<1> (&packets)[kPackets]) const {
+    const Slot slot = outbox(kExchange, size_bytes);
+    uint32_t to = context_.rank;
     QR_NO_UNROLL
-    for (uint32_t ahead = rank + 1; ahead < rank + world; ++ahead)
-      send<kExchange>(ahead < world ? ahead : ahead - world, size_bytes, index, packet);
+    do {
+      QR_UNROLL
+      for (int j = 0; j < kPackets; ++j)
+        context_.channel(to).put(slot, first + j * kThreads, packets[j].atom[0]);
+      to = to + 1 == context_.world ? 0 : to + 1;
+    } while (context_.group.link.pushes && to != context_.rank);
   }
 
   // What the sources sent in the step before.
@@ -84,8 +88,9 @@ class SimpleProtocol {
                          Packet<1> (&packets)[kSources][kPackets]) const {
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
-      const PeerChannel channel = channel_from(kExchange, source_of(i).rank);
-      const Slot slot = inbox(kExchange, source_of(i).rank, source_of(i).size_bytes);
+      const Source source = source_of(i);
+      const PeerChannel channel = channel_from(kExchange, source.rank);
+      const Slot slot = inbox(kExchange, source.rank, source.size_bytes);
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j)
         packets[i][j] = {{channel.get(slot, first + j * kThreads)}};

@@ -19,7 +19,7 @@ class StepFlags {
 
   // Until each peer has signalled as many steps as this block. A barrier must follow.
   QR_DEVICE void wait() const {
-    if (has_peer()) peer().wait(context_, step_, ByHandshake{&context_.call});
+    if (has_peer()) peer().wait(context_, step_, ByHandshake{&context_.args});
   }
 
   // For a thread whose wait has failed: takes back the last signal to its peer.

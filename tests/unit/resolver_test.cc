@@ -1,0 +1,90 @@
+// Which steps a fused call becomes. tests/system checks what they compute.
+#include "kernels/select/resolver.h"
+
+#include <gtest/gtest.h>
+
+#include "daemon/planning/tuning.h"
+
+namespace qr {
+namespace {
+
+class Resolving : public testing::Test {
+ protected:
+  Resolving() {
+    plan.world = 4;
+    plan.backend = BackendKind::kCuda;
+    plan.executor = Executor::kInline;
+    plan.link = make_link(plan.backend, LinkKind::kPeer, Path::kNvlink);
+    plan.tuning =
+        daemon::default_tuning({plan.backend, "", plan.executor, plan.link.kind, 4, 1}, 264);
+    task.in.data = at(0);
+    task.out.data = at(1);
+  }
+
+  // Never dereferenced.
+  std::byte* at(size_t buffer) { return &memory[16 * buffer]; }
+
+  void add_norm() {
+    task.call.norm = NormOutput::kSameType;
+    task.call.columns = 4096;
+    task.epilogue.norm = {at(2), at(3), nullptr, at(4), 8192, 0, false};
+  }
+  void add_slabs() {
+    task.call.slabs = 4;
+    task.prologue.slabs = {4 * task.call.count, 4};
+  }
+
+  // In order, with the fusion of the exchange's kernel.
+  std::string steps() {
+    const ResolvedCall resolved = Resolver(plan).resolve(task);
+    std::string text = resolved.slab_sum ? "slabs " : "";
+    const Set<Fusion> fusions = row_of(resolved.kernel).fusions;
+    if (resolved.exchange) text += "exchange";
+    if (fusions.has(Fusion::kSlabs)) text += "+slabs";
+    if (fusions.has(Fusion::kNorm)) text += "+norm";
+    if (fusions.has(Fusion::kAny)) text += "+any";
+    if (resolved.norm) text += resolved.norm->sums != nullptr ? " add+norm" : " norm";
+    return text;
+  }
+
+  alignas(16) std::array<std::byte, 80> memory{};
+  Plan plan{};
+  Task task = plain_task({.dtype = Dtype::kBf16, .count = 8 * uint64_t{4096}}, 4);
+};
+
+TEST_F(Resolving, AnAlignedStepIsFusedIntoTheExchange) {
+  EXPECT_EQ(steps(), "exchange");
+  add_slabs();
+  EXPECT_EQ(steps(), "exchange+slabs");
+  add_norm();
+  EXPECT_EQ(steps(), "slabs exchange+norm");
+}
+
+TEST_F(Resolving, AMisalignedOneRunsBesideThePlainKernel) {
+  add_slabs();
+  task.in.data += 4;
+  EXPECT_EQ(steps(), "slabs exchange");
+  add_norm();
+  task.epilogue.norm.weight += 2;
+  EXPECT_EQ(steps(), "slabs exchange add+norm");
+}
+
+TEST_F(Resolving, WithNoScratchMemoryTheGeneralKernelAddsTheResidual) {
+  add_norm();
+  task.epilogue.norm.weight += 2;
+  task.epilogue.norm.residual = task.out.data;
+  task.epilogue.norm.is_fp8 = true;
+  EXPECT_EQ(steps(), "exchange+any norm");
+}
+
+TEST_F(Resolving, OnlyInlineGpuKernelsFuseTheNorm) {
+  add_norm();
+  plan.executor = Executor::kDaemon;
+  EXPECT_EQ(steps(), "exchange norm");
+  plan.world = 1;
+  add_slabs();
+  EXPECT_EQ(steps(), "slabs  norm");
+}
+
+}  // namespace
+}  // namespace qr
