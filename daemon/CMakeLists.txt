@@ -7,7 +7,7 @@ pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 add_library(qr_tuning STATIC planning/tuning.cc planning/tuning_file.cc)
 target_link_libraries(qr_tuning PUBLIC qr_proto PRIVATE tomlplusplus::tomlplusplus)
 
-# What the daemon and the command both use.
+# Code shared by qreduced and the qreduce command.
 add_library(qr_program STATIC service/runtime_folder.cc service/standard_streams.cc)
 target_link_libraries(qr_program PUBLIC qr_proto)
 

@@ -12,7 +12,7 @@ namespace qr::daemon {
 inline constexpr const char* kSystemConfigFile = "/etc/qreduce/qreduced.toml";
 inline constexpr std::array kLogLevels{"debug", "info", "warning", "error", "off"};
 
-// What the command line says. It comes before the file.
+// Settings from the command line, which override the config file.
 struct ConfigSources {
   std::filesystem::path file;  // empty: none
   bool is_file_required = false;
@@ -27,7 +27,7 @@ struct Config {
   QuotaTable quotas;
 };
 
-// All of it, the tuning file too, or an error that names the file and the line.
+// Reads the whole configuration, including the tuning file. An error names the file and the line.
 Result<Config> read_config(const ConfigSources& sources);
 
 }  // namespace qr::daemon

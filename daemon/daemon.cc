@@ -45,7 +45,7 @@ class Daemon {
 
   Result<> start(Listeners inherited) {
     QR_TRY(configure(true));
-    // In this order, so that a daemon whose attach socket answers is wholly ready.
+    // The attach socket opens last, so that a daemon that answers on it is fully ready.
     QR_TRY(control_.listen({folder_, kControlSocketName, std::move(inherited.control)}));
     return attach_.listen({folder_, kAttachSocketName, std::move(inherited.attach)});
   }
@@ -60,11 +60,11 @@ class Daemon {
     return taken;
   }
 
-  // It takes the way of a joining rank, so a daemon that hangs there is restarted. A refusal is an
-  // answer too: a daemon at a limit still serves its groups.
+  // The watchdog's health check. It follows a joining rank's path, so systemd restarts a daemon
+  // that hangs there. A refusal counts as healthy: a daemon at a limit still serves its groups.
   bool is_well(std::chrono::milliseconds within) {
     (void)registry_.find({0}, GroupId{});
-    // In a new folder, another daemon would answer.
+    // If the folder was replaced, the probe would reach a different daemon.
     if (!folder_.is_in_place()) return false;
     const Result<Fd> socket =
         connect_to(folder_.path() / kAttachSocketName, SOCK_SEQPACKET, within);
@@ -74,8 +74,8 @@ class Daemon {
   }
 
  private:
-  // Takes all of the config, or none. But any user can take the port before the daemon starts, and
-  // that must not keep it from starting.
+  // Applies the whole config or none of it. The exception is the metrics port at startup: any user
+  // can occupy it, and that must not keep the daemon from starting.
   Result<> configure(bool is_starting) try {
     QR_TRY(require_memory(Reserve::kAfterCall));
     Config config = QR_TRY(read_config(options_.config));
@@ -121,7 +121,7 @@ void serve_until_stopped(Daemon& daemon, const sigset_t& signals) {
       if (interval && daemon.is_well(std::chrono::ceil<std::chrono::milliseconds>(*interval)))
         notify("WATCHDOG=1");
     } catch (const std::bad_alloc&) {
-      // Running groups need no memory, and so go on.
+      // Keep serving: running groups need no further memory.
     }
   }
 }
@@ -146,7 +146,7 @@ Result<> serve(const Options& options) try {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGHUP, SIGINT, SIGTERM, SIGXCPU}) sigaddset(&signals, number);
-  // With these ignored, the write or the allocation fails in place of the process.
+  // With SIGPIPE and SIGXFSZ ignored, the write or allocation fails instead of killing the daemon.
   if (pthread_sigmask(SIG_BLOCK, &signals, nullptr) != 0 ||
       std::signal(SIGPIPE, SIG_IGN) == SIG_ERR || std::signal(SIGXFSZ, SIG_IGN) == SIG_ERR) {
     return os_error(Status::kUnsupported, "cannot set up signals");
@@ -154,7 +154,7 @@ Result<> serve(const Options& options) try {
   Listeners inherited = QR_TRY(inherit_listeners());
   QR_TRY(prepare_headroom());
   QR_TRY(fix_stack_size());
-  // Not on this thread, whose stack is only as large as `ulimit -s` says.
+  // Run on a new thread, since the main thread's stack is only as large as `ulimit -s` allows.
   return std::async(std::launch::async, run_daemon, options, signals, std::move(inherited)).get();
 } catch (const std::exception& failure) {
   return error(Status::kOutOfMemory, "cannot start: {}", describe_exception(failure));

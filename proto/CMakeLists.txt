@@ -1,4 +1,4 @@
-# Headers alone, for GPU compilers.
+# A header-only target, for GPU compilers.
 add_library(qr_headers INTERFACE)
 target_include_directories(qr_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qr_headers INTERFACE tl::expected)
@@ -18,8 +18,8 @@ function(qr_limit_exports target)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${map})
 endfunction()
 
-# The gRPC service is a library apart, which libqreduce never links. It is compiled through the link
-# proto/control.proto, since reflection shows that name to clients.
+# The gRPC service is a separate library, which libqreduce never links. It is compiled through the
+# symlink proto/control.proto, since gRPC reflection shows that file name to clients.
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)

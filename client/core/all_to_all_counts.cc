@@ -17,7 +17,7 @@ const Signature& CountsExchange::post(const Task& task) const {
 
 Result<uint64_t> CountsExchange::settle() const {
   ring_doorbell(control_.own().doorbell);
-  // Pairs with the release of `calls` in count_call(): counts is whole before its call is counted.
+  // Pairs with the release of `calls` in count_call(): a rank's counts are fully written by then.
   QR_TRY(control_.await_ranks(&RankPage::calls, call_, call_));
   for (int rank = 0; rank < control_.world(); ++rank) {
     if (counts_of(rank).call == call_) continue;

@@ -7,13 +7,14 @@ namespace qr::client {
 
 class CountsExchange {
  public:
-  // For this rank's call number `call`, which is its `turn`-th with unequal shares.
+  // `call` is this rank's call number; `turn` is how many unequal all-to-alls came before.
   CountsExchange(ControlBlock& control, uint64_t call, uint64_t turn)
       : control_(control), call_(call), slot_(turn % 2) {}
 
-  // Before the call is counted in the control block. Returns its signature, with a count of 0.
+  // Publishes this rank's counts; call it before RankPage::calls is raised. Returns the call's
+  // signature, with a count of 0.
   const Signature& post(const Task& task) const;
-  // Waits for every rank's, and returns the largest count. Fails the group if they disagree.
+  // Waits for every rank's counts, and returns the largest. Fails the group if they disagree.
   Result<uint64_t> settle() const;
 
  private:

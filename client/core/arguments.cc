@@ -32,7 +32,8 @@ Result<> check_apart(const Region& a, const Region& b, bool may_be_equal) {
              may_be_equal ? "they must be the same or apart" : "in this call they must be apart");
 }
 
-// Those that validate() cannot see, since ranks need not agree on them.
+// Rejects fields that this collective does not use. Covers those that validate() cannot see: ranks
+// need not agree on them, so a Call does not have them.
 Result<> check_unused_fields(const qr_call& request, Collective what) {
   const bool is_permute = what == Collective::kPermute;
   const bool has_counts = request.send_counts != nullptr || request.receive_counts != nullptr;
@@ -145,10 +146,10 @@ Result<> Arguments::read_sides(const qr_call& request) {
 
   QR_TRY(add_region("input", request.in, in_bytes));
   QR_TRY(add_region("output", request.out, out_bytes));
-  // The steps only read the input.
+  // The input is only read, despite the cast.
   task_.in.data = const_cast<std::byte*>(regions_[0].data);
   task_.out.data = const_cast<std::byte*>(regions_[1].data);
-  // The root's values are there already, and should outlast a failure.
+  // An in-place broadcast writes nothing at the root, so its values survive even a failed call.
   if (call.collective == Collective::kBroadcast && task_.out.data == task_.in.data) {
     task_.out.data = nullptr;
   }
@@ -172,7 +173,7 @@ Result<uint64_t> Arguments::read_rows(const qr_call& request, Layout& layout) co
 
 Result<uint64_t> Arguments::read_slabs(const qr_call& request, uint64_t slab_bytes) {
   uint64_t pitch = slab_bytes;
-  // The gap after a slab's last row is like any other.
+  // By default, a slab's last row is padded to row_pitch like the others.
   if (request.row_pitch != 0)
     pitch = bounded_product(request.count / request.columns, bounded_product(request.row_pitch, 4));
   if (request.slab_pitch != 0) pitch = bounded_product(request.slab_pitch, 4);
@@ -247,7 +248,7 @@ Result<> Arguments::add_region(const char* role, const void* data, uint64_t size
   return Ok{};
 }
 
-// As NCCL means it.
+// In place as NCCL defines it: the smaller buffer is this rank's share of the larger.
 bool Arguments::is_in_place() const {
   const Call& call = task_.call;
   if (call.columns != 0 || call.slabs != 0 || scatters(call.collective) == gathers(call.collective))

@@ -1,4 +1,4 @@
-// A qr_call as the back ends want it, or the reason why it makes no sense.
+// Validates a qr_call, and converts it to the Task that the back ends run.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace qr::client {
 
-// Past kMaxMessageBytes it stays past that, and does not wrap.
+// a * b, saturating at kMaxMessageBytes + 1 instead of wrapping.
 uint64_t bounded_product(uint64_t a, uint64_t b);
 
 class Arguments {
@@ -23,7 +23,7 @@ class Arguments {
   Result<Permutation> read_permutation(const qr_call& request);
 
   Task& task() { return task_; }
-  // The input, then the output, then a norm's. Those that this rank lacks are empty.
+  // The input, the output, then a norm's arrays. Regions that this rank does not have are empty.
   std::span<const Region> regions() const { return std::span(regions_).first(region_count_); }
 
  private:

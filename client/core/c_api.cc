@@ -1,4 +1,4 @@
-// The exported functions. No exception passes them.
+// The exported functions. No exception escapes them.
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -39,11 +39,11 @@ qr_status report(Status status, std::string_view message) {
   return static_cast<qr_status>(status);
 }
 
-// Naming the limit takes memory too.
+// describe_exception() allocates, and so may itself throw.
 std::string describe(const std::exception& failure) noexcept try {
   return describe_exception(failure);
 } catch (const std::exception&) {
-  return "out of memory";  // short enough to need none
+  return "out of memory";  // short enough to need no allocation
 }
 
 template <class Body>

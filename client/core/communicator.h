@@ -31,12 +31,13 @@ class Communicator {
   void log(LogLevel level, std::string_view message) const;
 
   Result<> submit(const qr_call& request, void* stream);
-  // For a call that never reached submit(). If peers made theirs, the next call is a mismatch.
+  // Counts a call that was rejected for its arguments. If peers made the call, the next one is then
+  // reported as a mismatch.
   Error refuse(Error reason);
 
   Result<> synchronize(void* stream);
   Result<> join_streams(std::span<void* const> streams);
-  // 0 restores that of the join.
+  // 0 restores the timeout that was given at the join.
   void set_timeout(uint32_t timeout_ms);
 
   Result<std::byte*> allocate(size_t size_bytes);
@@ -71,7 +72,7 @@ class Communicator {
   template <class Steps>
   Result<> in_stream_order(void* stream, Steps steps);
 
-  // Members are destroyed from the last: the memory is unmapped before the lease ends.
+  // Members are destroyed in reverse order, so memory is unmapped before the session closes.
   const uint64_t generation_ = fork_generation();
   const Settings settings_;
   const int rank_;
@@ -83,7 +84,7 @@ class Communicator {
   SharedMemory bounce_;
   std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
   std::unique_ptr<RankExecutor> executor_;
-  StreamExecutor* streams_ = nullptr;  // the same object, on a GPU
+  StreamExecutor* streams_ = nullptr;  // executor_ on a GPU; null on the CPU
   std::unique_ptr<Watcher> watcher_;
 
   Resolver resolver_{plan_};
@@ -91,7 +92,7 @@ class Communicator {
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
   uint64_t unequal_calls_ = 0;
-  std::atomic<uint32_t> timeout_ms_;  // the control block's, for any thread
+  std::atomic<uint32_t> timeout_ms_;  // a copy of control_'s timeout that any thread may read
   uint16_t refused_ = 0;
   bool has_finished_ = false;
 };

@@ -20,7 +20,7 @@ struct Home {
   int ordinal;
 };
 
-// Empty for host memory. Quick enough to ask in every call, and it loads no driver.
+// Empty for host memory. Cheap enough to use in every call, and never loads a driver.
 std::optional<Home> home_of(const void* memory);
 
 }  // namespace qr::client

@@ -7,8 +7,8 @@
 
 namespace qr::client {
 
-// Prints each kind of fallback once in a process. `probe_error` is what broke the peer link, if
-// anything did.
+// Prints each kind of fallback once per process. `probe_error` is why the peer link's probe failed,
+// or empty.
 void warn_of_fallback(const Plan& plan, std::string_view probe_error);
 
 }  // namespace qr::client

@@ -1,4 +1,4 @@
-// A forked child must not hold a rank's lease open, nor act as the rank.
+// A forked child must not keep a rank's connection to the daemon open, nor act as the rank.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace qr::client {
 
-// Rises in the child at every fork.
+// A counter that is incremented in the child at every fork.
 uint64_t fork_generation();
 
 // A descriptor that forked children close.

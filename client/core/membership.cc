@@ -1,4 +1,4 @@
-// Joining and leaving a group, its buffers, and what can be asked of it.
+// The Communicator's joining and leaving, group buffers, and status queries.
 #include <bit>
 #include <cstdio>
 
@@ -49,7 +49,7 @@ Communicator::Communicator(Settings settings, std::unique_ptr<Session> session, 
       gpu_(std::move(chosen.gpu)),
       timeout_ms_(settings_.timeout.count()) {}
 
-// The first steps that a rank takes by itself. Peers hear of a failure with the staging's.
+// This rank's local setup. Peers learn of a failure here later, in set_up_staging().
 Result<> Communicator::get_ready(const Answer& welcome) {
   if (!welcome.fds) return welcome.fds.error();
   const MemoryGrant& page = welcome.reply.memory;
@@ -125,14 +125,15 @@ void Communicator::log(LogLevel level, std::string_view message) const {
   (void)std::fputs(fmt::format("qreduce: rank {}: {}\n", rank_, message).c_str(), stderr);
 }
 
-// A peer that has left, or makes a call instead, would otherwise keep this rank to its deadline.
+// Fails the group if a peer has left, or has made a collective call instead of allocating. This
+// rank would otherwise wait until its timeout.
 Result<> Communicator::check_peers_allocate() {
   if (const RankSet gone = control_->left(); gone != 0) {
     return control_->raise(make_failure(
         Status::kPeerLost, gone,
         fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
   }
-  // Where graphs are possible, ranks may count different numbers of calls and still agree.
+  // With GPU graphs, ranks may count different numbers of calls and still agree.
   if (launches_inline(plan_)) return status();
   for (int peer = 0; peer < control_->world(); ++peer) {
     if (load_acquire(control_->page().rank(peer).calls) <= calls_) continue;
@@ -146,7 +147,7 @@ Result<> Communicator::check_peers_allocate() {
 
 Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
   QR_TRY(status());
-  // Only while the daemon is silent. After its refusal, or its exit, a peer has rightly gone on.
+  // Only while awaiting the reply: after a refusal or the daemon's exit, peers rightly move on.
   const Check check = [this] { return check_peers_allocate(); };
   const Answer granted = QR_TRY(session_->request(RequestKind::kAllocate, size_bytes, check));
   return take_buffer(member(), granted, size_bytes);
@@ -161,7 +162,7 @@ Result<std::byte*> Communicator::allocate(size_t size_bytes) {
     return own;
   }
   Error failure = buffer.error();
-  // A daemon that does not answer cannot tell the peers either.
+  // Fail the group from here, since a daemon that does not answer cannot tell the peers either.
   if (failure.status == Status::kTimeout || failure.status == Status::kAborted) {
     failure = control_->raise(make_failure(failure.status, 0, failure.message));
   }

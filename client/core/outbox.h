@@ -1,5 +1,5 @@
-// A rank's messages to the daemon, in order. Those for which the socket has no room wait here, so
-// that a slow daemon neither loses one nor holds up the rank.
+// A rank's ordered queue of messages to the daemon. Messages wait here while the socket is full, so
+// that a slow daemon neither loses one nor blocks the rank.
 #pragma once
 
 #include <deque>
@@ -10,13 +10,13 @@
 
 namespace qr::client {
 
-// Any thread may use it.
+// Thread-safe.
 class Outbox {
  public:
   explicit Outbox(const Fd& socket) : socket_(socket) {}
 
   void post(const Request& request);
-  // Sends what fits. Returns whether that was all.
+  // Sends as many as the socket takes. Returns whether the queue is now empty.
   bool flush();
 
  private:

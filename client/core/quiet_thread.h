@@ -9,7 +9,8 @@
 
 namespace qr {
 
-// A thread inherits its creator's mask. Blocking signals from within would be too late.
+// Signals are blocked in the creator, whose mask the thread inherits. Blocking them in the new
+// thread would be too late.
 template <class Body>
 std::jthread start_quiet_thread(Body body) {
   struct AllBlocked {

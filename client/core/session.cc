@@ -10,7 +10,7 @@
 namespace qr::client {
 namespace {
 
-// How long a live daemon may take to say who is missing.
+// After a timeout, how long a live daemon gets to report which ranks are missing.
 constexpr std::chrono::milliseconds kGrace{500};
 constexpr std::chrono::milliseconds kRetrySendAfter{1};
 // How long peers that load their kernels may hold up a join, beyond its deadline.
@@ -84,7 +84,7 @@ Result<Answer> Session::send(const Request& request, const Check& check) {
   return receive(check);
 }
 
-// False after the timeout.
+// False after the timeout. Time in which a peer is loading its kernels does not count.
 Result<bool> Session::await_readable(std::chrono::milliseconds timeout, const Check& check) {
   auto longest_nap = std::min(timeout, kNap);
   if (hook_.function != nullptr) {

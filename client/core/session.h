@@ -16,7 +16,7 @@ namespace qr::client {
 
 struct Answer {
   Reply reply;
-  // An error if this process had no room for them. The ranks must still agree on that.
+  // An error if this process hit its descriptor limit. Peers must still learn of it in agree_on().
   Result<std::vector<Fd>> fds;
 };
 
@@ -31,17 +31,17 @@ class Session {
 
   int socket() const { return socket_.get(); }
 
-  // In place of a join. Returns the daemon's id.
+  // Pings the daemon instead of joining. Returns the daemon's id.
   Result<uint64_t> probe();
 
   // These three return when every rank has done the same, or the group has failed.
   Result<Answer> join(const Join& join);
-  // While it waits it calls `check`, if given, whose error ends the wait.
+  // Calls `check`, if given, periodically while waiting. An error from `check` ends the wait.
   Result<Answer> request(RequestKind kind, uint64_t argument = 0, const Check& check = {});
   // Runs `step`, and gives every rank the same outcome: the error of the lowest rank that had one.
   Result<> agree_on(const Check& step);
 
-  // From now on waits have the control block's timeout, and stand still while a peer loads its
+  // From now on, waits use the control block's timeout, which pauses while a peer loads its
   // kernels.
   void follow(const ControlBlock& control) { control_ = &control; }
 
@@ -61,7 +61,7 @@ class Session {
   const std::chrono::milliseconds timeout_;
   const WaitHook hook_;
   const ControlBlock* control_ = nullptr;
-  // Set when an answer never came, since a late one would be taken for the next question's.
+  // Set when a reply never came, since a late one would be mistaken for the next request's.
   bool out_of_step_ = false;
 };
 

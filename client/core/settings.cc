@@ -48,7 +48,7 @@ std::string text(const char* option, const char* variable_name) {
   return std::string(option != nullptr && option[0] != '\0' ? option : variable(variable_name));
 }
 
-// Launchers nest, as torchrun under srun does, so the token has every id that is there.
+// The default job token has every launcher's id, since launchers nest, as torchrun under srun does.
 std::string launcher_job() {
   std::string job;
   const auto add = [&](const char* launcher, const char* id, const char* detail) {
@@ -58,7 +58,7 @@ std::string launcher_job() {
   };
   add("slurm", "SLURM_JOB_ID", "SLURM_STEP_ID");
   add("pmix", "PMIX_NAMESPACE", nullptr);
-  // torchrun's id is "none" unless one is given; two jobs on a node cannot share the port.
+  // torchrun's id defaults to "none", so add the port, which two jobs on a node cannot share.
   add("torchrun", "TORCHELASTIC_RUN_ID", "MASTER_PORT");
   return job;
 }

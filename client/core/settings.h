@@ -1,4 +1,4 @@
-// A join's options, merged with the QREDUCE_* variables. Nothing else reads those.
+// A join's options, merged with the QREDUCE_* variables. The rest of the library uses only these.
 #pragma once
 
 #include <chrono>
@@ -29,7 +29,7 @@ struct Settings {
 
 Result<Settings> read_settings(const qr_comm_options& options);
 
-// The internal value for one of the C interface's, which may be any integer.
+// Converts an enum value from the C API, which may be any integer, to the internal enum.
 template <class Enum>
 Result<Enum> from_c(int32_t value, const char* what) {
   const size_t count = names_of(Enum{}).size();

@@ -1,4 +1,4 @@
-// The rank's side of the memory that the daemon grants: mapping it, and proving that it works.
+// The rank's side of the memory that the daemon grants: mapping it, and testing that it works.
 #pragma once
 
 #include <vector>
@@ -24,8 +24,8 @@ struct Member {
 // Collective. Maps the buffer that `answer` grants. This rank's part comes zeroed.
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes);
 
-// Collective. Proves the link with real writes, and updates `plan` if the ranks move to the host's.
-// If `is_ready` is an error on any rank, all get that.
+// Collective. Maps the staging and tests the link with real writes. If the ranks fall back to the
+// host link, updates `plan`. If `is_ready` is an error on any rank, every rank gets that error.
 Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,
                                     std::string& why_moved);
 

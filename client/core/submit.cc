@@ -1,5 +1,5 @@
-// A call's path from its arguments to an executor: check it, resolve it, and run its steps. Unless
-// it fails, that takes no lock and allocates nothing.
+// A call's path from its arguments to an executor: check it, resolve it, and run its steps. Except
+// on failure, this path takes no lock and allocates nothing.
 #include <algorithm>
 
 #include "client/core/all_to_all_counts.h"
@@ -43,7 +43,8 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 
   const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
   const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
-  // Buffers are signed only if every rank has an input and an output; else the call is staged.
+  // Buffer ids go in the signature only if every rank has an input and an output. Without them the
+  // call is staged.
   if (!has_root(call.collective) && !call.is_unequal) {
     call.in_buffer = in_buffer;
     call.out_buffer = out_buffer;
@@ -82,15 +83,14 @@ Result<> Communicator::run(Task& task, uint64_t input_bytes, void* stream) {
   return in_stream_order(stream, [&] { return run_steps(resolved, stream); });
 }
 
-// An unequal all-to-all cannot be routed until the largest share of any rank is known. Returns
-// that.
+// Returns the largest share of any rank, which an unequal all-to-all needs to choose its route.
 Result<uint64_t> Communicator::agree_on_counts(const Task& task, uint64_t input_bytes) {
   const CountsExchange counts(*control_, calls_, unequal_calls_++);
   count_call(task.call, counts.post(task), input_bytes);
   return counts.settle();
 }
 
-// For peers that wait on the host, and for the daemon's metrics and `qreduce inspect`.
+// Records the call for peers that wait on the host, the daemon's metrics and `qreduce inspect`.
 void Communicator::count_call(const Call& call, const Signature& signature, uint64_t input_bytes) {
   RankPage& own = control_->own();
   own.recent[calls_ % kRecentCalls] = signature;
@@ -120,7 +120,7 @@ Error Communicator::fail(const Task& task, const Error& cause, void* stream) {
   failure.call = calls_;
   Error first = control_->raise(failure);
   store_release(control_->own().has_failed_call, 1);
-  // The caller is told of the group's failure, which matters more than one here.
+  // Ignore an error from poisoning the output: the group's failure matters more to the caller.
   if (streams_ != nullptr)
     (void)in_stream_order(stream, [&] { return streams_->poison(task, stream); });
   return first;
@@ -143,13 +143,13 @@ Result<> Communicator::hand_off(const Task& task, const Signature& signature, vo
     slot.in_offset = bounces ? 0 : task.in.offset;
     slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
     slot.count = piece.count;
-    // Atomic, since the watcher may still be reading it for the slot's last request.
+    // Atomic, since the watcher may still be reading this field for the slot's previous request.
     store_release(slot.call, calls_);
     if (bounces) {
       hand_off.in = bounce_.parts[rank_].get();
       hand_off.out = hand_off.in + slot.out_offset;
     }
-    // Pairs with the executor's acquire: a request is whole before it is counted.
+    // Pairs with the daemon executor's acquire: a request is fully written before it is counted.
     store_release(own.posted, posted_);
     ring_doorbell(control_->page().daemon_doorbell);
     watcher_->time_request(posted_);

@@ -17,7 +17,7 @@ inline std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// Each "no" is followed by its "yes".
+// Pairs of words: false at the even indices, true at the odd.
 inline constexpr std::array kSwitchWords{"0", "1", "false", "true", "no", "yes", "off", "on"};
 
 // Off if it is not set. Empty if its value is none of kSwitchWords.
@@ -30,10 +30,10 @@ inline std::optional<bool> switch_variable(const char* name) {
   return std::nullopt;
 }
 
-// 49 days.
+// About 49 days, which stands for no timeout.
 inline constexpr uint32_t kNoDeadlineMs = UINT32_MAX;
 
-// For qr_comm_options: as in MPI and NCCL, a wait has no deadline unless the user sets one.
+// The drop-ins' timeout_ms option: as in MPI and NCCL, no timeout unless the user sets one.
 inline uint32_t drop_in_timeout_ms() {
   return variable("QREDUCE_TIMEOUT_MS").empty() ? kNoDeadlineMs : 0;
 }

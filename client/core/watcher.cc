@@ -50,7 +50,7 @@ void Watcher::time_request(uint64_t ticket) {
 }
 
 void Watcher::adopt_timeout() {
-  // It never lengthens: a kernel that was launched earlier may rely on it.
+  // Never lengthen the period: a kernel that was launched earlier may rely on the shorter one.
   if (awake_period(control_.timeout()) >= awake_period_.load()) return;
   awake_period_ = awake_period(control_.timeout());
   wake();
@@ -62,10 +62,10 @@ void Watcher::send_backlog() {
 
 Watcher::Milliseconds Watcher::next_nap() {
   if (!on_gpu_) return kForever;
-  // A graph may replay a call at any time.
+  // Keep awake_ms current even when idle, since a graph may replay a call at any time.
   if (!by_daemon_) return awake_period_;
-  // Pairs with the fence in ring_doorbell(): either we see the request, or its poster sees us
-  // parked.
+  // Pairs with the fence in ring_doorbell(): either this thread sees the new request, or
+  // time_request() sees is_parked_ and wakes it.
   is_parked_ = true;
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const uint64_t posted = load_acquire(control_.own().posted);
@@ -91,7 +91,7 @@ void Watcher::run() {
       if (errno == EINTR) continue;
       throw std::runtime_error("cannot watch the group's ranks: " + describe_errno(errno));
     }
-    // Empty only after a wake that has been read already.
+    // The read fails only if the wake-up has been consumed already.
     if (eventfd_t wakes = 0; watched.back().revents != 0) (void)eventfd_read(wake_.get(), &wakes);
 
     RankSet ended = 0;

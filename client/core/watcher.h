@@ -1,5 +1,5 @@
-// The rank's sleeping thread. It fails the group when a peer dies, with or without a daemon, and
-// sends the daemon what had to wait. On a GPU it also keeps time for waits that a stream or a
+// The rank's background thread. It fails the group when a peer dies, with or without a daemon, and
+// sends the messages left in the outbox. On a GPU it also keeps time for waits that a stream or a
 // kernel cannot time alone.
 #pragma once
 
@@ -15,7 +15,7 @@ namespace qr::client {
 
 class Watcher {
  public:
-  // `pidfds` go by rank.
+  // `pidfds` is indexed by rank.
   static Result<std::unique_ptr<Watcher>> start(ControlBlock& control, Session& session,
                                                 const Plan& plan, std::vector<PrivateFd> pidfds);
 
@@ -25,7 +25,7 @@ class Watcher {
   Watcher& operator=(const Watcher&) = delete;
   ~Watcher();
 
-  // Call after posting a request to the daemon executor, and ringing for it.
+  // Call after posting a request to the daemon executor and ringing its doorbell.
   void time_request(uint64_t ticket);
   // Call after changing the control block's timeout.
   void adopt_timeout();
@@ -49,7 +49,7 @@ class Watcher {
   std::atomic<bool> is_stopping_ = false;
   std::atomic<Milliseconds> awake_period_;
 
-  // For a GPU's requests to the daemon executor.
+  // For timing a GPU rank's requests to the daemon executor.
   std::atomic<bool> is_parked_ = false;
   std::array<std::atomic<uint32_t>, kRequestSlots> timeouts_ms_{};
   uint64_t last_posted_ = 0;

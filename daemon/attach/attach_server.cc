@@ -32,12 +32,12 @@ Result<> check_preamble(const Preamble& theirs) {
   return Ok{};
 }
 
-// Polling any other kind of file could block, and other users with it.
+// Clients must send a real pidfd: polling another kind of file could block, and stall other users.
 bool is_pidfd(const Fd& fd) {
   return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
 }
 
-// The packet comes with one pidfd, or with no descriptor.
+// The returned packet has exactly one pidfd, or no descriptors: any others are closed.
 Result<Packet> receive_from_rank(const Fd& socket) {
   const Interruptible interruptible;
   Result<Packet> packet = receive_packet(socket);
@@ -97,7 +97,7 @@ AttachServer::~AttachServer() {
 Result<> AttachServer::start_thread(Fd& connection, ucred peer) {
   Charge charge = QR_TRY(quotas_.charge(peer.uid, Resource::kRankConnections));
   const std::scoped_lock lock(mutex_);
-  // It is declared after the lock, so that this copy is gone before the thread begins.
+  // Declared after the lock, so that this reference is dropped before run() gets past the mutex.
   const auto member = std::make_shared<Member>(Member{{}, {}, peer.pid, {}, std::move(charge)});
   std::thread(&AttachServer::run, this, member, peer.uid).detach();
   member->socket = std::move(connection);
@@ -105,7 +105,7 @@ Result<> AttachServer::start_thread(Fd& connection, ucred peer) {
   return Ok{};
 }
 
-// The last to hold the member closes its descriptors, which may block. That must be this thread.
+// This thread must drop the last reference to `member`, since closing its descriptors may block.
 void AttachServer::run(std::shared_ptr<Member> member, uid_t uid) {
   {
     const std::scoped_lock started(mutex_);
@@ -114,7 +114,7 @@ void AttachServer::run(std::shared_ptr<Member> member, uid_t uid) {
     serve(member, uid);
     linger(member->socket);
   } catch (const std::bad_alloc&) {
-    // There is no memory even to word a refusal. The rank finds its connection closed.
+    // No memory even to format a refusal. The rank finds its connection closed.
     hang_up(member->socket);
   }
   {
@@ -138,8 +138,8 @@ void AttachServer::serve(const std::shared_ptr<Member>& member, uid_t uid) {
   registry_.collect(*group);
 }
 
-// Descriptors that nobody has read count against all the daemon's sockets, so their connection must
-// go on counting against its user.
+// Waits until the rank has read its replies. Unread descriptors count against the daemon's limit on
+// descriptors in flight, so the connection must stay charged to its user's quota until then.
 void AttachServer::linger(const Fd& socket) const {
   hang_up(socket);
   for (std::chrono::milliseconds nap{1}; has_unread_replies(socket);

@@ -23,9 +23,9 @@ class AttachServer {
   void run(std::shared_ptr<Member> member, uid_t uid);
   void serve(const std::shared_ptr<Member>& member, uid_t uid);
   void linger(const Fd& socket) const;
-  // Null after a probe.
+  // Reads the first message and joins the rank to its group. Null if the message was only a probe.
   Result<std::shared_ptr<Group>> admit(uid_t uid, const std::shared_ptr<Member>& member);
-  // False if the daemon is stopping.
+  // Passes the rank's requests to its group until the rank goes. False if the daemon is stopping.
   bool relay(const Member& member, Group& group) const;
 
   Registry& registry_;

@@ -11,11 +11,11 @@
 namespace qr::cli {
 
 Result<ControlClient> ControlClient::connect(const std::filesystem::path& runtime_dir) {
-  // Connecting here gives a better error than gRPC's, and takes any character in the path.
+  // Connect ourselves: the error is clearer than gRPC's, and the path may hold any character.
   Fd socket = QR_TRY(connect_to(runtime_dir / kControlSocketName, SOCK_STREAM, kDeadline));
   ControlClient client;
   grpc::ChannelArguments arguments;
-  // All users' groups together have no limit.
+  // No size limit, since a list of all users' groups can be arbitrarily long.
   arguments.SetMaxReceiveMessageSize(-1);
   client.stub_ = api::Control::NewStub(
       grpc::CreateCustomInsecureChannelFromFd("localhost", socket.release(), arguments));

@@ -1,4 +1,4 @@
-// The `qreduce` command's only way to the daemon.
+// The gRPC client through which the `qreduce` command makes all its requests to the daemon.
 #pragma once
 
 #include <grpcpp/client_context.h>
@@ -41,7 +41,7 @@ class ControlClient {
   std::unique_ptr<Stub> stub_;
 };
 
-// protobuf sends no other text.
+// Protobuf string fields must be valid UTF-8.
 Result<> require_utf8(const char* what, const std::string& text);
 
 }  // namespace qr::cli

@@ -21,7 +21,7 @@ using Backend = api::Topology::Backend;
 
 struct Vendor {
   const char* backend;
-  const char* node;  // it exists if the kernel has the driver
+  const char* node;  // the device node, which exists if the kernel has the driver
   const char* tool;
 };
 constexpr std::array kVendors{Vendor{"cuda", "/dev/nvidiactl", "nvidia-smi"},
@@ -153,7 +153,7 @@ class Doctor {
       noted("MPS", "it is off, so ranks that share a GPU take turns, and cannot use graphs",
             "only if ranks share a GPU: `nvidia-cuda-mps-control -d`");
     }
-    // Ranks that take turns would show nothing of either.
+    // Without MPS, ranks that share a GPU are time-sliced, so these two checks would show nothing.
     if (is_shared && !has_mps) return;
     if (check_ordering(backend.name(), devices)) compare_with_nccl(backend.name(), devices);
   }
@@ -180,7 +180,7 @@ class Doctor {
     }
   }
 
-  // Returns how it ran; nothing if it failed.
+  // Returns a line with the library version, executor and link; empty if the all-reduce failed.
   std::string all_reduce(const std::string& backend, const std::vector<std::string>& devices) {
     const auto lines = run_check("sum", runtime_dir_, backend, devices);
     const std::string finding = fmt::format("{} ranks on {}: {}", devices.size(), backend,
@@ -238,7 +238,7 @@ Result<bool> run_doctor(const std::filesystem::path& runtime_dir,
   const auto unwritable = [&] {
     return os_error(Status::kInvalidArgument, "cannot write {}", in_quotes(report_file.native()));
   };
-  // Before the checks, which take a while. An older report stays until there is a new one.
+  // Fail before the slow checks if the file is unwritable. Append mode preserves an older report.
   if (!report_file.empty() && !std::ofstream(report_file, std::ios::app)) return unwritable();
   Doctor doctor;
   const bool is_well = doctor.run(runtime_dir);

@@ -44,7 +44,7 @@ Result<std::vector<std::string>> run_check(const char* check,
   std::vector<std::string> lines;
   std::ifstream text(fmt::format("/proc/self/fd/{}", answers.get()));
   for (std::string line; std::getline(text, line); lines.push_back(line)) {
-    // The first failure is the cause of the rest.
+    // Report the first error that a rank wrote: later ones are its consequences.
     if (failure && line.starts_with("rank")) return Error{failure->status, line};
   }
   if (failure) return *failure;

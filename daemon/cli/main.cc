@@ -24,7 +24,7 @@ int report(const Error& failure) {
 
 int finish(const Result<>& outcome) { return outcome ? 0 : report(outcome.error()); }
 
-// They may stand before the command's name or after it.
+// Adds a subcommand. --runtime-dir and --json are accepted before or after its name.
 CLI::App& add_query(CLI::App& app, const char* name, const char* purpose, QueryOptions& options,
                     bool has_json = true) {
   CLI::App& command = *app.add_subcommand(name, purpose);
@@ -144,7 +144,7 @@ int main(int argc, char** argv) {
   TuneOptions tune_options;
   const CLI::App& tune_command = add_tune(app, tune_options);
 
-  // The job's words never reach the parser, which would give some of them a meaning.
+  // Hide the job's arguments, after "--", from the parser, which would interpret some of them.
   char** const end = argv + argc;
   char** const dashes = std::find_if(argv, end, [](std::string_view word) { return word == "--"; });
   CLI11_PARSE(app, static_cast<int>(dashes - argv), argv);
@@ -153,7 +153,7 @@ int main(int argc, char** argv) {
   } else if (dashes != end) {
     CLI11_PARSE(app, argc, argv);
   }
-  // Not left to the parser, whose first pass stops short of a name that follows "--".
+  // Checked by hand, since the first parse does not see a group name that follows "--".
   if ((abort && abort.count("group") == 0 && !target.id) ||
       (remove_command && remove_command.count("group") == 0)) {
     return app.exit(CLI::RequiredError("The group"));

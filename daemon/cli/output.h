@@ -14,7 +14,7 @@ Result<> print_json(const google::protobuf::Message& message);
 std::string format_table(const std::vector<Row>& rows);
 void print_table(const std::vector<Row>& rows);
 
-// The GPUs, and then the matrix of what lies between them, in the same order.
+// A list of the GPUs, then a matrix of the paths between them, in the same order.
 std::string format_topology(const api::Topology& topology);
 
 std::string mebibytes(uint64_t bytes);

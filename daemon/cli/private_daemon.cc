@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr auto kStartWithin = 30s;
 constexpr auto kStopWithin = 10s;
 
-// mkdtemp makes it private to this user.
+// mkdtemp makes the folder private to this user.
 Result<std::filesystem::path> make_folder() {
   const char* const named = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
   const std::filesystem::path parent =
@@ -48,7 +48,7 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
                                                             const char* program) {
   const std::filesystem::path folder = QR_TRY(make_folder());
   auto daemon = std::make_unique<PrivateDaemon>(folder);
-  // The node's config is for the node's daemon.
+  // A private daemon must not read the system-wide config file.
   if (std::ranges::count(arguments, "--config") == 0)
     arguments.insert(arguments.begin(), {"--config", ""});
   arguments.insert(arguments.begin(), {sibling_program(program), "--runtime-dir", folder});
@@ -70,7 +70,7 @@ Result<std::unique_ptr<PrivateDaemon>> PrivateDaemon::start(std::vector<std::str
 
 PrivateDaemon::~PrivateDaemon() {
   if (pid_ > 0) {
-    // These fail only if it has been reaped, and then there is nothing to stop.
+    // kill() fails only if the daemon was already reaped, and then there is nothing to stop.
     const bool has_ended = pidfd_ && kill(pid_, SIGTERM) == 0 &&
                            wait_readable(std::array{pidfd_.get()}, kStopWithin) == 0;
     if (has_ended || kill(pid_, SIGKILL) == 0) (void)wait_for_exit(pid_);

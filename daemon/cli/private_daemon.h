@@ -15,7 +15,7 @@ namespace qr::cli {
 
 class PrivateDaemon {
  public:
-  // Returns when the daemon is ready. `program` lies beside this one, and gets the `arguments`.
+  // Returns when the daemon is ready. `program` is looked up in this executable's folder.
   static Result<std::unique_ptr<PrivateDaemon>> start(std::vector<std::string> arguments,
                                                       const char* program = "qreduced");
 

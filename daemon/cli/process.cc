@@ -30,7 +30,7 @@ Result<pid_t> spawn(const std::vector<std::string>& command, Terminal terminal) 
   sigemptyset(&none);
   if (sigprocmask(SIG_SETMASK, &none, nullptr) == 0 &&  // NOLINT(concurrency-mt-unsafe)
       prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && (terminal == Terminal::kShared || setsid() >= 0)) {
-    // No signal comes for a parent that died before prctl().
+    // PR_SET_PDEATHSIG sends nothing if the parent died before the prctl().
     if (getppid() != parent) _exit(128 + SIGTERM);
     execvp(arguments[0], arguments.data());
   }

@@ -20,7 +20,7 @@ enum class Terminal : uint8_t {
 // run, the child says so and exits with 127 or 126, as under a shell.
 Result<pid_t> spawn(const std::vector<std::string>& command, Terminal terminal);
 
-// For the programs that are started later. Call it before any thread starts.
+// Sets an environment variable for children spawned later. Call it before any thread starts.
 Result<> set_variable(const char* name, const std::string& value);
 
 // The program of this name in the same folder as this one.

@@ -43,7 +43,7 @@ Result<uint64_t> find_group(const ControlClient& client, const Target& target) {
     if (group.name() != target.group) continue;
     (group.state() < api::Group::CLOSING ? live : ended).push_back(group.id());
   }
-  // Any user may name a group after another's id.
+  // Refuse to guess between a name and an id: any user can name a group after another group's id.
   if (const auto& named = live.empty() ? ended : live;
       !numbered.empty() && !named.empty() && named != numbered) {
     return error(Status::kInvalidArgument,

@@ -17,7 +17,8 @@
 namespace qr::cli {
 namespace {
 
-// LD_PRELOAD with these libraries after the user's own, but before a NCCL that would hide them.
+// The new LD_PRELOAD: `libraries` go after the user's entries, but before any NCCL or RCCL, whose
+// symbols would otherwise win.
 Result<std::string> preload_list(const std::vector<std::filesystem::path>& libraries) {
   const char* const inherited = std::getenv("LD_PRELOAD");  // NOLINT(concurrency-mt-unsafe)
   std::vector<std::string> list;
@@ -68,7 +69,7 @@ Result<int> run(const std::vector<std::string>& command, std::vector<std::string
     if (ended == job) return exit_code(status);
     siginfo_t signal{};
     if (sigwaitinfo(&handled, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
-    // The job has had the keyboard's signals already, and mpirun takes a second as "kill now".
+    // The job already got the terminal's signals, and mpirun treats a second one as "kill now".
     const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
     if (!from_keyboard && kill(job, signal.si_signo) != 0)
       std::perror("qreduce: cannot pass a signal on to the job");

@@ -1,4 +1,4 @@
-// gRPC aborts or hangs if it is refused a thread. This ends the command with the limit's name.
+// gRPC aborts or hangs if pthread_create fails. This wrapper exits instead, and names the limit.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@ extern "C" __attribute__((visibility("default"))) int pthread_create(
   static const auto create_in_libc =
       reinterpret_cast<decltype(&pthread_create)>(dlsym(RTLD_NEXT, "pthread_create"));
   const int code = create_in_libc(thread, attributes, function, argument);
-  // std::thread passes no attributes, and throws.
+  // Null attributes mean std::thread, which handles the error by throwing.
   if (code != EAGAIN || attributes == nullptr) return code;
   (void)std::fprintf(stderr, "qreduce: %s\n", qr::describe_thread_limits().c_str());
   _exit(1);

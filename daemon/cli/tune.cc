@@ -52,8 +52,8 @@ void show_progress(int world, int step) {
              done ? "\n" : "");
 }
 
-// These are blocked, and looked at between measurements, so that the ranks end and the daemon's
-// folder is removed.
+// Blocked, and polled between measurements, so that an interrupted run still ends its ranks and
+// removes the daemon's folder.
 constexpr std::array kStopSignals{SIGINT, SIGTERM};
 
 void defer_stop_signals() {
@@ -72,7 +72,7 @@ Result<> check_stop_signals() {
   return Ok{};
 }
 
-// Times one world's calls, each tuning in a group of its own.
+// Tunes one world size. Each candidate tuning is timed in a new group.
 class Session {
  public:
   Session(const ControlClient& client, const TuneOptions& options, int world)
@@ -156,7 +156,7 @@ Result<> tune(const TuneOptions& options) {
   const std::vector<int> worlds = options.worlds.empty() ? usual_worlds(machine) : options.worlds;
   for (const int world : worlds) QR_TRY(validate_place(kTuningJob, 0, world, machine.backend));
 
-  // Before the measuring too, so that a file that cannot be written wastes no time.
+  // Write once before measuring, so that an unwritable file fails early.
   if (const Result<> written = daemon::write_tuning_file(options.file, table); !written) {
     return error(written.error().status, "{}; name another file with --tuning-file",
                  written.error().message);

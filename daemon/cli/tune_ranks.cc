@@ -15,7 +15,7 @@ namespace qr::cli {
 
 TuningRanks::~TuningRanks() {
   sockets_.clear();
-  // Any failure of theirs has been reported over the sockets.
+  // Ignore exit codes: the ranks have reported any failure over their sockets.
   for (const pid_t pid : pids_) (void)wait_for_exit(pid);
 }
 
@@ -50,8 +50,8 @@ Result<std::vector<double>> TuningRanks::time_us(const std::string& group,
     awaited.push_back(socket.get());
   }
 
-  // In the order of arrival, since the first error is the cause of the rest. The ranks' own
-  // deadlines bound the wait.
+  // Read reports in order of arrival, since the first error causes the rest. The ranks' own
+  // timeouts bound the wait.
   std::vector<double> times(trials.size());
   for (size_t left = sockets_.size(); left > 0; --left) {
     const int rank = wait_readable(awaited, kForever);

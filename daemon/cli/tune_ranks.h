@@ -17,7 +17,7 @@ class TuningRanks {
   TuningRanks() = default;
   TuningRanks(const TuningRanks&) = delete;
   TuningRanks& operator=(const TuningRanks&) = delete;
-  // Lets them finish, and waits.
+  // Closes the ranks' sockets, and waits for the ranks to exit.
   ~TuningRanks();
 
   // Rank r takes GPU r modulo `gpus`. They find the daemon by QREDUCE_RUNTIME_DIR.
@@ -26,7 +26,7 @@ class TuningRanks {
   // The slowest rank's times. The ranks stay in the group until the next call.
   Result<std::vector<double>> time_us(const std::string& group, std::span<const Trial> trials);
 
-  // Of rank 0's device, once it has reported.
+  // The model of rank 0's device, once that rank has reported.
   const std::string& model() const { return model_; }
 
  private:

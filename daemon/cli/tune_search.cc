@@ -8,15 +8,15 @@ namespace qr::cli {
 namespace {
 
 constexpr int kSizes = 15;
-// Accuracy is given up only for a clear gain.
+// A lossy codec costs accuracy, so it must be faster by at least this factor.
 constexpr double kCodecMustGain = 1.1;
-// Less than this is noise, and no reason to leave the starting grid.
+// A smaller speed-up is noise, and no reason to change the starting block count or share size.
 constexpr double kGridMustGain = 1.02;
 
 constexpr uint64_t size_at(int index) { return 4 * kKiB << index; }
 static_assert(size_at(kSizes - 1) == kMaxTrialBytes);
 
-// The limit below which the first `count` sizes lie, and the rest above.
+// A threshold in bytes that separates the first `count` trial sizes from the rest.
 constexpr uint64_t limit_after(int count) {
   if (count == kSizes) return kNoLimit;
   return count == 0 ? 0 : size_at(count - 1) / 2 * 3;
@@ -28,20 +28,20 @@ std::vector<Trial> ladder(Codec codec, bool group_buffers) {
   return trials;
 }
 
-// The logarithm of the product, so that every size counts alike.
+// The sum of the times' logarithms, so that every size has the same weight.
 double cost(std::span<const double> times) {
   return std::accumulate(times.begin(), times.end(), 0.0,
                          [](double sum, double time) { return sum + std::log(time); });
 }
 
-// Splits the sizes among `forms`, in their order. Returns where each but the last ends, and leaves
-// the time of each size in `best`.
+// `forms` has each protocol's time at each size. Gives the protocols consecutive ranges of sizes,
+// in order, at the least cost. Returns where each range but the last ends; `best` gets the times.
 std::vector<int> split(const std::vector<std::vector<double>>& forms, std::vector<double>& best) {
   struct Way {
     std::vector<int> ends;
     std::vector<double> times;
   };
-  // For each form, the cheapest way through the sizes so far that ends in it.
+  // For each protocol, the cheapest assignment of the sizes so far that ends with that protocol.
   std::vector<Way> ways(forms.size());
   for (size_t form = 0; form < forms.size(); ++form) ways[form].ends.assign(form, 0);
   for (int size = 0; size <= kSizes; ++size) {
@@ -96,7 +96,7 @@ Result<Tuning> search_grid(const Tuning& start, const Timer& timer) {
 }
 
 Result<Tuning> search_limits(Tuning tuning, const Timer& timer) {
-  // One form at a time, for every size that it has room for.
+  // Force each algorithm and protocol in turn, at every size that it can handle.
   const std::array limits{&Tuning::one_shot_words_max_bytes, &Tuning::two_shot_words_max_bytes,
                           &Tuning::one_shot_tiles_max_bytes};
   std::vector<std::vector<double>> forms;

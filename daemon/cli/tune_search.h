@@ -18,12 +18,12 @@ using Timer = std::function<Result<Timed>(const Tuning& tuning, std::span<const 
 
 struct Found {
   Tuning tuning;
-  // Time with the starting tuning over time with this one, for exact calls of every size.
+  // Speed-up over the starting tuning, across exact calls of every size.
   double mean_gain;
   double largest_gain;
 };
 
-// How often search() calls its timer at most.
+// The most times that search() calls its timer.
 inline constexpr int kSearchSteps = 20;
 
 Result<Found> search(const Tuning& start, const Timer& timer);

@@ -18,10 +18,10 @@ using Stub = ControlClient::Stub;
 using Seconds = std::chrono::duration<double>;
 
 constexpr Seconds kInspectFor{0.3};
-// Of the time. Ranks that wait less than this are keeping up with each other.
+// A fraction of wall time. Ranks that wait less than this are keeping up with each other.
 constexpr double kNotableWait = 0.2;
 
-// A group now, beside what it was a while ago.
+// Compares a group's current state with an earlier snapshot.
 class Change {
  public:
   Change(const api::ListGroupsResponse& earlier, const api::Group& now, Seconds passed)
@@ -42,7 +42,8 @@ class Change {
   }
   double longest_wait() const { return highest_rate(&api::Rank::waited_us) / 1e6; }
 
-  // The waits also show a rank that is always a little late, and one that is stuck in a graph.
+  // The ranks that the others wait for. Comparing wait times also finds a rank that is always a
+  // little late, or one that is stuck in a graph replay.
   RankSet awaited() const {
     if (now_.has_failure()) return 0;
     RankSet ranks = 0;
@@ -151,7 +152,7 @@ Result<> inspect(const QueryOptions& options, const Target& target) {
     api::GetGroupRequest request;
     request.set_id(id);
     const Result<api::Group> group = client.call(&Stub::GetGroup, request);
-    // One of many may have ended meanwhile.
+    // When showing all groups, skip one that has ended since it was listed.
     if (!group && (!shows_all || group.error().status != Status::kInvalidArgument))
       return group.error();
     if (group) *now.add_groups() = *group;

@@ -1,4 +1,4 @@
-// The commands that look at groups twice, to see who waits for whom.
+// `qreduce top` and `inspect`, which compare snapshots of groups to see who waits for whom.
 #pragma once
 
 #include "daemon/cli/queries.h"

@@ -25,7 +25,7 @@ Result<> ControlServer::listen(Address address) {
 }
 
 Result<> ControlServer::admit(Fd& connection, uid_t uid) {
-  // One always stays, since gRPC's shared threads would end with the last.
+  // Stop other users' idle servers, but keep one: gRPC's shared threads end with the last server.
   for (auto user = servers_.begin(); user != servers_.end();) {
     const bool ends = user->second->is_idle() && user->first != uid && servers_.size() > 1;
     user = ends ? servers_.erase(user) : std::next(user);

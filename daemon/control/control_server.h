@@ -1,7 +1,7 @@
 // Serves gRPC on the control socket.
 //
-// gRPC hides a Unix socket's peer, and names a connection that it is handed by its descriptor's
-// number, which is reused. So each uid gets a gRPC server of its own, which knows whom it serves.
+// gRPC does not expose a Unix socket's peer credentials, and identifies an adopted connection only
+// by its descriptor number, which gets reused. So each uid has its own gRPC server.
 #pragma once
 
 #include <map>

@@ -15,7 +15,7 @@ namespace {
 using grpc::ServerContext;
 
 constexpr size_t kMaxReasonBytes = 256;
-// gRPC's blocking interface tells of a cancelled stream only when asked.
+// gRPC's synchronous API reports a cancelled stream only when polled.
 constexpr std::chrono::milliseconds kCancelCheck{200};
 
 grpc::Status to_grpc(const Error& failure) {
@@ -137,7 +137,7 @@ class ControlService final : public api::Control::Service {
 
   grpc::Status WatchEvents(ServerContext* context, const api::WatchEventsRequest*,
                            grpc::ServerWriter<api::Event>* stream) override {
-    // A watch keeps its thread, which may have been one of the spares.
+    // A watch occupies its thread indefinitely. That may have been a spare, so replace it.
     if (const Result<> kept = keep_spare_threads(); !kept) return to_grpc(kept.error());
     const auto subscription = services_.events.subscribe(caller_);
     stream->SendInitialMetadata();

@@ -31,7 +31,7 @@ std::string frame(FrameType type, int flags, size_t stream, const std::string& p
          big_endian(stream, 4) + payload;
 }
 
-// The length has seven bits, and what does not fit follows seven bits at a time.
+// An HPACK string: the length as an integer with a 7-bit prefix, then the text.
 std::string with_length(const std::string& text) {
   if (text.size() < 127) return big_endian(text.size(), 1) + text;
   std::string out = big_endian(127, 1);
@@ -57,7 +57,7 @@ class GrpcRefusal {
  public:
   explicit GrpcRefusal(std::string reason) : reason_(std::move(reason)) {}
 
-  // The client closes first. If the daemon did, a write could fail before the answer is read.
+  // Let the client close first. Otherwise a write of its own could fail before it reads the answer.
   bool operator()(const Fd& connection) {
     std::array<char, 4 * kKiB> bytes{};
     const Interruptible interruptible;

@@ -4,9 +4,9 @@
 
 namespace qr::daemon {
 
-// Ends a connection's first call with RESOURCE_EXHAUSTED and the reason, and asks the client to
-// connect anew for others. It writes the HTTP/2 frames itself, since gRPC would need the threads,
-// memory or descriptors that have run out.
+// Fails a connection's first RPC with RESOURCE_EXHAUSTED and the reason, then sends GOAWAY so that
+// the client reconnects for later RPCs. Writes the HTTP/2 frames by hand, since gRPC would need the
+// threads, memory or descriptors that have run out.
 Refusal refuse_grpc_client(const Error& reason);
 
 }  // namespace qr::daemon

@@ -16,7 +16,7 @@ using prometheus::MetricFamily;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 constexpr size_t kWorkers = 4;
-// What one series takes while a scrape is collected and sent, with room for the other workers.
+// Memory for one time series during a scrape, with a margin for the other workers' scrapes.
 constexpr uint64_t kSeriesBytes = 4 * kKiB;
 
 class Families {
@@ -47,7 +47,7 @@ class Collector final : public prometheus::Collectable {
  public:
   Collector(Registry& registry, Services& services) : registry_(registry), services_(services) {}
 
-  // The server can send no error, so a scrape for which there is no memory gets none of these.
+  // A collector cannot return an error, so a scrape that lacks memory gets no qreduce metrics.
   std::vector<MetricFamily> Collect() const override try {
     Families out;
     auto [traffic, groups] = registry_.census();
@@ -117,10 +117,10 @@ struct Server {
 
 }  // namespace
 
-// The old server goes first, since the new one may need its port.
+// Stop the old server first, since the new one may need its port.
 Result<> MetricsServer::move_to(const std::string& address) {
   if (address == address_) return Ok{};
-  // They also serve to go back, since a server that cannot listen starts no thread.
+  // The same threads cover a restart at the old address: a server that cannot listen uses none.
   ReservedThreads threads;
   if (!address.empty()) {
     QR_TRY(require_descriptors(1));

@@ -1,5 +1,5 @@
-// Serves Prometheus metrics. Anyone who reaches the port can read them, so they hold no user's
-// text.
+// Serves Prometheus metrics. Anyone who reaches the port can read them, so they contain no
+// user-supplied text, such as group names.
 #pragma once
 
 #include <memory>
@@ -13,9 +13,9 @@ class MetricsServer {
   MetricsServer(Registry& registry, Services& services)
       : registry_(registry), services_(services) {}
 
-  // Empty while it is off.
+  // Empty while the server is off.
   const std::string& address() const { return address_; }
-  // If it fails, it goes on at the old address.
+  // On failure, the server keeps serving at the old address.
   Result<> move_to(const std::string& address);
 
  private:

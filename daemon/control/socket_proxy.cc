@@ -28,7 +28,7 @@ SocketProxy::SocketProxy(Fd& client, Fd inner, Charge charge)
 
 SocketProxy::~SocketProxy() {
   const std::scoped_lock lock(mutex_);
-  // It cannot fail on one of a socket pair.
+  // shutdown() cannot fail on one end of a socket pair.
   if (inner_) (void)shutdown(inner_.get(), SHUT_RDWR);
 }
 
@@ -43,8 +43,8 @@ void SocketProxy::run() {
   }
   for (bool is_open = true; is_open;) {
     std::array<pollfd, 2> ends{{{client_.get(), POLLIN, 0}, {inner_.get(), POLLIN, 0}}};
-    // gRPC aborts if it has no memory for what it is sent. The client learns the limit when it
-    // connects again.
+    // Drop the connection if memory is short, since gRPC aborts when it cannot allocate. The client
+    // is told of the limit when it reconnects.
     is_open = await(ends) && (ends[1].revents == 0 || carry(inner_, client_)) &&
               (ends[0].revents == 0 || (has_memory(Reserve::kAfterCall) && carry(client_, inner_)));
   }

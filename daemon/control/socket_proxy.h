@@ -1,6 +1,7 @@
 // Carries a connection's bytes to and from gRPC, and drops any descriptors that come with them.
 //
-// gRPC's threads serve all users, so they must never be the ones to close what a client has sent.
+// Closing a descriptor that a client has sent can block. gRPC's threads serve all users, so they
+// must never be the ones to do it.
 #pragma once
 
 #include <mutex>
@@ -13,8 +14,8 @@ namespace qr::daemon {
 
 class SocketProxy {
  public:
-  // Both are non-blocking stream sockets. When either ends, it gives up all three. If it throws, it
-  // has not taken `client`.
+  // `client` and `inner` are non-blocking stream sockets. When either closes, the proxy releases
+  // both and `charge`. If the constructor throws, the caller still owns `client`.
   SocketProxy(Fd& client, Fd inner, Charge charge);
   SocketProxy(const SocketProxy&) = delete;
   SocketProxy& operator=(const SocketProxy&) = delete;
@@ -28,7 +29,7 @@ class SocketProxy {
 
   Fd client_;
   Charge charge_;
-  mutable std::mutex mutex_;  // for the taking of client_ and the closing of inner_
+  mutable std::mutex mutex_;  // guards taking over client_ and closing inner_
   Fd inner_;
   std::jthread thread_;
 };

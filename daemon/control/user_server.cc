@@ -23,13 +23,14 @@ constexpr size_t kMaxBufferBytes = 64 * kMiB;
 // For gRPC's pollers and their wake-ups.
 constexpr int kSharedDescriptors = 6;
 
-// In gRPC 1.51: two executors, two timers, the event executor's pool, and the callbacks' pool.
+// The threads that all servers share. In gRPC 1.51: two executors, two timers, the event executor's
+// pool, and the callback pool.
 size_t shared_threads() {
   const unsigned cores = gpr_cpu_num_cores();
   return 4 + std::clamp(cores, 2U, 32U) + std::clamp(cores / 2, 2U, 16U);
 }
 
-// gRPC refuses a call that it has no thread for, without saying which limit was reached.
+// When gRPC has no thread for a call, its error does not name the limit. This interceptor adds it.
 class NameThreadLimit final : public hooks::Interceptor {
  public:
   explicit NameThreadLimit(bool is_systems) : is_systems_(is_systems) {}
@@ -52,20 +53,21 @@ class NameThreadLimit final : public hooks::Interceptor {
   const bool is_systems_;
 };
 
-// It runs for each call, in the thread that has just tried to start another.
+// gRPC runs this for each call, on the thread that has just tried to start another worker.
 class ThreadShare final : public hooks::ServerInterceptorFactoryInterface {
  public:
   explicit ThreadShare(const grpc::ResourceQuota& share) : share_(share.c_resource_quota()) {}
 
   hooks::Interceptor* CreateServerInterceptor(hooks::ServerRpcInfo*) override {
     const bool was_refused = take_thread_refusal();
-    // gRPC goes on counting a thread that it failed to start, and would in the end serve no call.
+    // gRPC keeps counting a thread that it failed to start, and would eventually refuse every call.
+    // Raise the quota by one to compensate.
     if (was_refused) grpc_resource_quota_set_max_threads(share_, ++max_threads_);
     return new NameThreadLimit(was_refused);
   }
 
  private:
-  grpc_resource_quota* const share_;  // the server holds it
+  grpc_resource_quota* const share_;  // kept alive by the server
   std::atomic<int> max_threads_ = kMaxThreads;
 };
 

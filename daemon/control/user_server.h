@@ -13,7 +13,7 @@ namespace qr::daemon {
 
 class UserServer {
  public:
-  // The first server of a process also starts the threads that all of them share.
+  // The first server of a process also starts the gRPC threads that all servers share.
   static Result<std::unique_ptr<UserServer>> start(std::unique_ptr<grpc::Service> service,
                                                    bool is_first);
 
@@ -22,7 +22,7 @@ class UserServer {
   UserServer& operator=(const UserServer&) = delete;
   ~UserServer();
 
-  // Takes the connection only if it succeeds.
+  // Takes ownership of `connection` only on success.
   Result<> adopt(Fd& connection, Charge charge);
   // Also joins the threads of connections that have ended.
   bool is_idle();

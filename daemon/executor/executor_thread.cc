@@ -43,7 +43,7 @@ ExecutorThread::ExecutorThread(const Plan& plan, std::shared_ptr<ControlBlock> c
         }
       })) {}
 
-// A rank can overwrite the doorbell, so one ring may not wake the thread.
+// A rank can overwrite the doorbell, so keep ringing until the thread has ended.
 ExecutorThread::~ExecutorThread() {
   stopping_ = true;
   do {
@@ -86,13 +86,14 @@ void ExecutorThread::run() {
   }
 }
 
-// False if the group has failed or is ending. `rung` says that whoever raises the counter rings.
+// Waits until every rank's `counter` reaches `ticket`. False if the group has failed or is ending.
+// `rung` says that the counter's writer rings the doorbell, which a GPU cannot do.
 bool ExecutorThread::await(uint64_t RankPage::* counter, uint64_t ticket, bool rung) {
   const auto over = [&] { return stopping_ || control_->failed(); };
   const auto news = [&] { return control_->behind(counter, ticket) == 0 || over(); };
   for (const auto start = Clock::now(); !spin_until(news);) {
     const nanoseconds waited = Clock::now() - start;
-    // Where it must not yield it sleeps at once, since it may hold the core of a rank.
+    // If yielding is too costly, sleep at once: this thread may be occupying a rank's core.
     const nanoseconds polls_for = rung ? nanoseconds(kPollFor) : kPollGpuFor;
     if (waited < polls_for && Core::of_this_thread().try_yield()) continue;
     sleep_until(control_->page().daemon_doorbell, news,

@@ -1,7 +1,7 @@
 // The daemon executor: one thread for each group that uses it.
 //
-// It trusts nothing in the group page. It copies each request once, checks the copy, and gives the
-// kernels addresses from its own records. Deadlines are the ranks' business, not its own.
+// It trusts nothing in the group page: it copies each request once, validates the copy, and takes
+// the kernels' addresses from its own records. It has no timeouts; the ranks enforce those.
 #pragma once
 
 #include <future>
@@ -34,7 +34,7 @@ class ExecutorThread {
  private:
   struct Work {
     GroupTask task;
-    // They must outlive the kernels, even if the ranks free them meanwhile.
+    // Keep the buffers mapped until the kernels finish, even if the ranks free them meanwhile.
     MappedBuffer in;
     MappedBuffer out;
   };

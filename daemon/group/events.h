@@ -1,4 +1,4 @@
-// Hands group events to those who watch them.
+// Delivers group events to WatchEvents subscribers.
 #pragma once
 
 #include <chrono>

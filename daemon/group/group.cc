@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long a round waits for descriptors in transit to be received. They count against a limit.
+// How long to retry a reply on ETOOMANYREFS: descriptors count against a limit until received.
 constexpr auto kTransitWait = 250ms;
 
 // Returns an errno.
@@ -55,7 +55,7 @@ RankSet Group::waiting_ranks() const {
   return ranks;
 }
 
-// Ranks and their kernels fail a group through its page, without a word to the daemon.
+// Also checks the group page: ranks and kernels record failures there without telling the daemon.
 bool Group::has_failed() {
   if (!failure_ && resources_) {
     if (const auto raised = resources_->control().failure()) fail(*raised);
@@ -82,7 +82,7 @@ void Group::lose(int rank) {
 }
 
 bool Group::holds_name_locked() {
-  // A successor may join before the thread that serves a dead rank has woken.
+  // Poll the pidfds now: a restarted job may join before the dead rank's thread has noticed.
   for (int rank = 0; rank < world_; ++rank) {
     const auto& member = ranks_[rank].member;
     if (member && wait_readable(std::array{member->pidfd.get()}, {}) == 0) lose(rank);
@@ -108,7 +108,7 @@ Result<> Group::admit(const std::shared_ptr<Member>& member) {
     const Error mismatch =
         error(Status::kMismatch, "group {} has a world of {}, rank {} joined with a world of {}",
               in_quotes(key_.name), world_, join.rank, join.world);
-    // A running group is not disturbed by a stranger.
+    // Only a group that is still forming fails. A stray join must not disturb a running one.
     if (!resources_ && ranks_in(Seat::kTaken) != 0) {
       fail(make_failure(mismatch.status, RankSet{1} << join.rank, mismatch.message));
     }
@@ -216,12 +216,13 @@ void Group::grant_to_waiting(const Granted& granted) {
     if (code == ETOOMANYREFS || code == ENOMEM || code == ENOBUFS)
       return withdraw(granted, exhausted(describe_errno(code)));
     rank.waiting = false;
-    // Its thread wakes, and reports the rank as lost.
+    // Hanging up wakes the rank's connection thread, which reports the rank as lost.
     if (code != 0) hang_up(rank.member->socket);
   }
 }
 
-// The group goes on only if no rank has had the grant, and it was a buffer.
+// Handles a grant that could not be sent. The group survives only if the grant was for a group
+// buffer and no rank has received it yet.
 void Group::withdraw(const Granted& granted, const Error& reason) {
   if (granted.memory.buffer == BufferId{} || waiting_ranks() != all_ranks(world_))
     return fail(make_failure(reason.status, 0, reason.message));

@@ -1,5 +1,5 @@
-// One group's members, and the rounds in which all of them ask the daemon for the same thing.
-// Both sockets reach it. Its functions never wait for a rank.
+// One group's members, and its rounds: requests that are answered once every rank has made them.
+// Threads of both the attach and the control socket call it. No method waits for a rank.
 #pragma once
 
 #include <mutex>
@@ -37,9 +37,9 @@ class Group {
   GroupId id() const { return id_; }
   const GroupKey& key() const { return key_; }
 
-  // False once the group has failed or lost a rank.
+  // Whether joins by this name still go to this group. False once it has failed or lost a rank.
   bool holds_name();
-  // Whether it holds no name and has no members.
+  // Whether the group has given up its name and has no connected ranks, and so can be removed.
   bool is_over();
 
   Result<> admit(const std::shared_ptr<Member>& member);
@@ -51,7 +51,7 @@ class Group {
   void lose_daemon();
 
   api::Group describe();
-  // With each rank's last calls.
+  // Like describe(), plus each rank's most recent calls.
   api::Group inspect();
 
  private:

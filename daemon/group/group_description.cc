@@ -1,4 +1,4 @@
-// A group as the control plane shows it.
+// Converts a group's state to its gRPC message.
 #include <google/protobuf/stubs/common.h>
 
 #include <bit>
@@ -105,7 +105,7 @@ api::Group Group::inspect() {
   has_failed();
   api::Group out = describe_locked();
   for (api::Rank& rank : *out.mutable_ranks()) {
-    // The oldest slot may be being written.
+    // Skip the oldest slot, which the rank may be overwriting.
     for (uint64_t left = std::min(rank.calls(), kRecentCalls - 1); left > 0; --left) {
       api::Call& shown = *rank.add_recent_calls();
       shown.set_number(rank.calls() - left + 1);

@@ -20,10 +20,10 @@ class GroupMemory {
   // Each rank allocates its own part, and maps no other.
   static std::shared_ptr<GroupMemory> in_ranks(size_t part_bytes);
 
-  // For GPU memory. The host's is new, and so zero.
+  // Zeroes GPU memory. Host memory needs no clearing, since it is freshly created.
   Result<> clear(DaemonBackend& backend, std::span<const Uuid> devices) const;
 
-  // Makes parts() usable by the daemon's kernels: from every GPU, or each from its own.
+  // Maps parts() for the daemon's kernels: each part on every GPU, or only on its own GPU.
   Result<> map(std::span<const Uuid> devices, bool from_every_gpu);
 
   size_t part_bytes() const { return part_bytes_; }

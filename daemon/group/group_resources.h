@@ -32,10 +32,10 @@ class GroupResources {
   bool started() const { return started_; }
   uint64_t total_bytes() const;
 
-  // Does what every rank has asked for.
+  // Carries out a request that every rank has made.
   Result<Granted> serve(RequestKind kind, uint64_t argument);
 
-  // A buffer is freed when every rank has released it, since HIP's must outlive their importers.
+  // A buffer is freed only when every rank has released it: on HIP it must outlive its importers.
   void release(int rank, BufferId id);
   void release_all(int rank);
 

@@ -1,4 +1,5 @@
-// The policies that bind groups by name. Each outlives its groups, until it is removed.
+// Policies, which constrain the plan of any group with a given name. A policy outlives its groups,
+// until it is removed.
 #pragma once
 
 #include <map>
@@ -17,11 +18,11 @@ class Policies {
  public:
   explicit Policies(Quotas& quotas) : quotas_(quotas) {}
 
-  // One that leaves every choice to the ranks, if the name has none.
+  // The name's policy, or an empty one that leaves every choice to the ranks.
   Policy of(const GroupKey& key);
-  // Replaces the name's policy. One that leaves every choice to the ranks removes it.
+  // Replaces the name's policy. Setting an empty policy removes it.
   Result<> set(Caller caller, const GroupKey& key, const Policy& policy);
-  // Empty if the name has none.
+  // Returns the removed policy, or nothing if the name had none.
   Result<std::optional<api::NamedPolicy>> remove(Caller caller, const GroupKey& key);
   Result<api::ListPoliciesResponse> list(Caller caller);
 

@@ -9,7 +9,7 @@
 
 namespace qr::daemon {
 
-// Sums over ranks. A rank writes its own counters, so they may be anything.
+// Counters summed over ranks. Each rank writes its own, so the values cannot be trusted.
 struct Traffic {
   double calls = 0;
   double bytes = 0;
@@ -24,7 +24,7 @@ class Registry {
 
   // The first rank to join a name creates its group.
   Result<std::shared_ptr<Group>> join(uid_t uid, const std::shared_ptr<Member>& member);
-  // Null if a group holds this name already. A policy replaces the name's, and outlives the group.
+  // Null if the name is taken. `policy` replaces the name's policy, and outlives the group.
   Result<std::shared_ptr<Group>> create(Caller caller, const GroupKey& key, int world,
                                         const std::optional<Policy>& policy);
   // Forgets the group if it is over. Its memory is freed with the last pointer to it.
@@ -34,7 +34,7 @@ class Registry {
   std::vector<std::shared_ptr<Group>> list(Caller caller);
   std::shared_ptr<Group> find(Caller caller, GroupId id);
 
-  // At one moment, so that no group is counted twice or missed.
+  // An atomic snapshot, so that no group is counted twice or missed.
   struct Census {
     std::map<uid_t, Traffic> of_removed_groups;
     std::vector<std::shared_ptr<Group>> groups;
@@ -47,7 +47,7 @@ class Registry {
   void set_draining(bool draining) { draining_ = draining; }
 
  private:
-  // A user's joins take turns. One may wait for a GPU's driver, which must not hold up other users.
+  // Serializes one user's joins. The lock is per user, since a join may block in a GPU driver.
   std::unique_lock<std::mutex> turn_of(uid_t uid);
   std::shared_ptr<Group> holder_of(const GroupKey& key);
   Result<Charge> charge_group(uid_t uid);

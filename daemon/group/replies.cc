@@ -10,7 +10,7 @@
 namespace qr::daemon {
 namespace {
 
-// Version 1 differs from 2 in the plan, and in kernels that neither push nor sign their routes.
+// Version 1 has this plan layout, and its kernels neither push sums nor compare route signatures.
 struct PlanV1 {
   uint32_t world;
   BackendKind backend;
@@ -55,7 +55,7 @@ bool send_reply(const Fd& socket, Reply reply, std::span<const int> fds) {
 }
 
 void hang_up(const Fd& socket) {
-  // It cannot fail on a connected Unix socket.
+  // shutdown() cannot fail on a connected Unix socket.
   (void)shutdown(socket.get(), SHUT_RDWR);
 }
 

@@ -14,7 +14,7 @@ bool send_reply(const Fd& socket, Reply reply, std::span<const int> fds = {});
 // Ends the connection in both directions, which wakes the rank and the thread that serves it.
 void hang_up(const Fd& socket);
 
-// Hangs up if it cannot be sent, so that the rank does not wait.
+// Hangs up if the refusal cannot be sent, so that the rank does not wait.
 void send_refusal(const Fd& socket, const Error& reason);
 
 }  // namespace qr::daemon

@@ -13,9 +13,9 @@ namespace qr::daemon {
 
 using BackendLoader = std::function<Result<DaemonBackend*>(BackendKind)>;
 
-// A driver need not clear memory that it gives to the process that had it before. The ranks clear
-// their own; but once a second user has come, the daemon cannot leave that to them. Until then it
-// spares itself a context on the GPU.
+// Decides whether the daemon must zero new GPU memory. A driver may recycle the daemon's freed
+// memory without clearing it. Ranks zero their own parts, but once a second user appears they
+// cannot be trusted to. Until then the daemon skips the clearing, and so needs no GPU context.
 class GpuTenants {
  public:
   bool must_clear_for(uid_t uid) {
@@ -36,7 +36,7 @@ struct Services {
   Quotas quotas;
   BackendLoader load_backend;
   GpuTenants gpu_tenants;
-  std::function<Result<>()> reload;  // the config file
+  std::function<Result<>()> reload;  // rereads the config file
 };
 
 }  // namespace qr::daemon

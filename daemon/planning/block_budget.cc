@@ -7,7 +7,7 @@ namespace qr::daemon {
 uint32_t BlockBudget::grant(const std::shared_ptr<ControlBlock>& group, const Needs& needs,
                             uint32_t wanted) {
   const std::scoped_lock lock(mutex_);
-  // The page tells at once what the group's sockets tell a little later.
+  // Drop stale grants. The group page shows a failure or a departure before the sockets do.
   std::erase_if(grants_, [&](const Grant& grant) {
     const std::shared_ptr<ControlBlock> holder = grant.group.lock();
     return !holder || holder == group || holder->failed() || holder->left() != 0;
@@ -19,8 +19,7 @@ uint32_t BlockBudget::grant(const std::shared_ptr<ControlBlock>& group, const Ne
     for (const Grant& grant : grants_) {
       if (grant.gpu == gpu) free -= std::min(free, grant.multiprocessors);
     }
-    // Each group leaves room for those to come. The first leaves little, since it is often the
-    // only.
+    // Leave room for later groups. The first group leaves little, as it is often the only one.
     const uint32_t offered = free == need.capacity ? free - free / 32 : free / 2;
     each = std::min(each, std::max(offered / need.ranks, free >= need.ranks ? 1U : 0U));
   }

@@ -1,4 +1,5 @@
-// Inline kernels wait for each other, so all that may run at once on a GPU must fit on it.
+// Divides each GPU's multiprocessors among groups. Inline kernels wait for each other, so all that
+// may run at once must be resident on the GPU together.
 //
 // The budget counts a multiprocessor for each launched block. Two blocks may fit on one, but that
 // cannot be relied on: other kernels that come and go leave its registers in fragments.
@@ -20,8 +21,8 @@ class BlockBudget {
   };
   using Needs = std::map<Uuid, Need>;
 
-  // Grants a group up to `wanted` multiprocessors a rank, or none, in place of what it held before.
-  // The grant lasts until the group fails or a rank leaves it.
+  // Grants a group up to `wanted` multiprocessors per rank, possibly 0, replacing its earlier
+  // grant. The grant lasts until the group fails or a rank leaves it.
   uint32_t grant(const std::shared_ptr<ControlBlock>& group, const Needs& needs, uint32_t wanted);
 
  private:

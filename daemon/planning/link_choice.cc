@@ -6,7 +6,7 @@
 namespace qr::daemon {
 namespace {
 
-// Writes from each GPU to all others collapse in a root complex, and NCCL does not try them.
+// All-to-all peer writes are very slow through a PCIe root complex, and NCCL avoids them too.
 bool crosses_root_complex(const Survey& survey) { return survey.farthest >= Path::kHostBridge; }
 
 Fallback obstacle_to_peer_link(const Survey& survey, LinkKind after_probe) {
@@ -82,19 +82,18 @@ Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Sur
 }
 
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus) {
-  // What has kept us off the peer link need not keep NCCL off it.
+  // NCCL may use peer access even though this group is on the host link.
   const bool nccl_has_peers = survey.has_peer_access && !crosses_root_complex(survey);
   if (plan.link.kind == LinkKind::kHost && nccl_has_peers && (gpus > 1 || plan.link_is_fixed == 0))
     return 0;
   if (plan.tuning.blocks < 16) return 256 * kKiB;
-  // NCCL stays off such a peer link with reason.
+  // NCCL avoids peer access across a root complex, because it is slow there.
   if (plan.link.kind == LinkKind::kPeer && crosses_root_complex(survey) && gpus > 2)
     return 256 * kKiB;
   if (is_lossy(plan.codec)) return kNoLimit;
-  // NCCL's ring moves the same bytes, so we gain only while its many steps' latency counts.
+  // NCCL's ring moves as many bytes, so we win only while the latency of its many steps dominates.
   if (has_pcie_peers(plan.link)) return kMiB;
-  // Between more than two GPUs, large calls are bound by the wire, where a switch can do NCCL's
-  // sums.
+  // With more than two GPUs, large calls are bandwidth-bound, and NCCL can reduce in the switch.
   return gpus <= 2 ? kNoLimit : 8 * kMiB;
 }
 

@@ -1,17 +1,17 @@
-// Which link a group's topology suits, why, and where that should beat NCCL.
-// docs/tuning.md has the sources of these rules.
+// Chooses a group's link from its topology, explains the choice, and estimates up to which size it
+// beats NCCL. docs/tuning.md has the sources of these rules.
 #pragma once
 
 #include "daemon/planning/survey.h"
 
 namespace qr::daemon {
 
-// Sets the link, unless it is one that was asked for by name and cannot work.
+// Sets `plan.link`. Fails if the link was requested explicitly and cannot work.
 Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Survey& survey);
 
 constexpr bool has_pcie_peers(const Link& link) { return link.stages_on_gpus && link.crosses_pcie; }
 
-// For the inline executor, on `gpus` GPUs.
+// The largest message for which the inline executor on `gpus` GPUs is expected to beat NCCL.
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus);
 
 // Why the plan has its link and its executor. Empty if it had no choice of either.

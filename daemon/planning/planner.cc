@@ -11,7 +11,8 @@
 namespace qr::daemon {
 namespace {
 
-// A hand-off costs context switches, so a GPU's pieces are large. The CPU's stay in cache.
+// Handing a piece to the daemon costs context switches, so GPU pieces are large. CPU pieces are
+// small enough to stay in cache.
 constexpr uint64_t kGpuBounceBytes = 32 * kMiB;
 constexpr uint64_t kCpuBounceBytes = kMiB;
 
@@ -84,7 +85,7 @@ BlockBudget::Needs gpus_of(std::span<const Join> joins) {
 
 uint64_t takeover_limit(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
   if (plan.backend == BackendKind::kCpu) return kNoLimit;
-  // A hand-off pays only where the vendor's kernels would burn their turns.
+  // The daemon executor beats NCCL only where NCCL's kernels would spin away their GPU time slices.
   if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins) ? kNoLimit : 0;
   return takeover_max_bytes(plan, survey, gpus_of(joins).size());
 }

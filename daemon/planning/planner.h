@@ -1,4 +1,4 @@
-// Settles a group's plan from what its ranks report and wish, and from its policy.
+// Decides a group's plan from its ranks' devices and options, and from its policy.
 #pragma once
 
 #include <span>
@@ -12,22 +12,23 @@ namespace qr::daemon {
 
 struct Policy {
   bool forbid_lossy = false;
-  GroupOptions fixed{};  // its executor, link, algorithm and max_blocks apply
+  GroupOptions fixed{};  // only executor, link, algorithm and max_blocks are used
   std::optional<Tuning> tuning;
 };
 
-// Without MPS, processes take turns on a GPU, and a spinning kernel burns its whole turn.
+// Whether ranks share a GPU without MPS. The GPU then time-slices them, and a spinning kernel
+// wastes its whole slice.
 bool ranks_take_turns(std::span<const Join> joins);
 
 class Planner {
  public:
   explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
 
-  // `joins` go by rank. A `link` other than kAuto replaces the first choice after a failed probe.
+  // `joins` is indexed by rank. `link` is kAuto, or the link to fall back to after a failed probe.
   Result<Plan> settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
                       const std::shared_ptr<ControlBlock>& group, const Survey& survey = {});
 
-  // For the groups to come.
+  // Affects only groups that are planned later.
   void adopt_measurements(TuningTable measured);
 
  private:

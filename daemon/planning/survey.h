@@ -13,10 +13,10 @@ struct Survey {
   std::string hidden;  // why the daemon cannot use one of them; empty if it can use all
   bool has_peer_access = true;
   bool orders_peer_writes = true;
-  Path farthest = Path::kSelf;  // of the paths between them, which sets the pace of a collective
+  Path farthest = Path::kSelf;  // the worst path between two of them, which limits speed
   std::string why_unknown{};    // if a path is unknown
 
-  // `path_between` takes positions in `seen`.
+  // `path_between` takes two indices into `seen`.
   static Survey of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen,
                    const std::function<Result<Path>(int, int)>& path_between);
 };

@@ -18,14 +18,14 @@ Tuning cpu_tuning(const Setting& setting) {
       // Shared memory is faster than any codec.
       .codec_min_bytes = kNoLimit,
       .blocks = 1,
-      // A step's W slots stay within a core's L2 cache.
+      // A step's slots, one per rank, stay within a core's L2 cache.
       .share_bytes = std::max<uint32_t>(4 * kKiB, 128 * kKiB / std::bit_ceil(setting.world)),
       .direct_blocks = 1,
   };
 }
 
 Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
-  // More only queue up behind PCIe.
+  // More thread blocks than this would only queue up behind PCIe.
   const uint32_t most = setting.ranks_per_gpu <= 2 ? 64 : 32;
   return {
       .one_shot_words_max_bytes = 48 * kKiB / setting.world,
@@ -39,8 +39,8 @@ Tuning host_link_tuning(const Setting& setting, uint32_t blocks) {
   };
 }
 
-// The limits were measured with all ranks on one H200. Over a real link one-shot's extra bytes cost
-// more, so there it ends sooner.
+// The thresholds were measured with all ranks on one H200. Between GPUs, one-shot's extra traffic
+// costs more, so its threshold is lower there.
 Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
   const auto by_world = [&](uint64_t two, uint64_t four, uint64_t more) {
     if (setting.world <= 2) return two * kKiB;
@@ -52,7 +52,7 @@ Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
       .two_shot_words_max_bytes = by_world(768, 768, 384),
       .one_shot_tiles_max_bytes = shared ? by_world(6144, 3072, 1536) : by_world(6144, 512, 256),
       .direct_min_bytes = by_world(768, 384, 192),
-      // Within one GPU there is no wire to spare.
+      // With all ranks on one GPU, a codec has no link traffic to save.
       .codec_min_bytes = setting.ranks_per_gpu == setting.world ? kNoLimit : kMiB,
       .blocks = blocks,
       // The ring of all ranks on a GPU should stay in its L2 cache.
@@ -61,13 +61,13 @@ Tuning peer_link_tuning(const Setting& setting, uint32_t blocks) {
   };
 }
 
-// Not measured. The wire is the host link's, and so are the limits; but here two-shot in words
-// moves fewer bytes than one-shot. Group buffers are staged, since the zero-copy protocol reads
+// Not measured. This is PCIe too, so it uses the host link's thresholds, except that here two-shot
+// LL moves fewer bytes than one-shot. Group buffers are staged, since the zero-copy protocol reads
 // from peers.
 Tuning pcie_peer_tuning(const Setting& setting, uint32_t blocks) {
   Tuning tuning = host_link_tuning(setting, blocks);
   if (setting.world > 2) tuning.two_shot_words_max_bytes = 48 * kKiB;
-  // A write does not wait for an answer, so fewer blocks fill the link.
+  // PCIe writes are posted, so fewer blocks saturate the link.
   tuning.direct_blocks = tuning.blocks = std::min(blocks, 32U);
   return tuning;
 }
@@ -86,7 +86,7 @@ Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool ove
   Tuning tuning = setting.backend == BackendKind::kCpu
                       ? cpu_tuning(setting)
                       : gpu_tuning(setting, resident_blocks, over_pcie);
-  // The daemon reaches every input, and the zero-copy protocol is a single phase.
+  // Always zero-copy: the daemon can reach every input, and that protocol takes a single phase.
   if (setting.executor == Executor::kDaemon) tuning.direct_min_bytes = 0;
   return tuning;
 }

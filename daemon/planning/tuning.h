@@ -1,4 +1,4 @@
-// Where each algorithm and form is the fastest.
+// Default tunings: the sizes at which each algorithm and protocol is the fastest.
 #pragma once
 
 #include <string>
@@ -14,12 +14,13 @@ struct Setting {
   Executor executor;
   LinkKind link;
   uint32_t world;
-  uint32_t ranks_per_gpu;  // on the fullest GPU; 0 on the CPU
+  uint32_t ranks_per_gpu;  // on the GPU with the most ranks; 0 on the CPU
 
   auto operator<=>(const Setting&) const = default;
 };
 
-// `resident_blocks` is what the smallest GPU holds at once. `over_pcie` is of the peer link.
+// `resident_blocks` is how many thread blocks the smallest GPU holds at once. `over_pcie` says that
+// the peer link crosses PCIe.
 Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie = false);
 
 }  // namespace qr::daemon

@@ -16,7 +16,7 @@ std::filesystem::path default_tuning_file();
 // A missing file is an empty table, unless it is `required`.
 Result<TuningTable> read_tuning_file(const std::filesystem::path& path, bool required);
 
-// Replaces the file in one step.
+// Replaces the file atomically.
 Result<> write_tuning_file(const std::filesystem::path& path, const TuningTable& table);
 
 }  // namespace qr::daemon

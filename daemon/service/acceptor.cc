@@ -17,8 +17,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long a refused client has to ask and to read the answer: usually, and if others wait for its
-// descriptor.
+// How long a refused client gets to send its request and read the refusal. The short period applies
+// when the daemon needs the descriptor for other clients.
 constexpr auto kUsualGrace = 10s;
 constexpr auto kShortGrace = 200ms;
 constexpr ptrdiff_t kMaxRefusedOfUser = 64;
@@ -62,7 +62,7 @@ void Acceptor::run() {
     try {
       goes_on = serve_next();
     } catch (const std::bad_alloc&) {
-      // There is no memory even to word a refusal. Clients wait in the queue until there is.
+      // No memory even to format a refusal. Clients wait in the listen queue until there is some.
       std::this_thread::sleep_for(kPause);
     }
   }
@@ -77,7 +77,7 @@ bool Acceptor::serve_next() {
   const std::chrono::milliseconds within = is_paused_ ? kPause : refused_.empty() ? kForever : 1s;
   is_paused_ = false;
   if (poll(polled.data(), polled.size(), static_cast<int>(within.count())) < 0 && errno != EINTR) {
-    // A shorter list may succeed.
+    // poll() may succeed with fewer descriptors.
     if (!refused_.empty()) hang_up(refused_.begin());
     return wait_readable(std::array{stop_.fd()}, kPause) != 0;
   }
@@ -95,7 +95,7 @@ bool Acceptor::serve_next() {
   return true;
 }
 
-// Refused clients that say nothing must not take the last descriptors.
+// Refused clients that stay silent must not use up the last descriptors.
 bool Acceptor::make_room_to_refuse() {
   if (refused_.size() < kMaxRefusedInShortage || has_descriptors(0)) return true;
   if (Clock::now() - refused_.front().since < kShortGrace) return false;

@@ -18,7 +18,7 @@ namespace qr::daemon {
 struct Address {
   const RuntimeFolder& folder;
   const char* name;
-  Fd inherited;  // if not empty, it listens there already, and its file is another's
+  Fd inherited;  // if set, systemd's listening socket; its file is not ours to remove
 };
 
 // Tells a client why it is refused, and never blocks. It is called at once, and again whenever the
@@ -27,7 +27,7 @@ using Refusal = std::function<bool(const Fd& connection)>;
 
 struct Protocol {
   int socket_type;
-  // Takes the connection only if it succeeds.
+  // Takes ownership of `connection` only on success.
   std::function<Result<>(Fd& connection, ucred peer)> admit;
   Refusal (*refuse)(const Error& reason);
 };
@@ -39,7 +39,7 @@ class Acceptor {
   Acceptor(const Address& address, Protocol protocol);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
-  // Removes the socket's file, if it made it.
+  // Removes the socket's file, unless the socket was inherited.
   ~Acceptor();
 
  private:

@@ -14,11 +14,11 @@
 namespace qr::daemon {
 namespace {
 
-// For refusals, scrapes, a reload and the watchdog.
+// Kept free for refusing clients, metrics scrapes, a config reload and the watchdog.
 constexpr int kSpareDescriptors = 8;
-// malloc keeps this much, for refusals after a limit has been lowered below what is in use.
+// Free heap that malloc retains, so that refusals work even if a limit drops below current use.
 constexpr int kKeptHeapBytes = 4 * kMiB;
-// glibc keeps the stacks of threads that have ended, so stacks must leave room for later groups.
+// glibc caches the stacks of ended threads, so new stacks must leave this much for later groups.
 constexpr uint64_t kLeftByStacksBytes = 16 * kMiB;
 
 // /proc/self/status. It stays open, since it is needed most when descriptors are scarce.
@@ -33,7 +33,7 @@ bool is_memory_limited() {
   return limit_of(RLIMIT_AS) != RLIM_INFINITY || limit_of(RLIMIT_DATA) != RLIM_INFINITY;
 }
 
-// It allocates nothing.
+// Reads this process's usage from /proc/self/status, without allocating.
 class Usage {
  public:
   Usage() {
@@ -57,14 +57,14 @@ bool fits(int resource, uint64_t bytes, Reserve reserve) {
   const uint64_t limit = limit_of(resource);
   if (bytes > limit) return false;
   const auto wanted = static_cast<uint64_t>(reserve);
-  // The reserve is for malloc, so what lies free in the heap counts.
+  // The reserve is for malloc, so free space inside the heap counts toward it.
   return limit - bytes >= wanted || limit - bytes + mallinfo2().fordblks >= wanted;
 }
 
 Result<> prepare_heap() {
   // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
-  // Each further arena would take 64 MiB of address space at a stroke. Another allocator than
-  // glibc's ignores these settings, and has no such arenas.
+  // Each extra arena would reserve 64 MiB of address space at once. Allocators other than glibc's
+  // ignore these settings, and have no such arenas.
   (void)mallopt(M_ARENA_MAX, 1);
   (void)mallopt(M_MMAP_THRESHOLD, 2 * kKeptHeapBytes);
   (void)mallopt(M_TRIM_THRESHOLD, 2 * kKeptHeapBytes);
@@ -80,7 +80,7 @@ Result<> raise_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return os_error(Status::kDenied, "getrlimit failed");
   limit.rlim_cur = limit.rlim_max;
-  // If this is refused, the lower limit holds, and refusals name it.
+  // If this fails, the lower limit stays, and error messages name it.
   (void)setrlimit(RLIMIT_NOFILE, &limit);
   return Ok{};
 }
@@ -105,7 +105,7 @@ bool has_memory_for_thread(uint64_t stack_bytes) {
   if (!is_memory_limited()) return true;
   static std::atomic<uint64_t> most_threads = 0;
   const uint64_t threads = Usage().threads();
-  // With fewer threads than before, it gets the stack of one that has ended.
+  // Below the peak thread count, a new thread reuses the cached stack of one that has ended.
   if (threads < most_threads) return has_memory(Reserve::kAfterGrant);
   most_threads = threads;
   return has_memory(Reserve::kAfterGrant, stack_bytes + kLeftByStacksBytes);
@@ -113,7 +113,7 @@ bool has_memory_for_thread(uint64_t stack_bytes) {
 
 bool has_descriptors(int count) {
   int wanted = count + kSpareDescriptors;
-  // The lowest free number is handed out first, so the free ones are mostly at the top.
+  // Scan from the top: the kernel hands out the lowest free number, so high ones are mostly free.
   for (auto fd = static_cast<int>(limit_of(RLIMIT_NOFILE)) - 1; fd >= 0 && wanted > 0; --fd) {
     if (fcntl(fd, F_GETFD) < 0) --wanted;
   }

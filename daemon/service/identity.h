@@ -17,7 +17,7 @@ struct Caller {
   bool may_act_for(uid_t owner) const { return uid == owner || is_administrator(); }
 };
 
-// As the kernel recorded it at connect().
+// The peer's credentials, as the kernel recorded them at connect().
 inline std::optional<ucred> credentials_of(const Fd& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;

@@ -15,7 +15,7 @@ class Priority final : public spdlog::custom_flag_formatter {
  public:
   void format(const spdlog::details::log_msg& line, const std::tm&,
               spdlog::memory_buf_t& out) override {
-    // syslog's, by spdlog's level.
+    // The syslog priority, indexed by spdlog's level.
     out.push_back("7764322"[line.level]);
   }
   std::unique_ptr<custom_flag_formatter> clone() const override {

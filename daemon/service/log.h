@@ -3,10 +3,10 @@
 
 namespace qr::daemon {
 
-// While it lives a thread does the writing, so that a reader who stalls holds up no group.
+// While a Log exists, a background thread does the writing, so a stalled reader blocks no group.
 class Log {
  public:
-  // The journal takes a line's priority from its start, and adds the time itself.
+  // For the journal, lines start with a priority and have no timestamp, since it adds its own.
   explicit Log(bool is_for_journal);
   Log(const Log&) = delete;
   Log& operator=(const Log&) = delete;

@@ -25,7 +25,7 @@ Limit limit_of(const Quota& quota, Resource resource) {
   return {"connections", quota.connections, 1};
 }
 
-// Beyond the connection itself: a rank's pidfd, the socket pair to gRPC, or a memfd.
+// Descriptors needed besides the connection: a rank's pidfd, the socket pair to gRPC, or a memfd.
 int descriptors_for(Resource resource) {
   if (resource == Resource::kControlConnections) return 2;
   return resource == Resource::kRankConnections || resource == Resource::kMemory ? 1 : 0;
@@ -50,7 +50,7 @@ Result<Charge> Quotas::charge(uid_t uid, Resource resource, uint64_t amount) {
       limit_of(own != table_.of_users.end() ? own->second : table_.usual, resource);
   uint64_t& held = held_[{uid, resource}];
   if (held + amount > value * unit) {
-    // Ever more seldom, so that no user fills the log.
+    // Log only the 1st, 2nd, 4th, 8th... refusal, so that no user fills the log.
     if (const uint64_t count = ++refusals_[{uid, key}]; std::has_single_bit(count)) {
       spdlog::warn("event=past_quota uid={} quota={} limit={} refusals={}", uid, key, value, count);
     }

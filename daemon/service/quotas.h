@@ -1,4 +1,4 @@
-// What each user may hold, and holds.
+// Per-user resource limits, and each user's current usage.
 #pragma once
 
 #include <sys/types.h>
@@ -12,7 +12,8 @@
 
 namespace qr::daemon {
 
-// The two sockets count apart, so that a user whose ranks fill the quota can still abort them.
+// Attach and control connections are counted separately, so that a user whose ranks fill the quota
+// can still abort them.
 enum class Resource : uint8_t {
   kMemory,
   kGroups,
@@ -35,16 +36,16 @@ struct QuotaTable {
   std::map<uid_t, Quota> of_users;
 };
 
-// The amount is given back with the last copy.
+// A claim on a quota, which is released when the last copy is destroyed.
 using Charge = std::shared_ptr<void>;
 
 class Quotas {
  public:
   using Refusals = std::map<std::pair<uid_t, std::string>, uint64_t>;  // by user and key
 
-  // What users hold beyond it is left to them.
+  // Replaces the limits. Users keep what they already hold, even above the new limits.
   void adopt(QuotaTable table);
-  // It also refuses what would take the daemon too near one of the system's limits.
+  // Also fails if the request would take the daemon too near one of the system's limits.
   Result<Charge> charge(uid_t uid, Resource resource, uint64_t amount = 1);
   Refusals refusals();
 

@@ -1,4 +1,5 @@
-// A daemon's folder, held open: its path may come to name a new folder, with another daemon in it.
+// A daemon's runtime folder. It is held open, since the path may later be replaced by a new folder
+// that belongs to another daemon.
 #pragma once
 
 #include <filesystem>
@@ -14,12 +15,12 @@ class RuntimeFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // Fails if a daemon has it. The lock ends with the process, so the sockets of a killed daemon can
-  // be replaced safely.
+  // Fails if another daemon holds the lock. The lock ends with the process, so the sockets of a
+  // killed daemon can be replaced safely.
   Result<> lock() const;
   // Whether path() still names this folder.
   bool is_in_place() const;
-  // From this folder, wherever it is now. A file that is missing is no error.
+  // Removes a file from this folder, even if the folder has moved. A missing file is no error.
   Result<> remove(const char* name) const;
 
  private:

@@ -1,4 +1,4 @@
-// Holds a place among the daemon's descriptors, for a step that must work when all are taken.
+// Reserves one descriptor slot, to be given up for a step that must work at the descriptor limit.
 #pragma once
 
 #include <sys/eventfd.h>
@@ -11,7 +11,7 @@ class SpareDescriptor {
  public:
   SpareDescriptor() { take(); }
 
-  // If no place is free, a later call tries again.
+  // If no slot is free, a later call tries again.
   void take() {
     if (!fd_) fd_.reset(eventfd(0, EFD_CLOEXEC));
   }

@@ -15,7 +15,7 @@
 namespace qr::daemon {
 namespace {
 
-// What glibc gives a thread under `ulimit -s unlimited`, so GPU drivers are used to it.
+// glibc's default under `ulimit -s unlimited`, so GPU drivers are known to work with it.
 constexpr size_t kStackBytes = 2 * kMiB;
 constexpr size_t kKeptSpares = 4;
 
@@ -47,13 +47,13 @@ class Spares {
     return 0;
   }
 
-  // False if there is none.
+  // Hands `task` to a spare thread. False if there is none.
   bool run(pthread_t* thread, bool detached, Task task) {
     if (size_ == 0) return false;
     --size_;
     Spare* const spare = std::exchange(top_, top_->below);
     *thread = spare->thread;
-    // It cannot fail: the thread lives, and nobody else knows it.
+    // This cannot fail: the thread is alive, and nobody else has its handle.
     if (detached) (void)pthread_detach(spare->thread);
     const std::scoped_lock lock(spare->mutex);
     spare->task = task;
@@ -85,7 +85,7 @@ class Spares {
   size_t size_ = 0;
 };
 
-// It also keeps two threads from counting on the same memory for their stacks.
+// Guards the spares, and keeps two new threads from counting on the same memory for their stacks.
 std::mutex mutex;
 Spares kept;
 size_t kept_count = 0;
@@ -99,7 +99,7 @@ Result<> to_result(int code) {
 
 int start_thread(pthread_t* thread, const pthread_attr_t* attributes, Task task) {
   const std::scoped_lock lock(mutex);
-  // std::thread passes none; gRPC and the metrics server do.
+  // std::thread passes no attributes; gRPC and the metrics server do.
   if (attributes == nullptr) {
     const int code = kept.fill(kept_count);
     return code != 0 ? code : create_thread(thread, nullptr, task);

@@ -29,7 +29,7 @@ Interruptible::~Interruptible() {
 }
 
 SyscallInterrupter::SyscallInterrupter() : thread_(run) {
-  // An ignored signal would interrupt nothing.
+  // Install an empty handler, since an ignored signal would interrupt nothing.
   struct sigaction action{};
   action.sa_handler = [](int) {};
   action.sa_flags = SA_RESTART;
@@ -43,7 +43,7 @@ void SyscallInterrupter::run(const std::stop_token& stop) {
     lock.unlock();
     std::this_thread::sleep_for(kEvery);
     lock.lock();
-    // It cannot fail: a listed thread lives, and this signal needs no place in a queue.
+    // This cannot fail: a listed thread is alive, and a standard signal needs no queue slot.
     for (const Interruptible& one : interruptible_threads) (void)pthread_kill(one.thread_, kSignal);
   }
 }

@@ -1,8 +1,8 @@
 // Keeps a client's descriptors from holding up the daemon.
 //
-// A client can send any descriptor along, and whoever reads or closes the connection may be the
-// last to close it. For a lingering socket, that waits as long as its owner likes, or until a
-// signal.
+// A client can pass any descriptor over a socket, and the thread that reads or closes the
+// connection may drop the last reference to it. If it is a socket with SO_LINGER, that close blocks
+// for as long as the client likes, or until a signal arrives.
 #pragma once
 
 #include <pthread.h>
@@ -12,7 +12,8 @@
 
 namespace qr::daemon {
 
-// While it lives, signals interrupt the waits of the thread that made it. It cannot fail.
+// While this object exists, its thread gets periodic signals that interrupt blocking system calls.
+// Constructing one cannot fail.
 class Interruptible : public boost::intrusive::list_base_hook<> {
  public:
   Interruptible();
@@ -25,7 +26,7 @@ class Interruptible : public boost::intrusive::list_base_hook<> {
   const pthread_t thread_ = pthread_self();
 };
 
-// The thread that sends those signals. Unlike a timer's, they arrive whatever `ulimit -i` says.
+// The thread that signals Interruptible threads. Unlike a POSIX timer, it ignores `ulimit -i`.
 class SyscallInterrupter {
  public:
   SyscallInterrupter();

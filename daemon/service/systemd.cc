@@ -35,7 +35,7 @@ Result<Listeners> inherit_listeners() {
 }
 
 void notify(const std::string& state) {
-  // Each message takes a new socket, and the watchdog must be fed at the limit of descriptors too.
+  // sd_notify opens a socket each time, and the watchdog must be fed even at the descriptor limit.
   static std::mutex mutex;
   static SpareDescriptor spare;
   const std::scoped_lock lock(mutex);

@@ -1,4 +1,4 @@
-// What systemd hands the daemon, and wants to hear from it. All of it does nothing without systemd.
+// Socket activation, status notifications and the watchdog. Without systemd, these do nothing.
 #pragma once
 
 #include <chrono>
@@ -10,7 +10,7 @@
 
 namespace qr::daemon {
 
-// Those that systemd does not listen on are empty.
+// A socket that systemd did not pass is empty.
 struct Listeners {
   Fd attach;
   Fd control;
@@ -19,7 +19,7 @@ Result<Listeners> inherit_listeners();
 
 void notify(const std::string& state);
 
-// How often to say that the daemon is well.
+// How often to send the watchdog's keep-alive; empty if there is no watchdog.
 std::optional<std::chrono::microseconds> watchdog_interval();
 
 }  // namespace qr::daemon

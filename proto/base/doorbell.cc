@@ -9,13 +9,13 @@
 namespace qr {
 
 void ring_doorbell(Doorbell& doorbell) {
-  // Pairs with the fence in Sleeper: either the sleeper sees the news, or we see the sleeper.
+  // Pairs with the fence in Sleeper: either the sleeper sees our store, or we see the sleeper.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (load_acquire(doorbell.sleepers) != 0) wake_sleepers(doorbell);
 }
 
-// A futex call on mapped, aligned memory cannot fail in a way that the caller could mend: a sleep
-// that ends for any reason is followed by a look at the news.
+// Futex results are ignored: on mapped, aligned memory no failure is one that the caller could fix,
+// and a sleeper rechecks its condition however the sleep ended.
 void wake_sleepers(Doorbell& doorbell) {
   std::atomic_ref(doorbell.rings).fetch_add(1);
   syscall(SYS_futex, &doorbell.rings, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);

@@ -1,4 +1,4 @@
-// Sleeping until another process has written a word. See polling.h for the time before that.
+// The sleeping phase of a wait on shared memory. polling.h has the spinning and yielding before it.
 #pragma once
 
 #include <atomic>
@@ -25,13 +25,13 @@ void store_release(T& word, std::type_identity_t<T> value) {
   std::atomic_ref(word).store(value, std::memory_order_release);
 }
 
-// Call after storing the news. It makes a system call only if someone sleeps.
+// Call after the store that waiters are waiting for. Makes a system call only if someone sleeps.
 void ring_doorbell(Doorbell& doorbell);
 // As ring_doorbell(), but it does not trust the count of sleepers, which any rank can overwrite.
 void wake_sleepers(Doorbell& doorbell);
 
-// While it lives, ring_doorbell() knows that someone may sleep. Test for the news between its
-// construction and sleep(), and no ring is missed.
+// Registers the thread as a sleeper for the object's lifetime. To miss no wake-up, check the
+// awaited condition between construction and sleep().
 class Sleeper {
  public:
   explicit Sleeper(Doorbell& doorbell);
@@ -48,7 +48,7 @@ class Sleeper {
 
 void relax_cpu();
 
-// What the application wants done while one of its threads waits.
+// The application's on_wait callback, called periodically during a wait. Nonzero aborts the wait.
 struct WaitHook {
   int (*function)(void*) = nullptr;
   void* context = nullptr;
@@ -57,7 +57,7 @@ struct WaitHook {
   bool interrupts() const { return function != nullptr && function(context) != 0; }
 };
 
-// Returns when the news has come, the doorbell has rung, or `at_most` has passed.
+// Returns when `arrived()` is true, the doorbell has rung, or `at_most` has passed.
 template <class Arrived>
 void sleep_until(Doorbell& doorbell, Arrived arrived, std::chrono::nanoseconds at_most) {
   const Sleeper sleeper(doorbell);

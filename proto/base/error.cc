@@ -16,8 +16,8 @@ namespace {
 
 struct Limit {
   int resource;
-  char flag;            // of ulimit
-  const char* setting;  // of a systemd unit
+  char flag;            // ulimit's option letter
+  const char* setting;  // the key in a systemd unit
   bool is_size;
 };
 
@@ -27,13 +27,13 @@ constexpr Limit kAddressSpace{RLIMIT_AS, 'v', "LimitAS", true};
 constexpr Limit kData{RLIMIT_DATA, 'd', "LimitDATA", true};
 constexpr Limit kProcesses{RLIMIT_NPROC, 'u', "LimitNPROC", false};
 
-// Those that are set, each with its value.
+// Describes each of `limits` that is not unlimited, with its current value.
 std::vector<std::string> in_force(std::initializer_list<Limit> limits) {
   std::vector<std::string> found;
   for (const Limit& limit : limits) {
     rlimit now{};
     if (getrlimit(limit.resource, &now) != 0 || now.rlim_cur == RLIM_INFINITY) continue;
-    // The kernel does not hold root to it.
+    // The kernel does not enforce RLIMIT_NPROC for root.
     if (limit.resource == RLIMIT_NPROC && getuid() == 0) continue;
     found.push_back(fmt::format("`ulimit -{}` or {} (now {}{})", limit.flag, limit.setting,
                                 now.rlim_cur / (limit.is_size ? kKiB : 1),
@@ -60,7 +60,7 @@ uint64_t tasks_max() {
   return lowest;
 }
 
-// The message may be shown in another process, so it says whose limits these are.
+// Appends the limits to raise. Names this program, since another process may show the message.
 std::string with_cure(const std::string& cause, std::span<const std::string> limits) {
   if (limits.empty()) return cause;
   return fmt::format("{}; raise {} for {}", cause, fmt::join(limits, ", or "),
@@ -93,7 +93,7 @@ std::string describe_errno(int code) {
 }
 
 std::string describe_thread_limits() {
-  // A stack that cannot be mapped gives the same error.
+  // Memory limits count too: pthread_create also returns EAGAIN if it cannot map a stack.
   std::vector<std::string> limits = in_force({kProcesses, kAddressSpace, kData});
   if (const uint64_t most = tasks_max(); most != 0)
     limits.insert(limits.begin(), fmt::format("TasksMax or the cgroup's pids.max (now {})", most));

@@ -1,4 +1,4 @@
-// Builds errors from format strings. Apart from result.h so that GPU compilers never see fmt.
+// Builds errors from format strings. Separate from result.h so that GPU compilers never see fmt.
 #pragma once
 
 #include <fmt/format.h>
@@ -15,15 +15,15 @@ Error error(Status status, fmt::format_string<Args...> format, Args&&... args) {
   return {status, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-// An errno's meaning. Where a resource limit is the cause, also that limit, its value in this
-// process, and how to raise it.
+// Like strerror. If a resource limit is the cause, also names the limit, its value in this process,
+// and how to raise it.
 std::string describe_errno(int code);
 
-// The limits that keep this process from starting a thread or a child. Both fail with EAGAIN, which
-// elsewhere means no limit.
+// Describes the limits that can make pthread_create or fork fail with EAGAIN. Not part of
+// describe_errno(), since EAGAIN from other calls has nothing to do with limits.
 std::string describe_thread_limits();
 
-// As those two for std::bad_alloc and for what std::thread throws; what() for any other.
+// Names the limit behind a std::bad_alloc or a std::thread failure; otherwise returns what().
 std::string describe_exception(const std::exception& failure);
 
 // For a system call that has just failed: appends describe_errno(errno).

@@ -30,7 +30,7 @@ class Fd {
   int fd_ = -1;
 };
 
-// It becomes readable when the process ends, in whatever pid namespace it is passed to.
+// A pidfd becomes readable when the process exits, even if it was passed to another pid namespace.
 inline Fd open_pidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 }  // namespace qr

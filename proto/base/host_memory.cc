@@ -14,7 +14,7 @@ namespace {
 
 namespace ipc = boost::interprocess;
 
-// What mapped_region asks of the thing that it maps.
+// Adapts a descriptor to the interface that Boost's mapped_region expects.
 struct Mappable {
   int fd;
   ipc::mapping_handle_t get_mapping_handle() const { return {fd, false}; }
@@ -36,7 +36,7 @@ Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes) {
 Result<HostMemory> create_host_memory(int parts, size_t part_bytes) {
   const size_t page = ipc::mapped_region::get_page_size();
   const auto count = static_cast<size_t>(parts);
-  // A memfd's pages come on first touch, so the kernel would not refuse this in time.
+  // A memfd's pages are allocated on first touch, so the kernel would accept an impossible size.
   const size_t machine_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page;
   if (part_bytes > machine_bytes / count) {
     return error(Status::kOutOfMemory,
@@ -56,14 +56,14 @@ Result<HostMemory> create_host_memory(int parts, size_t part_bytes) {
   }
   memory.mapping = QR_TRY(map_host_memory(memory.fd, memory.size_bytes));
 
-  // The allocator's records lie in the memory itself, so it is used only before any rank has it.
+  // Boost keeps its metadata inside the memory, so use it only before any rank can write there.
   ipc::managed_external_buffer segment(ipc::create_only, memory.mapping.get(), memory.size_bytes);
   for (size_t i = 0; i < count; ++i) {
     const void* part = segment.allocate_aligned(rounded, page, std::nothrow);
     if (part == nullptr) return error(Status::kOutOfMemory, "cannot divide shared host memory");
     memory.offsets.push_back(static_cast<const std::byte*>(part) - memory.mapping.get());
   }
-  // Punching a hole wipes those records and returns their pages.
+  // Punching a hole zeroes that metadata and frees its pages.
   if (madvise(memory.mapping.get(), memory.size_bytes, MADV_REMOVE) != 0) {
     return os_error(Status::kOutOfMemory, "cannot clear shared host memory");
   }

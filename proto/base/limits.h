@@ -11,18 +11,18 @@ inline constexpr uint64_t kMiB = 1024 * kKiB;
 
 inline constexpr int kMaxRanks = 64;
 inline constexpr int kMaxGpuRanks = 16;
-inline constexpr uint32_t kMaxBlocks = 1024;  // thread blocks a rank
+inline constexpr uint32_t kMaxBlocks = 1024;  // thread blocks per rank
 inline constexpr size_t kMaxNameBytes = 128;
 inline constexpr size_t kMaxJobBytes = 512;
 
-// Counts and offsets travel in the 56-bit words of a signature.
+// Counts and offsets must fit the 56-bit words of a call's signature (see proto/wire/call.h).
 inline constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 52;
 
-// Kernels find their place within a row, or within its wider slab, in 32 bits.
+// Kernels use 32-bit offsets within a row, even where split-K input widens its values to f32.
 inline constexpr uint64_t kMaxRowBytes = uint64_t{1} << 30;
 inline constexpr uint32_t kMaxSlabs = (1U << 24) - 1;
 
-// What a group may add to a rank's memory, apart from the buffers that the rank asks for.
+// The most memory that a group may use per rank, not counting buffers that the rank allocates.
 inline constexpr uint64_t kMaxStagingBytes = 64 * kMiB;
 
 inline constexpr uint32_t kDefaultTimeoutMs = 600'000;

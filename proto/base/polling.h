@@ -8,19 +8,19 @@
 
 namespace qr {
 
-// About a microsecond, and about twenty.
+// Spin counts that last about 1 µs and about 20 µs.
 inline constexpr int kFewSpins = 64;
 inline constexpr int kManySpins = 1024;
 
 // After spinning, a thread polls for about as long as a sleep would cost.
 inline constexpr std::chrono::microseconds kPollFor{100};
 
-// A GPU cannot ring a doorbell, so it is polled: at full speed at first, and then with naps that
-// add at most a fiftieth to the wait.
+// A GPU cannot ring a doorbell, so the host polls it: at full speed for kPollGpuFor, then with
+// sleeps of at most 1/kNapFraction of the time waited so far.
 inline constexpr std::chrono::milliseconds kPollGpuFor{5};
 inline constexpr int kNapFraction = 50;
 
-// Returns whether the news came.
+// Returns whether `arrived()` became true within `spins` tries.
 template <class Arrived>
 bool spin_until(Arrived arrived, int spins = kFewSpins) {
   for (int i = 0; i < spins; ++i) {
@@ -30,9 +30,9 @@ bool spin_until(Arrived arrived, int spins = kFewSpins) {
   return false;
 }
 
-// What a thread has learned of its core from yielding it. A rank that takes the core gives it back
-// at its own next wait. An unrelated busy process keeps it for a whole time slice, so beside one a
-// waiter must not yield.
+// Tracks contention for this thread's core, judged by how long yields take. Yielding to a peer rank
+// is cheap, as the peer yields back at its next wait. An unrelated busy process keeps the core for
+// a whole time slice, so a waiter that shares a core with one must not yield.
 class Core {
  public:
   static Core& of_this_thread() {
@@ -40,15 +40,16 @@ class Core {
     return core;
   }
 
-  // For the start of a wait: few, if another thread has wanted the core of late.
+  // How many spins a wait starts with: few, if another thread has recently wanted the core.
   int spins() {
     if (crowded_waits_ == 0) return kManySpins;
     --crowded_waits_;
     return kFewSpins;
   }
 
-  // Yields, unless that has cost a time slice of late. Returns whether it did. `peer_yielded_at()`
-  // is when a peer last gave this core up: the time until then was spent on the job's own work.
+  // Yields, unless a recent yield cost a whole time slice. Returns whether it yielded.
+  // `peer_yielded_at()` is when a peer last yielded this core: the time up to then went to the
+  // job's own work, and does not count as lost.
   template <class PeerYieldedAt>
   bool try_yield(PeerYieldedAt peer_yielded_at) {
     const Clock::time_point before = Clock::now();
@@ -71,7 +72,7 @@ class Core {
   static constexpr std::chrono::microseconds kIdleYield{3};
   static constexpr std::chrono::microseconds kTimeSlice{700};
   static constexpr int kCrowdedWaits = 64;
-  // So that finding out again takes at most a hundredth of the time.
+  // After a costly yield, stop yielding for this many times as long, so retries cost at most 1 %.
   static constexpr int kShunFactor = 100;
   static constexpr std::chrono::seconds kLongestShun{1};
 

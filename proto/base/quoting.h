@@ -5,7 +5,7 @@
 
 namespace qr {
 
-// Users' text in quotes, with control characters and bad UTF-8 escaped so that it stays text.
+// Quotes user-supplied text, escaping control characters and invalid UTF-8.
 std::string in_quotes(std::string_view text);
 
 // The same escapes without the quotes.

@@ -16,7 +16,7 @@ struct Error {
 
 struct Ok {};
 
-// It adds two things: an Error converts to it, and dropping one is a warning.
+// tl::expected, plus implicit conversion from Error and a warning if the result is ignored.
 template <class T = Ok>
 struct [[nodiscard]] Result : tl::expected<T, Error> {
   Result(T value) : tl::expected<T, Error>(tl::in_place, std::move(value)) {}

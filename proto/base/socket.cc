@@ -40,7 +40,7 @@ Result<sockaddr_un> address_of(const std::filesystem::path& path) {
 Result<Fd> listen_on(const std::filesystem::path& path, int type) {
   const sockaddr_un address = QR_TRY(address_of(path));
   Fd listener(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  // The folder's mode decides who may connect.
+  // The socket is world-writable: the folder's permissions decide who may connect.
   if (!listener || (unlink(path.c_str()) != 0 && errno != ENOENT) ||
       bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0 || chmod(path.c_str(), 0666) != 0) {
@@ -123,7 +123,7 @@ Result<Packet> receive_partial_packet(const Fd& socket) {
   message.msg_control = control.bytes.data();
   message.msg_controllen = control.bytes.size();
   ssize_t size = 0;
-  // A reset is reported once, ahead of what the other end sent before it closed.
+  // Retry after ECONNRESET: it is reported once, ahead of what the peer sent before closing.
   do {
     size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
   } while (size < 0 && (errno == EINTR || errno == ECONNRESET));
@@ -156,7 +156,7 @@ int wait_readable(std::span<const int> fds, std::chrono::milliseconds timeout) {
     const int wait_ms =
         timeout.count() < 0 ? -1 : static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
     const int ready = poll(polled.data(), polled.size(), wait_ms);
-    // Out of memory, or of descriptors since its limit was lowered. That may pass.
+    // poll() is out of memory, or RLIMIT_NOFILE was lowered below the list's size. Retry later.
     if (ready < 0 && errno != EINTR) std::this_thread::sleep_for(std::chrono::milliseconds(10));
     if (ready > 0) {
       const auto first = std::ranges::find_if(polled, [](pollfd one) { return one.revents != 0; });

@@ -32,7 +32,7 @@ bool send_message(const Fd& socket, const Message& message, std::span<const int>
 struct Packet {
   std::vector<std::byte> bytes;
   std::vector<Fd> fds;
-  bool has_lost_fds = false;  // this process had no room for some
+  bool has_lost_fds = false;  // some were dropped at this process's descriptor limit
 
   // The start of the packet, padded with zeros if it is shorter.
   template <class Message>
@@ -46,7 +46,7 @@ struct Packet {
 
 // Call when the socket is readable. The error is kPeerLost if the other end has closed.
 Result<Packet> receive_packet(const Fd& socket);
-// The same, but lost descriptors are no error.
+// Like receive_packet(), but dropped descriptors only set Packet::has_lost_fds.
 Result<Packet> receive_partial_packet(const Fd& socket);
 Error lost_descriptors();
 

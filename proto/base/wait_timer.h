@@ -12,8 +12,8 @@ using Clock = std::chrono::steady_clock;
 // The longest sleep of a thread that has a deadline to watch.
 inline constexpr std::chrono::milliseconds kNap{50};
 
-// No clock stands still while a process is suspended. So a waiter sleeps in short naps, and what a
-// nap overruns is taken for a suspension.
+// Every clock keeps running while a process is suspended (as by SIGSTOP). So a waiter sleeps in
+// short naps, and any time by which a nap overruns is treated as a suspension.
 class WaitTimer {
  public:
   // Returns the time waited so far. `nap` is the longest that the thread meant to sleep since the
@@ -32,12 +32,12 @@ class WaitTimer {
   Clock::duration waited_{};
 };
 
-// How often a rank's library tells its GPU how long the process has run: see RankPage::awake_ms.
+// How often the watcher thread updates RankPage::awake_ms, which kernels read for their timeout.
 constexpr std::chrono::milliseconds awake_period(std::chrono::milliseconds timeout) {
   return std::max(timeout / 16, kNap);
 }
 
-// A kernel outwaits its suspended process for no longer than this.
+// The most by which a kernel extends its timeout while its process is suspended.
 inline constexpr std::chrono::hours kLongestSuspension{24};
 
 }  // namespace qr

@@ -59,8 +59,8 @@ ControlBlock::ControlBlock(Mapping page, int world, int rank, std::chrono::milli
                            WaitHook hook)
     : page_(std::move(page)), world_(world), rank_(rank), timeout_(timeout), hook_(hook) {}
 
-// Each acquire pairs with the release in raise() or in a kernel's report: a record is whole
-// before its abort flag.
+// Each acquire pairs with the release in raise() or in a kernel that reports a failure: the Failure
+// is fully written before its abort flag is set.
 const Failure* ControlBlock::find_record() const {
   AbortFlags& abort_flags = page().abort_flags;
   for (int rank = 0; rank < world_; ++rank) {
@@ -150,7 +150,7 @@ RankSet ControlBlock::behind(uint64_t RankPage::* counter, uint64_t target) cons
 
 Result<> ControlBlock::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                                    uint64_t call) {
-  // In this order, so that a rank that arrives and then leaves is not taken for lost.
+  // Read the `left` flags first, so that a rank that arrives and then leaves is not reported lost.
   const RankSet gone = left();
   const RankSet missing = behind(counter, target);
   const RankSet lost = gone & missing;
@@ -161,14 +161,14 @@ Result<> ControlBlock::check_stall(uint64_t RankPage::* counter, uint64_t target
   return raise(failure);
 }
 
-// A wait that has outlasted its spinning. It keeps the account, and calls the hook.
+// The slow path of a wait, after spinning. Updates RankPage::waited_us and calls the wait hook.
 class ControlBlock::Stall {
  public:
   explicit Stall(ControlBlock& control) : control_(control) {}
 
   bool is_overdue() const { return timer_.waited() >= control_.timeout_; }
 
-  // Returns how long it has lasted. `slept` is the nap that it has just taken.
+  // Returns the time waited so far. `slept` is the length of the sleep that just ended.
   Clock::duration tick(Clock::duration slept = {}) {
     const Clock::duration waited = timer_.advance(slept);
     const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
@@ -187,7 +187,7 @@ class ControlBlock::Stall {
     Core& core = Core::of_this_thread();
     for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
       store_release(control_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
-      // The rank that it waits for may need this core. If it cannot yield to that one, it sleeps.
+      // The awaited rank may need this core. If a peer shares it and we must not yield, sleep now.
       if (!core.try_yield([&] { return control_.peer_yielded_at(); }) && control_.shares_core())
         break;
     }
@@ -208,7 +208,7 @@ class ControlBlock::Stall {
   Clock::duration hooked_{};
 };
 
-// Whether a peer last waited on the core that this rank did.
+// Whether any peer's last wait ran on the same core as this rank's.
 bool ControlBlock::shares_core() const {
   for (int rank = 0; rank < world_; ++rank) {
     if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;

@@ -1,4 +1,4 @@
-// A process's handle on a group page: how it fails the group, and how it learns of a failure.
+// A process's handle on the group page (page.h): raises and reads failures, and waits for others.
 #pragma once
 
 #include <atomic>
@@ -30,7 +30,7 @@ class ControlBlock {
   RankPage& own() const { return page().rank(rank_); }
   int world() const { return world_; }
   int rank() const { return rank_; }
-  // Both are for the thread that makes the calls.
+  // Only the thread that makes the collective calls may use these two.
   std::chrono::milliseconds timeout() const { return timeout_; }
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
@@ -43,7 +43,7 @@ class ControlBlock {
   // Fails the group unless it has failed already, and ends every wait. Returns the group's error.
   Error raise(Failure failure);
   Error abort();
-  // The second half of raise(), for when whoever failed the group may have died before it.
+  // The wake-up half of raise(), in case the process that failed the group died before doing it.
   void wake_all();
 
   RankSet left() const;
@@ -66,7 +66,7 @@ class ControlBlock {
   // Waits until the daemon has finished this rank's request number `ticket`.
   Result<> await_daemon(uint64_t ticket, uint64_t call);
 
-  // Waits for a GPU, whose own waits are bounded.
+  // Polls until `is_idle()`. Has no timeout, since the waits on the GPU have their own.
   void await_device(const std::function<bool()>& is_idle);
 
  private:

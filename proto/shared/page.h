@@ -16,16 +16,16 @@ namespace qr {
 
 inline constexpr size_t kCacheLineBytes = 64;
 
-// Why a group failed. Its writer fills it in once, then raises its abort flag.
+// Why a group failed. Its writer fills it in once, then sets its abort flag.
 struct Failure {
   Status status;
   uint8_t reserved[3];
   int32_t reporter;  // the rank that noticed, or -1 for the daemon
-  RankSet culprits;  // who is lost, late or different
+  RankSet culprits;  // the ranks that died, were late or made a different call
   uint64_t call;     // counted from 1; 0 if the failure belongs to no call
   Signature ours;    // kMismatch: the reporter's call
   Signature theirs;  // kMismatch: the culprit's call
-  char text[424];    // where the fields above cannot tell the cause
+  char text[424];    // the message, if the fields above cannot express the cause
 };
 static_assert(sizeof(Failure) == 512);
 
@@ -38,22 +38,23 @@ struct AbortFlags {
 };
 static_assert(sizeof(AbortFlags) == 256);
 
-// Writer: the rank. The daemon executor runs these; CPU ranks compare each other's.
+// Writer: the rank. The daemon executor runs these requests. Inline CPU ranks compare each other's
+// to detect mismatched calls.
 struct alignas(kCacheLineBytes) WorkRequest {
   Signature signature;
   uint64_t call;
   uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
   union {
-    uint64_t count;  // to the daemon: of this piece, since a large call takes several requests
-    uint64_t route;  // between CPU ranks: the route's signature
+    uint64_t count;  // daemon executor: values in this piece; a large call has several
+    uint64_t route;  // inline CPU ranks: the signature of the call's route
   };
 };
 static_assert(sizeof(WorkRequest) == 64);
 
 inline constexpr uint64_t kRequestSlots = 1024;
 
-// Writer: the rank. What it means to send and receive in an unequal all-to-all.
+// Writer: the rank. Its send and receive counts for an all-to-all with unequal shares.
 struct AllToAllCounts {
   uint64_t call;
   Signature signature;  // with a count of 0
@@ -61,42 +62,43 @@ struct AllToAllCounts {
   uint64_t receives[kMaxRanks];
 };
 
-// Set in RankPage::done after a failure. It ends every present and future wait for that word.
+// Set in RankPage::done after a failure, so that every current and future wait on `done` ends.
 inline constexpr uint64_t kReleased = uint64_t{1} << 62;
 
 inline constexpr uint64_t kRecentCalls = 16;
 
 struct RankPage {
-  // Writer: the rank's library. Each word that others poll has a line to itself.
+  // Writer: the rank's library. Each word that others poll has its own cache line.
   alignas(kCacheLineBytes) uint64_t posted;    // requests written
   alignas(kCacheLineBytes) uint64_t steps;     // CPU, inline: pipeline steps finished
-  alignas(kCacheLineBytes) Doorbell doorbell;  // rung when `steps` or `done` rises, and for counts
-  uint32_t core;                               // one more than that on which it last waited
+  alignas(kCacheLineBytes) Doorbell doorbell;  // rung for `steps`, `done` and `counts`
+  uint32_t core;                               // 1 + the CPU on which the rank last waited
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;
-  uint64_t saved_bytes;  // by which codecs have shortened those
+  uint64_t saved_bytes;  // how many of `bytes` the codecs kept off the wire
   uint64_t waited_us;    // on the host, for peers or the daemon
-  // For how long the process has run since the join, without suspensions, as of at most an
-  // awake_period() ago. A kernel's deadline passes only if this rises too.
+  // Time since the join, not counting suspensions; at most one awake_period() out of date. A kernel
+  // times out only if this has advanced too.
   uint64_t awake_ms;
-  uint64_t is_loading;  // its kernels, which takes a minute if the driver must compile them
-  uint64_t yielded_at;  // when a wait last offered its core to others, in ticks of the steady clock
+  uint64_t is_loading;  // 1 while loading kernels: a minute if the driver must compile them
+  uint64_t yielded_at;  // when a wait last yielded its core, in steady-clock ticks
   alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
-  // Writer: the rank's kernels. Whole milliseconds for which they have waited for peers.
+  // Writer: the rank's kernels, or its watcher thread under the daemon executor. Whole milliseconds
+  // spent waiting for peers.
   alignas(kCacheLineBytes) uint64_t stalled_ms;
-  uint64_t has_failed_call;  // the library, too, may set it
-  // Writer: the rank's stream. Requests whose input is in place.
+  uint64_t has_failed_call;  // 1 once a call has hit the failure; the library may set it too
+  // Writer: the rank's stream. The number of requests whose input is ready.
   alignas(kCacheLineBytes) uint64_t ready;
   // The daemon adds one for each finished request; whoever fails the group sets kReleased.
   alignas(kCacheLineBytes) uint64_t done;
   alignas(kCacheLineBytes) Failure library_failure;
   Failure kernel_failure;
   WorkRequest requests[kRequestSlots];
-  AllToAllCounts counts[2];  // used in turn: a peer may be one such call ahead, never two
+  AllToAllCounts counts[2];  // alternating: a peer may be one unequal all-to-all ahead, never two
 };
 static_assert(sizeof(RankPage) == 448 + 512 + 1024 + 65536 + 2176);
 
-// One RankPage for each rank follows it.
+// In memory, this header is followed by one RankPage for each rank.
 struct GroupPage {
   alignas(kCacheLineBytes) AbortFlags abort_flags;
   Failure daemon_failure;

@@ -1,4 +1,5 @@
-// The layout of one rank's staging memory. It follows from the plan alone, never from a message.
+// The layout of one rank's staging memory, the scratch space through which ranks exchange data. It
+// is computed from the plan alone, never taken from a message.
 //
 // Each thread block has its own part of it, and talks only to the same block of its peers.
 #pragma once
@@ -11,15 +12,17 @@
 
 namespace qr {
 
-// A step writes one area of the ring while slower peers may still read the two before it.
+// The Simple protocol's ring has this many areas: a step writes one while slower peers may still
+// read the previous two.
 inline constexpr uint32_t kRingDepth = 3;
 
-// Bytes of input in one slot of the LL protocol. The flags double it on the wire.
+// Bytes of input in one slot of the LL protocol. Its inline flags double the size on the wire.
 inline constexpr uint32_t kLlShareBytes = 4 * kKiB;
 inline constexpr uint32_t kLlSlotBytes = 2 * kLlShareBytes;
 
-// The handshake that opens a call. Ranks compare its first words: the signatures of the call and of
-// its route. The rest say where a zero-copy call's input and output lie in their buffers.
+// Word indices in the handshake that opens a call. Ranks compare the first words, which are the
+// signatures of the call and of its route. The rest are a zero-copy call's input and output offsets
+// within their group buffers.
 inline constexpr int kRouteWord = kSignatureWords;
 inline constexpr int kComparedWords = kRouteWord + 1;
 inline constexpr int kInOffsetWord = kComparedWords;
@@ -27,10 +30,10 @@ inline constexpr int kOutOffsetWord = kComparedWords + 1;
 inline constexpr int kHandshakeWords = kComparedWords + 2;
 inline constexpr int kHandshakeStride = 8;
 
-// The flags of one thread block. The writer of each entry is the rank that indexes it.
+// The flags of one thread block. Entry r of each array is written only by rank r.
 struct Mailbox {
   uint64_t steps[kMaxGpuRanks];
-  uint64_t probes[kMaxGpuRanks];  // block 0 only, at the join
+  uint64_t probes[kMaxGpuRanks];  // block 0 only: test writes that check the link at the join
   // Two sets, used in turn: a peer may be one call ahead, never two.
   uint64_t handshakes[2][kMaxGpuRanks][kHandshakeStride];
 };
@@ -42,18 +45,19 @@ struct StagingLayout {
   uint32_t ll_block_bytes;  // [round % 2][shares, sums][sender]
   uint32_t ring_offset;
   uint32_t ring_block_bytes;  // [step % kRingDepth][slot]
-  uint32_t area_slots;        // of one step: W, and W more for sums that are pushed
+  uint32_t area_slots;        // slots per step: the world size, or twice that if sums are pushed
   uint32_t slot_bytes;
 };
 
-// A slot holds an exact share, or as many q8 values as that has bytes. On a fast link a codec's
-// step needs more values to hide its arithmetic, so there a slot has a minimum size.
+// A slot holds share_bytes of exact data, or that many q8 values with their scales. On a fast link
+// a codec needs more values per step to hide its arithmetic, so there a slot has a minimum size.
 constexpr uint32_t slot_bytes(const Plan& plan) {
   const uint32_t least = plan.link.stages_on_gpus ? 9 * kCodecRowValues : 0;
   return std::max(plan.tuning.share_bytes, least) / 16 * 17;
 }
 
-// How many of a codec's values go in one slot: whole passes of a block, unless few would fit.
+// How many encoded values go in one slot: a multiple of what a thread block handles in one pass, or
+// of one codec row if fewer than two passes fit.
 constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
   constexpr uint32_t kPassValues = 4 * kCodecRowValues;
   const uint32_t values = slot_bytes(plan) * 16 / bytes_of_16_values(codec);
@@ -80,8 +84,8 @@ constexpr uint64_t staging_bytes(const Plan& plan) {
   return layout.ring_offset + uint64_t{plan.tuning.blocks} * layout.ring_block_bytes;
 }
 
-// A rank must also decode what it has encoded for all. Where its staging is remote, it reads that
-// from a copy in private GPU memory, with a slot for each block and area of the ring.
+// A rank also decodes the data that it encoded for all ranks. If its staging is across PCIe, it
+// reads a copy in private GPU memory instead, with one slot per thread block and ring area.
 constexpr uint64_t local_copy_bytes(const Plan& plan) {
   if (!plan.link.staging_is_remote) return 0;
   return uint64_t{plan.tuning.blocks} * kRingDepth * slot_bytes(plan);
@@ -101,7 +105,7 @@ inline uint64_t bounce_count(const Plan& plan, const Call& call) {
   return plan.bounce_bytes / shares / size_of(call.dtype) / kUnit * kUnit;
 }
 
-// Where the output of such a piece lies in that buffer. Its input is at the start.
+// The offset of a piece's output in the bounce buffer. The piece's input is at offset 0.
 inline uint64_t bounce_out_offset(const Call& piece, uint32_t world) {
   if (!is_sharded(piece.collective)) return 0;
   return round_up<uint64_t>(piece.size_bytes() * piece.in_shares(world), 256);

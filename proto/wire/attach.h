@@ -6,11 +6,11 @@
 //   Request (kStage, kAgree, …) ->
 //                           <-    Reply + memory, once all have asked the same
 //
-// A Reply's preamble has the versions that the daemon speaks, and its plan the group's.
+// A Reply's preamble has the versions that the daemon speaks; its plan has the group's version.
 //
 // A Preamble by itself is a probe, and gets a Reply at once.
 //
-// The open connection is the rank's lease.
+// A rank is a member only while its connection stays open: the connection is its lease.
 #pragma once
 
 #include <array>
@@ -33,7 +33,7 @@ inline constexpr const char* kSystemRuntimeDir = "/run/qreduce";
 inline constexpr const char* kAttachSocketName = "attach.sock";
 inline constexpr const char* kControlSocketName = "control.sock";
 
-// The start of a Join, and of a Reply, in every version to come.
+// The start of a Join and of a Reply. Its layout must never change between versions.
 struct Preamble {
   uint32_t magic = kAttachMagic;
   uint16_t oldest = kNewestVersion;
@@ -56,8 +56,8 @@ static_assert(sizeof(GroupOptions) == 12);
 struct DeviceInfo {
   Uuid uuid;
   uint32_t multiprocessors;
-  uint32_t resident_blocks;  // of our kernels that the whole GPU holds at once
-  uint8_t mps;               // kernels of this process run beside those of others
+  uint32_t resident_blocks;  // how many of our thread blocks fit on the GPU at once
+  uint8_t mps;               // under MPS: kernels overlap with other processes'
   uint8_t reserved[3];
   char model[64];
 };
@@ -74,20 +74,20 @@ struct Join {
 };
 static_assert(sizeof(Join) == 760);
 
-// Whether a group can have this rank.
+// Checks the group's name, the rank and the world size against the limits.
 Result<> validate_place(std::string_view group, int rank, int world, BackendKind backend);
 
 enum class RequestKind : uint8_t {
-  // Answered when every rank has asked the same.
+  // Answered once every rank has sent the same request.
   kStage,     // staging memory; `argument` is the LinkKind, or LinkKind::kAuto for the plan's
-  kAllocate,  // a group buffer of `argument` bytes a rank
+  kAllocate,  // a group buffer of `argument` bytes per rank
   kBounce,    // the daemon executor's bounce buffer
-  kAgree,     // `status` says how the last step went here; the reply is the first error of any rank
+  kAgree,     // `status` is this rank's result of the last step; all get the first error
   kStart,     // the group is ready for calls
   // Not answered.
   kFree,    // this rank has unmapped the buffer `argument`
   kFailed,  // this rank has failed the group; the group page says why
-  // The deadline has passed. Every waiting rank is told who is missing.
+  // The sender's deadline has passed. The daemon tells every waiting rank who is missing.
   kGiveUp,
 };
 
@@ -100,7 +100,7 @@ struct Request {
 };
 static_assert(sizeof(Request) == 416);
 
-// How a back end names GPU memory to another process, where it does not use a descriptor.
+// An IPC handle for GPU memory, for back ends that do not share it by file descriptor.
 using IpcHandle = std::array<uint8_t, 64>;
 
 // Memory with one part for each rank. Host memory comes with one descriptor; GPU memory with one

@@ -41,7 +41,7 @@ std::string describe_place(BufferId buffer) {
   return fmt::format("group buffer {}", static_cast<uint32_t>(buffer));
 }
 
-// A phrase for each field, the most telling first.
+// A phrase for each field, for mismatch messages. The most informative come first.
 auto describe_fields(const Call& call) {
   constexpr std::array kNorms{"no norm", "a norm", "a norm with FP8 output", "an unknown norm"};
   return std::array{
@@ -99,7 +99,8 @@ Result<> validate_fused_steps(const Call& call) {
 bool Call::in_group_buffers() const {
   if (in_buffer == BufferId::kNone || out_buffer == BufferId::kNone) return false;
   if (columns != 0 || slabs != 0) return false;
-  // One rank's output may then cover shares that its peers have yet to read.
+  // If a sharded call uses one buffer for both, a rank's output could overwrite input that its
+  // peers have yet to read.
   return !is_sharded(collective) || in_buffer != out_buffer;
 }
 

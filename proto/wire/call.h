@@ -20,29 +20,31 @@ struct Call {
   bool is_unequal = false;  // an all-to-all whose `count` is the largest share of any rank
   NormOutput norm = NormOutput::kNone;
   uint8_t root = 0;
-  // Calls that this rank has refused. It tells a rank that skipped a call from those that made it.
+  // How many calls this rank has rejected for bad arguments. A rank that skipped a call this way
+  // then mismatches the peers that made it.
   uint16_t refused = 0;
-  uint64_t count = 0;    // of one share, where input or output has one for each rank
+  uint64_t count = 0;    // values; per share, if input or output has one share for each rank
   uint32_t columns = 0;  // values in a row; 0 if the call has no rows
-  uint32_t slabs = 0;    // of a split-K input
+  uint32_t slabs = 0;    // partial results in a split-K input; 0 without split-K
   BufferId in_buffer = BufferId::kNone;
   BufferId out_buffer = BufferId::kNone;
 
   uint64_t size_bytes() const { return count * size_of(dtype); }
   uint32_t in_shares(uint32_t world) const { return scatters(collective) ? world : 1; }
   uint32_t out_shares(uint32_t world) const { return gathers(collective) ? world : 1; }
-  // Of the larger side.
+  // The size of the input or of the output, whichever is larger.
   uint64_t message_bytes(uint32_t world) const {
     return size_bytes() * (is_sharded(collective) ? world : 1);
   }
 
-  // Whether the ranks' group buffers can be used with no staging between them.
+  // Whether the call can work directly on the ranks' group buffers, with no staging copy.
   bool in_group_buffers() const;
-  // The daemon executor's view of `piece_count` values, whose prologue and epilogue the rank runs.
+  // The call that the daemon executor runs for a piece of `piece_count` values. It has no prologue
+  // or epilogue, since the rank runs those itself.
   Call piece_of(uint64_t piece_count) const;
 };
 
-// All that ranks must agree on. Each word leaves its top byte free for a kernel's tag.
+// A signature packs all that ranks must agree on. Each word's top byte is free for a kernel's tag.
 inline constexpr int kSignatureWords = 4;
 inline constexpr int kSignatureWordBits = 56;
 using Signature = std::array<uint64_t, kSignatureWords>;
@@ -50,7 +52,7 @@ using Signature = std::array<uint64_t, kSignatureWords>;
 Signature sign(const Call& call);
 Call read_signature(const Signature& signature);
 
-// Whether the back ends can run this call. Library and daemon both ask.
+// Whether the back ends can run this call. Both the library and the daemon check it.
 Result<> validate(const Call& call, uint32_t world = 1);
 
 bool can_be_lossy(const Call& call);

@@ -13,7 +13,7 @@ enum class Codec : uint8_t { kAuto, kExact, kQ8, kQ6, kQ4, kQ3, kFp8, kFp6, kCou
 struct CodecRow {
   Codec codec;
   const char* name;
-  uint32_t bits;  // of a code; 0 if the codec is not lossy
+  uint32_t bits;  // per encoded value; 0 if the codec is not lossy
 };
 
 // One row for each value, in order.
@@ -43,7 +43,7 @@ static_assert(every_codec([](Codec codec) { return row_of(codec).codec == codec;
 constexpr bool is_lossy(Codec codec) { return codec > Codec::kExact; }
 constexpr uint32_t bits_of(Codec codec) { return row_of(codec).bits; }
 
-// The wire size of 16 values of a lossy codec. Its scales add half a bit to each.
+// The wire size of 16 values of a lossy codec. The scales add half a bit per value.
 constexpr uint32_t bytes_of_16_values(Codec codec) { return 2 * bits_of(codec) + 1; }
 
 }  // namespace qr

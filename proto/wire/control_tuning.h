@@ -1,4 +1,4 @@
-// A Tuning as the control plane carries it.
+// Converts a Tuning to and from its gRPC message.
 #pragma once
 
 #include "proto/control.pb.h"

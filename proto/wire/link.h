@@ -1,4 +1,6 @@
-// A group's link: where its staging lies, and what follows from that and from the topology.
+// A group's link (its transport): where staging memory lies, and the properties that follow from
+// that and from the topology. Routes, layouts and kernels read only the properties; `kind` and
+// `path` are for the planner and for users.
 #pragma once
 
 #include "proto/wire/types.h"
@@ -9,16 +11,16 @@ namespace qr {
 struct Link {
   LinkKind kind;
   Path path;               // between the two GPUs that are farthest apart
-  bool stages_on_gpus;     // or else in host memory
+  bool stages_on_gpus;     // staging is in GPU memory, not in host memory
   bool staging_is_remote;  // a GPU reaches even its own staging across PCIe
-  bool crosses_pcie;       // few blocks fill the link
-  bool pushes;             // data for all ranks is written to each, so that none reads from a peer
+  bool crosses_pcie;       // so a few thread blocks saturate the link
+  bool pushes;             // data for all ranks is written to each; none reads from a peer
   bool maps_peer_buffers;  // each rank maps its peers' group buffers, and not just its own
   uint8_t reserved;
 };
 static_assert(sizeof(Link) == 8);
 
-// `kind` is not kAuto.
+// `kind` must not be kAuto.
 constexpr Link make_link(BackendKind backend, LinkKind kind, Path path) {
   const bool on_gpus = backend != BackendKind::kCpu;
   const bool is_peer = kind == LinkKind::kPeer;

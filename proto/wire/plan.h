@@ -1,4 +1,4 @@
-// A group's plan, which the daemon settles once for all of its ranks.
+// A group's plan: its executor, link and tuning. The daemon decides it once for all ranks.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct Tuning {
   uint64_t one_shot_tiles_max_bytes;  // then one-shot Simple; beyond it, two-shot Simple
   uint64_t direct_min_bytes;          // calls on group buffers are zero-copy from this size
   uint64_t codec_min_bytes;           // the group's codec applies from this size
-  uint32_t blocks;                    // thread blocks a rank; 1 on the CPU
+  uint32_t blocks;                    // thread blocks per rank; 1 on the CPU
   uint32_t share_bytes;               // the most that a block sends one peer in one step
   uint32_t direct_blocks;             // how many of `blocks` a zero-copy call uses
   uint32_t reserved = 0;
@@ -45,20 +45,20 @@ enum class Fallback : uint8_t {
 // Writer: the daemon, which sends every rank a copy.
 struct Plan {
   uint32_t world;
-  uint16_t version;  // of the wire formats: the newest that the daemon and every rank speak
+  uint16_t version;  // wire format version: the newest that the daemon and every rank speak
   BackendKind backend;
   Executor executor;
   Link link;
   Algorithm algorithm;  // kAuto: by size
   Codec codec;          // what Codec::kAuto stands for
   uint8_t lossy_forbidden;
-  uint8_t link_is_fixed;  // asked for by name, so a failed probe is an error
+  uint8_t link_is_fixed;  // the link was requested explicitly, so a failed probe is an error
   Fallback fallback;
   uint8_t reserved[7];
   uint32_t multiprocessors;  // inline executor: how many one rank's kernel may occupy
   uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
-  uint64_t first_counter;    // where device counters start
-  uint64_t takeover_max_bytes;  // beyond it, NCCL or RCCL is expected to be faster
+  uint64_t first_counter;    // the initial value of step counters; tests raise it
+  uint64_t takeover_max_bytes;  // above this size, NCCL or RCCL is expected to be faster
   Tuning tuning;
 };
 static_assert(sizeof(Plan) == 112);

@@ -1,4 +1,5 @@
-// The messages between `qreduce tune` and the ranks that it starts, which are of one release.
+// The messages between `qreduce tune` and the ranks that it starts. Both come from the same
+// release, so there is no versioning.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ struct Trial {
   bool group_buffers;
 };
 
-// Leave the last group, join this one, and time the trials.
+// Tells a rank to leave its previous group, join `group`, and time the trials.
 struct TrialOrder {
   char group[32];
   uint32_t count;

@@ -42,7 +42,7 @@ enum class Path : uint8_t {
 
 enum class BufferId : uint32_t { kNone };
 
-// Ordinals differ between processes, so a GPU is named by this. All zero for the CPU.
+// Identifies a GPU, since device ordinals differ between processes. All zero for the CPU.
 using Uuid = std::array<uint8_t, 16>;
 
 // Bit r stands for rank r.
@@ -68,7 +68,8 @@ constexpr uint32_t size_of(Dtype dtype) {
 
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
 
-// Whether ranks run an exchange for it. Only these reach a kernel of the table, or the daemon.
+// Whether the collective involves an exchange between ranks. Only such calls reach the kernel table
+// or the daemon.
 constexpr bool is_exchanged(Collective what) {
   return what < Collective::kCount && what != Collective::kPermute && what != Collective::kDecline;
 }

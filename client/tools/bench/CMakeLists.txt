@@ -1,4 +1,4 @@
-# The tests use these three too.
+# The tests also use qr_reference, qr_platform and qr_jury.
 add_library(qr_reference STATIC
   reference/array.cc reference/exact.cc reference/fused.cc reference/inputs.cc reference/judge.cc)
 target_include_directories(qr_reference PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
@@ -16,7 +16,7 @@ add_executable(qreduce-bench
 target_link_libraries(qreduce-bench PRIVATE qr_jury CLI11::CLI11)
 add_dependencies(qreduce-bench qr_plugins)
 
-# What needs a vendor's libraries is in modules, so that the program runs where they are missing.
+# Code that needs a vendor's libraries is in loadable modules, so the program runs without them.
 function(qr_add_bench_module target vendor source)
   add_library(${target} MODULE ${source})
   target_link_libraries(${target} PRIVATE qr_reference ${ARGN})

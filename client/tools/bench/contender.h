@@ -1,4 +1,4 @@
-// One way to run a form, with its buffers.
+// One implementation to benchmark (a library, a kind of memory and a codec), with its buffers.
 #pragma once
 
 #include "client/tools/bench/platform.h"
@@ -9,7 +9,7 @@ namespace qr::bench {
 struct Contender {
   std::string library;
   std::string memory;
-  int blocks = 0;  // a rank; 0 if the library does not say
+  int blocks = 0;  // thread blocks per rank; 0 if the library does not say
   Promise promise;
   Memory in;
   Memory out;
@@ -26,7 +26,7 @@ struct Arena {
   const Options& options;
   Platform& platform;
   Stream stream;
-  size_t in_bytes;  // the most
+  size_t in_bytes;  // the largest that any call of the run needs
   size_t out_bytes;
   Memory in;  // plain memory, which contenders share
   Memory out;

@@ -17,7 +17,7 @@ Memory group_buffer(const qreduce::Communicator& comm, size_t size_bytes) {
   return {buffer, buffer->data<std::byte>()};
 }
 
-// Those that the drop-in replaces.
+// The MPI functions that qreduce's drop-in replaces.
 struct MpiCalls {
   decltype(&MPI_Allreduce) all_reduce;
   decltype(&MPI_Reduce_scatter_block) reduce_scatter;
@@ -80,7 +80,7 @@ std::string add_nccl(const Arena& arena, std::vector<Contender>& contenders) {
 
 bool is_fused(Form form) { return !is_plain(form) && form < Form::kPermute; }
 
-// The plain collective, with the fused step as a kernel before or after it.
+// The unfused baseline: the plain collective, with the fused step as a kernel before or after it.
 void run_apart(const SeparateKernels& kernels, const qreduce::Communicator& comm,
                const qr_call& fused, void* between, void* stream) {
   qr_call call = fused;

@@ -6,10 +6,10 @@
 
 namespace qr::bench {
 
-// On an NVIDIA GPU they include the fused forms done apart.
+// On an NVIDIA GPU these include the unfused baseline of the fused operations (see separate.h).
 std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm);
 
-// Adds NCCL on an NVIDIA GPU and MPI on the CPU. Returns the peer's name, or why there is none.
+// Adds NCCL on an NVIDIA GPU and MPI on the CPU. Returns that library's name, or why there is none.
 std::string add_peer(const Arena& arena, std::vector<Contender>& contenders);
 
 }  // namespace qr::bench

@@ -53,7 +53,7 @@ class GpuPlatform final : public Platform {
     must(QR_GPU(HostGetDevicePointer)(&different_on_device_, different_.get(), 0));
     must(QR_GPU(EventCreate)(&start_));
     must(QR_GPU(EventCreate)(&end_));
-    // Loading a kernel later would wait for the collectives that it is meant to run beside.
+    // Load the kernels now: lazy loading would wait for the collectives that they must overlap.
     delay({}, nullptr);
     compare(nullptr, nullptr, 0, nullptr);
     synchronize();

@@ -75,7 +75,7 @@ Contents contents_of(const std::string& path, qr_dtype raw_type) {
 }  // namespace
 
 Array read_input(Options& options) {
-  // Every rank looks at every file, and so comes to the same conclusion.
+  // Every rank checks every file, so that all ranks reach the same result.
   const Contents first = contents_of(file_of(options, 0), options.dtype);
   for (int rank = 1; rank < mpi_world(); ++rank) {
     const Contents other = contents_of(file_of(options, rank), options.dtype);
@@ -94,7 +94,7 @@ Array read_input(Options& options) {
   file.read(reinterpret_cast<char*>(values.data()),
             static_cast<std::streamsize>(values.size_bytes()));
 
-  // f64 is NumPy's default, and no codec serves it.
+  // Convert f64 to f32: it is NumPy's default, but no lossy codec supports it.
   if (!options.dtype_is_given) options.dtype = first.dtype == QR_F64 ? QR_F32 : first.dtype;
   if (options.dtype == first.dtype) return values;
   Array converted(options.dtype, first.count);

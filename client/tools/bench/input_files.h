@@ -5,8 +5,8 @@
 
 namespace qr::bench {
 
-// This rank's file of --input. If any rank's file is unfit, all throw.
-// Sets the type to the files', unless one was asked for.
+// Reads this rank's --input file. If any rank's file is invalid, every rank throws. Sets
+// `options.dtype` from the files, unless the user gave one.
 Array read_input(Options& options);
 
 }  // namespace qr::bench

@@ -11,16 +11,17 @@ int mpi_world();
 
 // This rank's slice of every rank's array, in multiples of `unit` values.
 std::vector<Array> exchange_slices(const Array& own, size_t unit = kJudgedBlockValues);
-// Of all ranks.
+// Sums the verdicts of all ranks.
 Verdict total(const Verdict& own);
 
 class Jury {
  public:
   Jury(const Array& own_input, qr_op op, bool saturate = false);
 
-  // The same verdict on all ranks. Under a codec's promise, differing from a peer is wrong too.
+  // Returns the same verdict on all ranks. If `promise` is set, results must also be bit-identical
+  // across ranks.
   Verdict judge(const Array& own_result, Promise promise) const;
-  // Of this rank's slice.
+  // The judge of this rank's slice.
   const Judge& own_judge() const { return judge_; }
 
  private:

@@ -87,7 +87,7 @@ int main(int argc, char** argv) {
   try {
     return run(options) ? 0 : 1;
   } catch (const std::invalid_argument& failure) {
-    // Every rank has this one.
+    // Every rank throws this same error, so only rank 0 prints it.
     if (speaking) fmt::print(stderr, "qreduce-bench: {}\n", failure.what());
   } catch (const std::exception& failure) {
     fmt::print(stderr, "qreduce-bench: rank {}: {}\n", mpi_rank(), failure.what());

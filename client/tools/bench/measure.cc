@@ -23,7 +23,7 @@ class Trial {
         call_(work.call(contender.in.get(), contender.out.get(),
                         contender.promise.value_or(QR_CODEC_EXACT), *norm_)) {
     const Options& options = arena.options;
-    // A library may set itself up in its first call, which a capture would not allow.
+    // A library may initialize itself in its first call, which graph capture would not allow.
     calls(1)();
     arena.platform.synchronize();
     run_ = calls(options.iterations);
@@ -31,7 +31,8 @@ class Trial {
     if (options.graph) warm_up_ = run_ = arena.platform.capture(arena.stream, run_);
   }
 
-  // The output that is judged is that of the timed calls, unless each undoes the last.
+  // Checks the output of the same calls that are timed. An in-place permutation runs only once,
+  // since each call would rearrange the previous result.
   Verdict check(const Judgement& judge, const Array& input, const Array& blank) const {
     const bool in_place = arena_.options.form == Form::kPermuteInPlace;
     arena_.platform.write(contender_.out.get(), in_place ? input : blank);
@@ -41,7 +42,7 @@ class Trial {
     return judge(result, contender_.promise);
   }
 
-  // The warm-up also brings the ranks into step, as no barrier on the host could.
+  // The warm-up calls also align the ranks in time, more closely than a host barrier can.
   void time() {
     MPI_Barrier(MPI_COMM_WORLD);
     warm_up_();
@@ -70,7 +71,7 @@ class Trial {
   std::vector<double> times_us_;
 };
 
-// The best of several grids.
+// The best time over several grid sizes.
 double copy_time_us(const Arena& arena, const Memory& memory, size_t size_bytes,
                     std::initializer_list<unsigned> grids) {
   double best = INFINITY;
@@ -109,7 +110,7 @@ uint64_t measure(const Arena& arena, std::span<const Contender> contenders, cons
     MPI_Barrier(MPI_COMM_WORLD);
     trials.emplace_back(arena, contender, work);
   }
-  // In turns, so that a change in the machine's speed meets all alike.
+  // Interleave the contenders, so that drift in the machine's speed affects all alike.
   for (int repeat = 0; repeat < arena.options.repeats; ++repeat) {
     for (Trial& trial : trials) trial.time();
   }

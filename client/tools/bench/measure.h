@@ -1,4 +1,4 @@
-// How a time is taken. Both functions are collective.
+// The benchmark's timing loops. Both functions are collective.
 #pragma once
 
 #include <span>
@@ -11,7 +11,8 @@ namespace qr::bench {
 uint64_t measure(const Arena& arena, std::span<const Contender> contenders, const Workload& work,
                  const Array& input, Report& report);
 
-// Rank 0 alone copies within the device's memory and, on a GPU, within pinned host memory.
+// Times the plain copies that bound the speed. On a GPU, rank 0 alone copies within device memory
+// and within pinned host memory. On the CPU, all ranks copy at once.
 void measure_limits(const Arena& arena, Report& report);
 
 }  // namespace qr::bench

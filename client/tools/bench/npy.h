@@ -13,8 +13,8 @@ struct NpyHeader {
   size_t data_offset;
 };
 
-// Nothing if the file does not start as such a file does. Throws std::invalid_argument, with words
-// that follow the file's name, if its values are not little-endian and in C order.
+// Empty if the file lacks the .npy magic. Throws std::invalid_argument if the values are not
+// little-endian and in C order; the message is written to follow the file's name.
 std::optional<NpyHeader> read_npy_header(std::istream& file);
 
 }  // namespace qr::bench

@@ -10,7 +10,8 @@
 
 namespace qr::bench {
 
-// The first six are qr_collective's. Those from kNorm on have rows.
+// The operation to benchmark. The first six equal qr_collective's values. kNorm and later ones work
+// on rows.
 enum class Form : uint8_t {
   kAllReduce,
   kReduceScatter,
@@ -61,7 +62,8 @@ struct Options {
 // The exit code, if the program is to end now. Only a `speaking` rank prints.
 std::optional<int> read_options(int argc, char** argv, bool speaking, Options& options);
 
-// Fills in the default once the type is known. Throws std::invalid_argument for an unfit codec.
+// Fills in the default codecs once the type is known. Throws std::invalid_argument for a codec that
+// does not support the type or the op.
 void settle_codecs(Options& options);
 
 }  // namespace qr::bench

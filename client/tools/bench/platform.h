@@ -1,5 +1,5 @@
-// What an application does around its collectives, on the CPU or on either vendor's GPU, so that
-// one suite and one benchmark serve every back end. Failures are exceptions.
+// Memory, streams and timing, on the CPU or on either vendor's GPU, so that one test suite and one
+// benchmark serve every back end. Failures are exceptions.
 #pragma once
 
 #include <chrono>
@@ -28,7 +28,7 @@ class Platform {
   virtual Memory allocate(size_t size_bytes) = 0;
   // Host memory that kernels can reach.
   virtual Memory allocate_pinned(size_t size_bytes) = 0;
-  // Of the whole device, by every process. 0 on the CPU.
+  // Memory in use on the whole device, by every process. 0 on the CPU.
   virtual size_t used_bytes() = 0;
   virtual std::shared_ptr<void> make_stream() = 0;
 
@@ -56,15 +56,15 @@ class Platform {
   Memory upload(const Array& values);
 };
 
-// Makes GPU `rank` modulo their number the thread's current one. QR_BACKEND_AUTO takes a GPU if
+// Makes GPU `rank` modulo the GPU count the thread's current device. QR_BACKEND_AUTO takes a GPU if
 // there is one. Null if the back end has no device.
 std::unique_ptr<Platform> open_platform(qr_backend backend, int rank);
 
 // Whether this program runs under tests/simulator/run.
 bool is_simulated();
 
-// A function of a module in the library folder, which is apart so that the programs run where its
-// vendor's libraries are missing. If it cannot be loaded, null, with the cause in `problem`.
+// Loads a module from the library folder and looks up `function`. Vendor code is in modules so that
+// the programs run without its libraries. On failure returns null, with the cause in `problem`.
 void* find_in_module(const std::string& module, const char* function, std::string& problem);
 
 }  // namespace qr::bench

@@ -8,7 +8,7 @@ namespace {
 
 constexpr unsigned kThreads = 256;
 
-// The plain pairs, which the compiler copies in one access.
+// These use the raw bf16 pair type, so that the compiler copies each struct in one access.
 struct alignas(8) Four {
   __nv_bfloat162_raw pair[2];
 };
@@ -16,7 +16,7 @@ struct alignas(16) Eight {
   __nv_bfloat162_raw pair[4];
 };
 
-// So they overlap their launch with the kernel before, as qreduce's do.
+// Overlaps these kernels' launch with the previous kernel, as qreduce's own kernels do.
 __device__ void overlap_launches() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
@@ -73,7 +73,7 @@ __device__ float sum_of_warp(float value) {
   return value;
 }
 
-// A block has a row, which stays in its registers.
+// Each thread block handles one row, and keeps it in registers.
 __global__ void add_and_norm(const Eight* sums, qr_norm norm, void* out, unsigned atoms) {
   __shared__ float of_warps[32];
   const size_t i = size_t{blockIdx.x} * atoms + threadIdx.x;
@@ -131,7 +131,7 @@ constexpr SeparateKernels kKernels{
 }  // namespace
 
 extern "C" QR_API const SeparateKernels* qr_separate_kernels() {
-  // Loading one later could wait for a collective that is spinning.
+  // Load the kernels now: lazy loading could wait for a collective that is spinning.
   cudaFuncAttributes unused{};
   cudaFuncGetAttributes(&unused, sum_slabs);
   cudaFuncGetAttributes(&unused, permute);

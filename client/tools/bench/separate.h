@@ -1,5 +1,5 @@
-// The fused steps as kernels of their own, written as a user would who cares for speed. They are
-// the fused forms' peer. All are for CUDA, bf16 and aligned rows of whole atoms.
+// The fused steps as separate kernels, written as a speed-conscious user would: the baseline for
+// the fused operations. They need CUDA, bf16, and aligned rows that are a multiple of 16 bytes.
 #pragma once
 
 #include <cstddef>

@@ -22,7 +22,7 @@ qr_collective collective_of(Form form) {
   return form >= Form::kPermute ? QR_PERMUTE : QR_ALL_REDUCE;
 }
 
-// What each rank has for this one: share `rank` of its values, or all of them.
+// Collects from every rank either this rank's share of its values, if `scatters`, or all of them.
 std::vector<Array> received(const Array& own, bool scatters) {
   const size_t world = mpi_world();
   const size_t count = scatters ? own.count() / world : own.count();
@@ -60,7 +60,7 @@ Judgement scattered(const Array& input, qr_op op) {
   };
 }
 
-// A codec's error is judged at the sender, on what every rank got.
+// With a lossy codec, each sender checks the copies of its share that all ranks received.
 Judgement gathered(const Array& input, size_t rows) {
   const Judgement exact = equal_to(joined(received(input, false)));
   return [=](const Array& output, Promise promise) {
@@ -73,7 +73,7 @@ Judgement gathered(const Array& input, size_t rows) {
   };
 }
 
-// Each rank takes some rows, of every rank's output.
+// Each rank checks a subset of the rows, in every rank's output.
 Judgement normed(const Workload& work, const Array& input) {
   const auto rows_of = [&work](const Array& values, size_t part) {
     return exchange_slices(values.slice(part * work.count, work.count), work.columns);

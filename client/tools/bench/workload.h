@@ -1,7 +1,7 @@
-// What each form reads, asks of qreduce, and must give.
+// For each benchmarked operation (a Form): its input, its qr_call, and its expected output.
 //
-// A form's size is that of its message: the larger of input and output, in the call's type. All
-// that it reads lies in one array, and all that it writes in another.
+// An operation's size is that of its message: the larger of input and output, in the call's type.
+// All that it reads lies in one array, and all that it writes in another.
 #pragma once
 
 #include <functional>
@@ -26,13 +26,13 @@ struct Workload {
   }
   // A norm's call points to `norm`.
   qr_call call(void* in, void* out, qr_codec codec, qr_norm& norm) const;
-  // Collective, and so is the result.
+  // Collective, as is calling the returned function.
   Judgement judge(const Array& input) const;
-  // The bytes that a link must carry for each of the message's, as in nccl-tests.
+  // busbw divided by algbw, as in nccl-tests.
   double bus_factor() const;
 
   const Options& options;
-  size_t columns = 0;  // of a share's rows
+  size_t columns = 0;  // values in each row of a share
   size_t count;
   size_t share;
   qr_dtype in_dtype;

@@ -7,7 +7,7 @@
 
 namespace qr::client {
 
-// Where one rank of a check stands.
+// What one rank of a check needs to join its group.
 struct Seat {
   std::string group;
   int rank;
@@ -15,11 +15,11 @@ struct Seat {
   qr_comm_options options;
 };
 
-// Runs each protocol between each pair of ranks, with data that changes in every call. Answers with
-// the link of each pair in which this rank is the lower.
+// Runs each protocol between each pair of ranks, with data that changes in every call. Returns one
+// line, the link's name, for each pair in which this rank is the lower.
 std::string check_ordering(const Seat& seat);
 
-// Times a few all-reduces beside NCCL's or RCCL's, and checks both results. Rank 0 answers.
+// Times a few all-reduces against NCCL or RCCL, and checks both results. Only rank 0 returns lines.
 std::string compare_with_nccl(const Seat& seat);
 
 }  // namespace qr::client

@@ -97,7 +97,7 @@ class Comparison {
     comm_.synchronize();
     qreduce::check(qr_memory_copy(&id, in_.get(), sizeof id));
     nccl::Comm joined = nullptr;
-    // NCCL takes the thread's GPU, which the stopwatch makes ours while it runs work.
+    // NCCL uses the thread's current GPU, which the stopwatch sets to ours while it runs the work.
     must(stopwatch_->time_us(
         [&](void*) { nccl.call("ncclCommInitRank", &joined, seat_.world, id, seat_.rank); }, false,
         0));
@@ -113,7 +113,7 @@ class Comparison {
     }
   }
 
-  // The median for one call.
+  // The median time of one call.
   double time_us(const char* whose, size_t count, const Stopwatch::Work& call) {
     std::vector<float> found(count);
     must(stopwatch_->write(out_.get(), std::as_bytes(std::span(found))));

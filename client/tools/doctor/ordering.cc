@@ -14,7 +14,7 @@ namespace {
 
 using Values = std::vector<uint32_t>;
 
-// With two blocks, the large calls go round the ring many times.
+// With only two thread blocks, large calls wrap around the staging ring many times.
 constexpr uint32_t kBlocks = 2;
 constexpr size_t kLargeCount = 256 * kKiB;
 constexpr size_t kSmallCount = kKiB;
@@ -29,8 +29,8 @@ class PairCheck {
     options.executor = QR_EXECUTOR_INLINE;
     options.algorithm = QR_ALGORITHM_TWO_SHOT;
     options.max_blocks = kBlocks;
-    // Also where plans would avoid the peer link, since a job may ask for it. Both ranks get the
-    // same outcome.
+    // Try the peer link even where the planner would avoid it, since a job may ask for it. Both
+    // ranks get the same outcome.
     try {
       options.link = QR_LINK_PEER;
       comm_ = qreduce::Communicator(seat.group + " peer " + name_, side_, 2, options);
@@ -105,13 +105,13 @@ class PairCheck {
 }  // namespace
 
 std::string check_ordering(const Seat& seat) {
-  // It keeps the rounds in step, and ends them for all if one rank fails.
+  // A CPU group of all ranks keeps the rounds in step, and ends them for all if one rank fails.
   qr_comm_options on_cpu = seat.options;
   on_cpu.backend = QR_BACKEND_CPU;
   on_cpu.device = nullptr;
   const qreduce::Communicator all(seat.group, seat.rank, seat.world, on_cpu);
   std::string links;
-  // In each round, the ranks whose numbers differ by the same bits.
+  // Each round pairs rank r with r XOR `bits`, so that every pair meets once.
   for (int bits = 1; bits < static_cast<int>(std::bit_ceil<uint32_t>(seat.world)); ++bits) {
     all.barrier();
     const int peer = seat.rank ^ bits;

@@ -1,5 +1,5 @@
-// One rank of `qreduce tune`, which starts it as: qreduce-tune-rank SOCKET BACKEND DEVICE RANK
-// WORLD
+// One rank of `qreduce tune`, which starts it as:
+//   qreduce-tune-rank SOCKET BACKEND DEVICE RANK WORLD
 #include <algorithm>
 #include <csignal>
 #include <random>
@@ -105,7 +105,7 @@ void serve(const Fd& socket, const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv, argv + argc);
-  // It ends when its socket closes, and so never with a kernel under way.
+  // Ignore these and exit when the socket closes, so that no kernel is running at exit.
   for (const int number : {SIGINT, SIGTERM}) (void)std::signal(number, SIG_IGN);
   qr::client::serve(qr::Fd(std::stoi(words.at(1))), words);
   return 0;

@@ -8,7 +8,7 @@
 namespace qr::bench {
 namespace {
 
-// What fp32 arithmetic may lose on the way.
+// The relative error allowed for intermediate fp32 arithmetic.
 constexpr double kSlack = 1e-5;
 
 bool is_e4m3_of(uint8_t code, double wanted) {

@@ -1,4 +1,4 @@
-// The steps around a collective, one value at a time, as docs/collectives.md defines them.
+// Scalar reference versions of the prologues and epilogues, as docs/collectives.md defines them.
 #pragma once
 
 #include <optional>
@@ -17,8 +17,8 @@ Array permuted(const Array& values, size_t d0, size_t d1);
 Array split_k_sum(const Array& slabs, size_t k, size_t pitch, size_t count, qr_dtype dtype,
                   bool saturate = false);
 
-// How many values of `result` are not the norm of `rows`, rounded either way where it is very
-// nearly a tie. With an `fp8_scale`, `result` holds E4M3 bytes.
+// Counts the values of `result` that differ from the RMS norm of `rows`. A near tie may round
+// either way. With an `fp8_scale`, `result` holds E4M3 bytes.
 uint64_t count_wrong_norms(const Array& rows, const Array& weight, double epsilon,
                            std::optional<double> fp8_scale, const Array& result);
 

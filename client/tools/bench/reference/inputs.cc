@@ -12,7 +12,7 @@ Array any_bits(qr_dtype dtype, size_t count, std::mt19937_64& random) {
   for (size_t i = 0; i < values.size_bytes(); ++i) values.data()[i] = std::byte(random() & 0xff);
   if (!is_float(dtype)) return values;
 
-  // Random bits seldom meet in the cases that have rules of their own.
+  // Random bits seldom produce the special values, so mix those in.
   const double largest = largest_value(dtype);
   const double least = 2 * rounding_error(dtype, 0);
   const std::array<double, 10> special{0.0,     -0.0,     INFINITY, -INFINITY, NAN,

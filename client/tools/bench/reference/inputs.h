@@ -10,8 +10,8 @@ enum class Kind : uint8_t {
   kHeavyTail,        // Student's t with 4 degrees of freedom
   kOutlierChannels,  // 1 % of 1,024 channels are 30 times the rest, on every rank
   kMassive,          // one value in 1,021 is 2,000 times the rest
-  kScattered,        // as massive, but at random places, so that some meet
-  kMassivePairs,     // as massive, with a second one close by
+  kScattered,        // like kMassive, but at random places, so that some coincide
+  kMassivePairs,     // like kMassive, with a second outlier close by
   kUniform,
   kSparse,     // nine values in ten are zero
   kPositive,   // half are zero, and the rest positive

@@ -8,7 +8,7 @@
 namespace qr::bench {
 namespace {
 
-// Of a block's root-mean-square error, as a share of the ranks' block maxima.
+// The bound on a block's RMS error, as a fraction of the sum of the ranks' block maxima.
 double bound_of(qr_codec codec) {
   const std::map<qr_codec, double> divisors{{QR_CODEC_Q8, 64},  {QR_CODEC_Q6, 20},
                                             {QR_CODEC_Q4, 5},   {QR_CODEC_Q3, 2.5},
@@ -16,10 +16,10 @@ double bound_of(qr_codec codec) {
   return 1 / divisors.at(codec);
 }
 
-// The rotation may pile a run's errors on one value.
+// The integer codecs' rotation may concentrate the errors of a run of 32 values on one of them.
 double single_value_factor(qr_codec codec) { return codec < QR_CODEC_FP8 ? 4 : 1; }
 
-// A step is never smaller than this.
+// A quantization step is never smaller than this.
 constexpr double kAbsoluteBound = 0x1p-124;
 
 }  // namespace
@@ -60,7 +60,7 @@ double Judge::error_in_bounds(size_t index, double value, double share) const {
 
   const double largest = largest_value(exact_.dtype());
   if (!std::isfinite(value)) {
-    // Only a true overflow may give this, and it spoils its block.
+    // Only a true overflow may give a non-finite value, and it may affect its whole block.
     const auto first = truth_.begin() + static_cast<ptrdiff_t>(index - index % kJudgedBlockValues);
     const auto last = first + std::min<ptrdiff_t>(kJudgedBlockValues, truth_.end() - first);
     return verdict(!saturate_ &&

@@ -21,12 +21,13 @@ struct Verdict {
   }
 };
 
-// A codec's promise; or none, for a library that may sum in any order and round at every step.
+// The codec whose error bound applies. Empty for another library, which may sum in any order and
+// round at every step.
 using Promise = std::optional<qr_codec>;
 
 class Judge {
  public:
-  // The inputs go by rank, and start at a multiple of kJudgedBlockValues of the message.
+  // `inputs` is indexed by rank. Each starts at a multiple of kJudgedBlockValues in the message.
   Judge(std::vector<Array> inputs, qr_op op, bool saturate = false);
 
   const std::vector<Array>& inputs() const { return inputs_; }
@@ -34,7 +35,7 @@ class Judge {
   Verdict judge(const Array& result, Promise promise) const;
 
  private:
-  // In multiples of the bound; infinite where a rule is broken.
+  // The error in multiples of the bound; infinite where a rule is broken.
   double error_in_bounds(size_t index, double value, double share) const;
   uint64_t count_out_of_bounds(const Array& result, qr_codec codec) const;
   bool is_plausible(size_t index, double value) const;

@@ -9,8 +9,8 @@ namespace qr::bench {
 struct ElementFormat {
   int fraction_bits;
   int bias;
-  uint32_t sign;          // the bit
-  uint32_t largest_code;  // E4M3's next is NaN; E3M2 has none
+  uint32_t sign;          // the sign bit's mask
+  uint32_t largest_code;  // the next code is NaN in E4M3; E3M2 has no NaN
 
   double value(uint32_t code) const {
     const auto exponent = static_cast<int>(code % sign >> fraction_bits);
