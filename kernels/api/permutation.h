@@ -1,4 +1,4 @@
-// [outer, inner, row] to [inner, outer, row], as a permutation of rows.
+// Transposes [outer, inner, row] to [inner, outer, row], as a permutation of rows.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +25,7 @@ struct Permutation {
     return outer == inner ? 1 : 2;
   }
 
-  // The row that changes places with this one, or itself.
+  // The row that swaps with `row` in this round, or `row` itself if it stays.
   constexpr uint64_t partner_of(uint64_t row, uint32_t round) const {
     if (outer == inner) return source_of(row);
     const uint64_t last = rows() - 1;
@@ -35,11 +35,12 @@ struct Permutation {
   }
 
  private:
-  // g·(factor / (row / g) mod (m / g)), where g is the greatest common divisor of row and m.
+  // Returns g·(factor / (row / g) mod (m / g)), where g = gcd(row, m) and the division by row / g
+  // is modular.
   template <class Index>
   static constexpr uint64_t reflect(Index row, Index m, uint64_t factor) {
-    // Euclid's algorithm. The coefficients of `row` alternate in sign, so only their sizes are
-    // kept.
+    // Extended Euclid, for the modular inverse. The coefficients of `row` alternate in sign, so
+    // only their magnitudes are kept.
     Index divisor = m;
     Index before = 0;
     Index now = 1;
@@ -57,7 +58,7 @@ struct Permutation {
     const auto add = [=](uint64_t a, uint64_t b) {
       return a + b - (a + b < modulus ? 0 : modulus);
     };
-    // By doubling, since the product may not fit in 64 bits.
+    // Multiplies by doubling and adding, since the product may not fit in 64 bits.
     uint64_t product = 0;
     for (uint64_t term = negative ? modulus - before : before; factor != 0; factor /= 2) {
       if (factor % 2 != 0) product = add(product, term);

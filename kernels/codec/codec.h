@@ -1,8 +1,12 @@
-// What the lossy codecs are on every back end: their constants, and the header of a block.
-// docs/codecs.md describes the formats and derives the bounds.
+// The lossy codecs' constants and block header, shared by all back ends. docs/codecs.md describes
+// the formats and derives the bounds.
 //
-// A block is scaled by a power of four, so that its largest magnitude lies just under 2^10. All
-// magnitudes below are in that unit, in which f16 arithmetic can hold them.
+// A block is 256 values in 8 runs. A run is 32 values that share a scale, which travels in the
+// run's 16-bit tag. A "plain" block is quantized as it is, and a "rotated" one after a Hadamard
+// transform.
+//
+// A block is divided by its unit, a power of four, so that its largest magnitude lies just under
+// 2^10. All magnitudes below are in that unit, so f16 arithmetic can hold them.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +20,7 @@ inline constexpr int kBlockRuns = 8;
 inline constexpr int kBlockValues = kRunValues * kBlockRuns;
 inline constexpr int kBlockOutliers = 2;
 
-// No finite value decodes to more.
+// No finite value decodes to a larger magnitude, in the block's unit.
 inline constexpr float kBlockCeiling = 0x1p11F;
 
 // A run's largest positive value, and the negative of its most negative one.
@@ -25,7 +29,8 @@ struct Extremes {
   float negative;
 };
 
-// A signed magnitude from 2^kLowest up to 2^(kLowest + 16), with `kFractionBits` of fraction.
+// A small float format for scales: a sign, 4 exponent bits and `kFractionBits` of fraction. Its
+// magnitudes go from 2^kLowest up to 2^(kLowest + 16).
 template <int kFractionBits, int kLowest>
 struct ShortFloat {
   static constexpr int kCutBits = 23 - kFractionBits;
@@ -49,7 +54,7 @@ struct ShortFloat {
   }
 };
 
-// As precise as f16, so that a run's extreme arrives as it was.
+// PlainScale is as precise as f16, so that a run's extreme decodes unchanged.
 using PlainScale = ShortFloat<10, -5>;
 using RotatedScale = ShortFloat<4, -2>;
 
@@ -58,17 +63,17 @@ struct Format {
   uint32_t bits;
   bool is_float;  // codes are E4M3 or E3M2, read as numbers up to 1.75; else -levels to levels - 1
   float levels;
-  float bound;  // of a block's root-mean-square error, as a share of the ranks' maxima
-  // The scale that an extreme of 1 needs,
-  float exact;     // to land on the outermost code,
-  float inside;    // to round to that code,
-  float opposite;  // and to round to the last code on the other side.
+  float bound;  // limit on a block's RMS error, as a fraction of the ranks' summed maxima
+  // The scale that a run needs, per unit of its extreme's magnitude, for that extreme
+  float exact;     // to land exactly on the outermost code,
+  float inside;    // to round to the outermost code,
+  float opposite;  // or to round to the last code of the opposite sign.
 
   constexpr float per_level() const {
     return bits_as<float>(0x7f00'0000 - bits_as<uint32_t>(levels));
   }
 
-  // Both scales carry the sign that turns the larger extreme toward -levels.
+  // The sign of a plain or rotated scale is chosen to map the run's larger extreme to -levels.
   constexpr uint32_t plain_scale(Extremes run) const {
     return PlainScale::nearest(need(run, exact)) | (flips(run) ? PlainScale::kNegative : 0);
   }
@@ -78,8 +83,8 @@ struct Format {
            (flips(run) ? RotatedScale::kNegative : 0);
   }
 
-  // The squared error that a rotated run leaves in its values, from that of its codes. Infinite if
-  // it could put more than two steps of the block's `largest` on one value.
+  // The squared error of a rotated run's values, given that of its codes (`of_codes`). Infinite if
+  // one value could be off by more than two quantization steps of the block's `largest`.
   constexpr float rotation_error(Extremes run, uint32_t scale, float of_codes,
                                  float largest) const {
     const float size = RotatedScale::size(scale);
@@ -88,7 +93,7 @@ struct Format {
     const bool allowed = size >= need(run, inside) && error <= 4 * largest * largest;
     return allowed ? error : bits_as<float>(kInfinityBits);
   }
-  // In the same unit.
+  // The same for a plain run, in the same unit, so that the two can be compared.
   static constexpr float plain_error(uint32_t scale, float of_codes) {
     return of_codes * PlainScale::size(scale) * PlainScale::size(scale);
   }
@@ -129,7 +134,8 @@ constexpr Format format_of(Codec codec) {
 static_assert(every_codec([](Codec codec) { return format_of(codec).bits == bits_of(codec); }),
               "format_of() lacks a codec of proto/wire/codecs.h, or gives it another width");
 
-// The byte that the top bits of a block's eight 16-bit tags spell.
+// A block's header byte, stored as the top bit of each of its eight tags: 7 bits for the exponent
+// of its unit, and one that says whether it is rotated.
 struct BlockKind {
   static constexpr uint32_t kTagBit = 15;
   static constexpr uint32_t kNonFinite = 127;
@@ -139,7 +145,7 @@ struct BlockKind {
   // `largest` is the bits of the block's largest magnitude, or of a NaN.
   static constexpr BlockKind of(uint32_t largest) {
     const uint32_t exponent = largest >> 23;
-    // Never so low that the unit is subnormal.
+    // Clamped, so that the unit is never subnormal.
     return {(exponent > 9 ? exponent - 1 : 8) / 2};
   }
 
@@ -148,8 +154,8 @@ struct BlockKind {
   constexpr bool is_finite() const { return byte != kNonFinite; }
   constexpr uint32_t tag_of(uint32_t run) const { return (byte >> run & 1) << kTagBit; }
 
-  // Infinite for a non-finite block. That holds stand_in(), whose products with this are the
-  // infinities, and NaN for all else.
+  // Infinite for a non-finite block. Such a block encodes stand_in() of each value: ±1 for an
+  // infinity and 0 for all else, which this unit turns into ±infinity and NaN.
   constexpr float unit() const {
     return bits_as<float>(is_finite() ? (byte % 0x80 * 2 - 7) << 23 : kInfinityBits);
   }
@@ -163,35 +169,35 @@ struct BlockKind {
   }
 };
 
-// What a block's plain scales, and the sum of its magnitudes, tell of its shape.
+// Statistics of a block, which decide whether to try a rotation and which values are outliers.
 struct BlockShape {
-  uint32_t scales;  // the sum of their fields
+  uint32_t scales;  // the sum of the runs' PlainScale bit fields, without their signs
   float magnitudes;
   float largest;
 
-  // Values above this are carried apart.
+  // A rotated block may send values above this separately, as outliers.
   constexpr float outlier_threshold() const { return mean_scale(768); }
-  // A doorbell curve's runs peak at 2.9 times the mean magnitude, and a rotation would gain next to
-  // nothing on them. The margins are wide, since one rotation holds up a GPU's whole block.
+  // In normally distributed data a run peaks at 2.9 times the mean magnitude, and a rotation gains
+  // almost nothing. The margins are wide, since one rotation delays a GPU's whole thread block.
   constexpr bool is_worth_rotating() const {
     return largest > mean_scale(1088) || mean_scale(0) > magnitudes * (3.5F / kBlockValues);
   }
 
  private:
-  // The geometric mean, raised by 1,024ths of an octave.
+  // The geometric mean of the scales, times 2^(raised / 1024).
   constexpr float mean_scale(uint32_t raised) const {
     return bits_as<float>((scales / kBlockRuns + PlainScale::kFloor + raised)
                           << PlainScale::kCutBits);
   }
 };
 
-// A value that a rotated block carries apart from its codes, in the tags of four runs.
+// A large value that a rotated block sends outside its codes, in 6 bits of each of four tags.
 struct Outlier {
   static constexpr uint32_t kTagShift = 9;
   static constexpr uint32_t kTagBits = 6;
   static constexpr uint32_t kRuns = kBlockRuns / kBlockOutliers;
 
-  uint32_t bits = 0;  // 8 of place, then a PlainScale, then one that says it exists
+  uint32_t bits = 0;  // from bit 0: its place (8 bits), a PlainScale, and an "exists" bit
 
   static constexpr Outlier at(uint32_t place, float value) {
     const uint32_t sign = value < 0 ? PlainScale::kNegative : 0;
@@ -219,8 +225,9 @@ constexpr float lossy_sum_unit(Rule rule) {
   return rule.op == Op::kAvg ? 0.5F / static_cast<float>(rule.world) : 0.5F;
 }
 
-// Stands for a block's largest magnitude in the slack below. The most that it gives for any run of
-// the block is at least that, and large enough for the bound to cover a rotated value's error.
+// Estimates a block's largest magnitude from one tag, for finish_lossy_sum()'s slack. The maximum
+// over the block's runs is at least the true one, and large enough for the error bound to cover a
+// rotated value.
 constexpr float size_of_run(const Format& format, BlockKind kind, uint32_t tag, Outlier first) {
   if (!kind.is_rotated()) return PlainScale::size(tag) * (format.is_float ? 1.75F : 1);
   const float run = 0.5F * RotatedScale::size(tag);

@@ -1,4 +1,4 @@
-// The number rules that the CPU and GPU kernels share. All of it is constexpr, so it runs on both.
+// The numeric rules that the CPU and GPU kernels share. All are constexpr, so they run on both.
 #pragma once
 
 #include <cstdint>
@@ -28,20 +28,20 @@ constexpr float largest_finite(Dtype dtype) {
   return dtype == Dtype::kBf16 ? 0x1.fep127F : 0x1.fffffep127F;
 }
 
-// How the ranks' values become one.
+// How the ranks' values are reduced.
 struct Rule {
   Op op;
   bool saturate;
   uint32_t world;
 };
 
-// A sum, or an average that a multiplication gives exactly.
+// True for a sum, or for an average over a power-of-two world, where multiplying by 1/W is exact.
 constexpr bool is_plain_sum(Rule rule) {
   return rule.op == Op::kSum || (rule.op == Op::kAvg && (rule.world & (rule.world - 1)) == 0);
 }
 
 // Calls `body.template operator()<Op>()`, so that a loop inside it does not test the operation.
-// An average is a sum until it is finished.
+// An average is dispatched as a sum; the caller divides at the end.
 template <class Body>
 constexpr void with_op(Op op, Body body) {
   if (op <= Op::kAvg) {

@@ -16,10 +16,11 @@ using Sources = std::span<const std::byte* const>;
 void widen(Dtype dtype, const std::byte* in, std::span<float> out);
 void narrow(Dtype dtype, std::span<const float> in, std::byte* out);
 
-// An output that no cache could hold is written around the cache, which spares reading it first.
+// kStreamed uses non-temporal stores, for outputs too large for the cache. They avoid reading each
+// line before it is written.
 enum class Writes : uint8_t { kCached, kStreamed };
 
-// Lines that this core will be the next to write are taken from the others as they are read.
+// kTaken prefetches source lines for ownership, for when this core will be the next to write them.
 enum class Reads : uint8_t { kShared, kTaken };
 
 void copy(std::byte* to, const std::byte* from, size_t size_bytes, Writes writes = Writes::kCached,
@@ -28,10 +29,10 @@ void copy(std::byte* to, const std::byte* from, size_t size_bytes, Writes writes
 struct Targets {
   std::span<std::byte* const> outputs;
   Writes writes;
-  std::span<std::byte* const> slots = {};  // they get the result too, always through the cache
+  std::span<std::byte* const> slots = {};  // staging slots that also get the result, never streamed
 };
 
-// Combines the sources in their order.
+// Reduces the sources in the order given.
 void reduce_exact(Dtype dtype, Rule rule, Sources sources, const Targets& targets, size_t count);
 
 struct LossyFormat {
@@ -39,14 +40,15 @@ struct LossyFormat {
   Codec codec;
 };
 
+// A "wire" is a buffer of encoded blocks, as they travel through staging.
 void encode(LossyFormat format, const std::byte* in, std::byte* wire, size_t count);
 void decode(LossyFormat format, const std::byte* wire, std::byte* out, size_t count);
 
 struct LossySum {
   Rule rule;
   Sources wires;
-  const std::byte* own;  // added unquantized, if not null
-  std::byte* sum_wire;   // if not null, the sum is encoded here and `out` gets its decoding
+  const std::byte* own;  // this rank's input, added unquantized; may be null
+  std::byte* sum_wire;   // if not null, gets the encoded sum, and `out` gets that decoded again
   std::byte* out;
 };
 

@@ -1,6 +1,6 @@
-// A codec's block as 32 rows of 8 columns, and the loops over it. A column is a rotated run, and
-// the even or the odd columns of 8 rows are a plain run. So no loop shuffles a vector. Highway
-// includes this once for each instruction set.
+// Loops over a codec's block, laid out as 32 rows of 8 columns. A rotated run is a column, and a
+// plain run is the even or the odd columns of a quarter (8 rows), so no loop needs a shuffle.
+// Highway includes this once for each instruction set.
 #if defined(QR_CPU_BLOCK_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QR_CPU_BLOCK_INL_H
 #undef QR_CPU_BLOCK_INL_H
@@ -27,13 +27,14 @@ using Floats = hn::CappedTag<float, kColumns>;
 using Words = hn::RebindToUnsigned<Floats>;
 using Block = std::array<float, kBlockValues>;
 using Codes = std::array<uint32_t, kBlockValues>;
-// One number for each column of each quarter.
+// A cell is one column of one quarter, and so lies within a single run of either kind.
 using Cells = std::array<float, kQuarters * kColumns>;
 
 constexpr size_t plain_run_of(size_t cell) { return cell / kColumns * 2 + cell % 2; }
 constexpr size_t rotated_run_of(size_t cell) { return cell % kColumns; }
 
-// Calls `body(cell, first)` for each vector of cells, with the index of their first values.
+// Calls `body(cell, first)` for each SIMD vector of cells. `first` is the index in the block of
+// that cell's first value.
 template <class Body>
 HWY_INLINE void each_cell(Body body) {
   for (size_t cell = 0; cell < kQuarters * kColumns; cell += hn::Lanes(Floats())) {
@@ -100,7 +101,7 @@ HWY_INLINE void butterflies(float* first, size_t stride) {
   }
 }
 
-// Of each column. Not normalized: doing it twice multiplies by 32.
+// Transforms each column. Not normalized: doing it twice multiplies by 32.
 inline void hadamard(Block& block) {
   for (size_t column = 0; column < kColumns; column += hn::Lanes(Floats())) {
     butterflies<kRows>(&block[column], kColumns);
@@ -118,10 +119,10 @@ inline void apply_signs(Block& block) {
   }
 }
 
-// Adding this to a small number rounds it, and leaves it in the low bits.
+// Adding this to a small float rounds it to an integer, which is left in the low mantissa bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-// Codes count from -levels. Returns the squares of their rounding errors.
+// Code 0 stands for -levels. Returns each cell's sum of squared rounding errors.
 inline Cells round_to_integers(const Block& block, const Cells& factors, float levels,
                                Codes& codes) {
   const Floats d;
@@ -162,10 +163,10 @@ struct Minifloat {
         least_normal(bits == 8 ? 0x1p-14F : 0x1p-6F) {}
 
   uint32_t sign;
-  int dropped;  // of fp32's fraction
+  int dropped;  // how many of fp32's fraction bits a code lacks
   float least_normal;
 
-  // Below the least normal value, that value is added. Exponent 0 then works like the others.
+  // Adding `least_normal` to a subnormal value lets exponent 0 be rounded like the others.
   void encode(const Block& block, const Cells& factors, Codes& codes) const {
     const Floats d;
     const Words du;
@@ -208,7 +209,7 @@ struct Minifloat {
   }
 };
 
-// Bits kFirst to kFirst + kWidth - 1 of all codes, in kWidth words for each column.
+// A bit plane: bits kFirst to kFirst + kWidth - 1 of all codes, in kWidth words for each column.
 template <int kFirst, int kWidth>
 struct Plane {
   static constexpr size_t kPerWord = 32 / kWidth;
@@ -226,7 +227,7 @@ struct Plane {
     });
   }
 
-  // The lowest plane comes first.
+  // Unpack the lowest plane first: it overwrites `codes`, and the others are ORed in.
   static void unpack(const uint32_t* planes, Codes& codes) {
     const Words du;
     each_word([&](size_t word, size_t first) HWY_ATTR {
@@ -253,7 +254,7 @@ struct Plane {
   }
 };
 
-// Calls `body` with each of the planes of a code of this width.
+// Calls `body` with each bit plane of a code that is `bits` wide.
 template <class Body>
 HWY_INLINE void each_plane(uint32_t bits, Body body) {
   if (bits == 8) return body(Plane<0, 8>());

@@ -1,4 +1,4 @@
-// Between a block of fp32 values and its wire form: 8 tags, then the planes of its codes.
+// Encodes and decodes a block of fp32 values. On the wire: 8 tags, then the codes' bit planes.
 // Highway includes this once for each instruction set.
 #if defined(QR_CPU_CODER_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QR_CPU_CODER_INL_H
@@ -49,8 +49,8 @@ class Coder {
   }
 
   struct Decoded {
-    float unit;  // of the block's values
-    float size;  // the largest size_of_run
+    float unit;  // the factor that the decoded values must still be multiplied by
+    float size;  // the largest size_of_run() of the block's runs
   };
 
   Decoded decode(const std::byte* wire, Block& block) const {
@@ -149,7 +149,7 @@ class Coder {
     }
   }
 
-  // Leaves zeros in their place.
+  // Replaces the outliers in `block` with zeros.
   static std::array<Outlier, kBlockOutliers> take_outliers(Block& block, float largest,
                                                            float threshold) {
     const Floats d;

@@ -12,7 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
 namespace {
 
-// The sides overlap only in a forged request, which may get wrong bytes but no undefined behaviour.
+// `to` and `from` overlap only in a forged request, which may get wrong bytes but must not cause
+// undefined behaviour.
 template <bool kStreamed>
 void copy_with(std::byte* to, const std::byte* from, size_t size_bytes, Reads reads) {
   const auto fetch = [&](size_t at) {
@@ -25,7 +26,7 @@ void copy_with(std::byte* to, const std::byte* from, size_t size_bytes, Reads re
     fetch(ahead);
   }
   for (; at + kCacheLineBytes <= size_bytes; at += kCacheLineBytes) {
-    // Past the end may lie a slot that its owner is writing.
+    // Do not prefetch past the end: another rank may be writing the staging slot that lies there.
     if (at + kFetchAheadBytes < size_bytes) fetch(at + kFetchAheadBytes);
     copy_line<kStreamed>(to + at, from + at);
   }

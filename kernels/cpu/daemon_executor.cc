@@ -5,7 +5,7 @@ namespace qr {
 namespace cpu {
 namespace {
 
-// One thread runs a step for all ranks before the next, so none has to wait or signal.
+// One thread runs each step for all ranks before the next step, so no rank has to wait or signal.
 struct InLockstep {
   static bool wait(uint32_t) { return true; }
   static void signal() {}

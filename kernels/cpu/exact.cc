@@ -16,14 +16,14 @@ HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
 namespace {
 
-// The loops below take multiples of this, and so of every instruction set's vector.
+// The loops below work in multiples of this, which is a multiple of every target's vector size.
 constexpr size_t kLoopBytes = 256;
 
 template <Op kOp, class V>
 HWY_INLINE V combine(V a, V b) {
   if constexpr (kOp == Op::kSum) return hn::Add(a, b);
   if constexpr (kOp == Op::kProd) return hn::Mul(a, b);
-  // NaN passes on, and -0 counts as less than +0.
+  // NaN propagates, and -0 counts as less than +0.
   const auto keep = hn::Or(kOp == Op::kMin ? hn::Lt(a, b) : hn::Gt(a, b), hn::IsNaN(a));
   const V zeros = kOp == Op::kMin ? hn::Or(a, b) : hn::And(a, b);
   return hn::IfThenElse(hn::Eq(a, b), zeros, hn::IfThenElse(keep, a, b));
@@ -48,7 +48,7 @@ struct FloatLoop {
   }
 };
 
-// Highway lacks 8- and 64-bit products, so the compiler vectorizes these.
+// Highway lacks 8- and 64-bit multiplication, so these loops rely on auto-vectorization.
 template <class T>
 struct IntegerLoop {
   template <Op kOp>
@@ -82,7 +82,7 @@ HWY_INLINE void emit(std::byte* to, const std::byte* from) {
 
 template <class Loops, Op kOp>
 void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t end) {
-  // Many sources are many streams already.
+  // With more sources, more loads are in flight already, so each is prefetched less far ahead.
   const size_t ahead =
       std::max(2 * kFetchAheadBytes / sources.size() / kLoopBytes, size_t{1}) * kLoopBytes;
   alignas(kCacheLineBytes) std::array<std::byte, kLoopBytes> result;
@@ -105,7 +105,7 @@ void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t 
 
 using Loop = void (*)(Rule, Sources, Targets, size_t, size_t);
 
-// For less than kLoopBytes.
+// Runs `loop` on a head or tail shorter than kLoopBytes, through zero-padded copies.
 void run_padded(Loop loop, Rule rule, Sources sources, const Targets& targets, size_t first,
                 size_t end) {
   if (first == end) return;

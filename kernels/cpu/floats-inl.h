@@ -1,4 +1,4 @@
-// Loads and stores that convert between the float types in memory and vectors of sums.
+// Loads and stores that convert between the float types in memory and SIMD accumulators.
 // Highway includes this once for each instruction set.
 #if defined(QR_CPU_FLOATS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QR_CPU_FLOATS_INL_H
@@ -90,7 +90,7 @@ struct F16 {
   template <class D, class V>
   static HWY_INLINE void store(D d, V values, std::byte* out) {
     const hn::Rebind<uint16_t, D> d16;
-    // This NaN narrows to the canonical one.
+    // This NaN converts to f16's canonical NaN.
     const auto nan = hn::BitCast(d, hn::Set(hn::RebindToUnsigned<D>(), ~kSignBit));
     const auto halves = hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(),
                                      hn::IfThenElse(hn::IsNaN(values), nan, values));
@@ -116,7 +116,7 @@ struct F16 {
     const auto odd = hn::And(hn::ShiftRight<13>(bits), hn::Set(du, 1));
     const auto normal =
         hn::ShiftRight<13>(hn::Add(hn::Sub(bits, hn::Set(du, (112U << 23) - 0xfff)), odd));
-    // Beside 0.5, fp32's last bit is worth f16's smallest subnormal.
+    // Adding 0.5 rounds to an f16 subnormal: fp32's last bit is then worth the least one.
     const auto half = hn::Set(d, 0.5F);
     const auto subnormal =
         hn::Sub(hn::BitCast(du, hn::Add(magnitude, half)), hn::BitCast(du, half));

@@ -1,5 +1,5 @@
-// The two functions of libhwy that its dispatch calls. libqreduce has these in place of that
-// library, which would bring the system's libstdc++ into a process that needs a newer one.
+// The two libhwy functions that Highway's dispatch calls. libqreduce defines them itself, because
+// linking libhwy would load the system's libstdc++ into a process that may need a newer one.
 #include <hwy/targets.h>
 
 #include "kernels/cpu/supported_targets.h"

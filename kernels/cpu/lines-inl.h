@@ -16,28 +16,28 @@ namespace qr::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Lines come from another core's cache or from memory, and the hardware stops fetching ahead at
-// every page.
+// The software prefetch distance. Lines come from another core's cache or from memory, and the
+// hardware prefetcher stops at every page boundary.
 inline constexpr size_t kFetchAheadBytes = 2048;
 
 HWY_INLINE size_t bytes_to_line(const std::byte* address) {
   return -reinterpret_cast<uintptr_t>(address) % kCacheLineBytes;
 }
 
-// Into L2, which can have more lines under way than L1.
+// Prefetches into L2, which can have more misses outstanding than L1.
 HWY_INLINE void fetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
 
-// It takes the line from the cores that last read it.
+// Prefetches for ownership, which invalidates the copies of the cores that last read the line.
 HWY_INLINE void fetch_to_write(const std::byte* line) {
 #if HWY_ARCH_X86
-  // Without a flag of its own, the compiler would fetch it for reading.
+  // Without -mprfchw, the compiler would turn __builtin_prefetch into a prefetch for reading.
   asm("prefetchw %0" : : "m"(*line));
 #else
   __builtin_prefetch(line, 1);
 #endif
 }
 
-// A streamed line must be aligned.
+// With kStreamed, `to` must be aligned to a cache line.
 template <bool kStreamed>
 HWY_INLINE void copy_line(std::byte* to, const std::byte* from) {
   const hn::CappedTag<uint8_t, kCacheLineBytes> d;

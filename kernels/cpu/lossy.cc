@@ -53,7 +53,7 @@ class BlockCodec {
     if (format.dtype == Dtype::kF32) use_type<F32>();
   }
 
-  // One block of a longer message.
+  // One block of a message: its byte offsets in the data and on the wire, and its number of values.
   struct Position {
     size_t data;
     size_t wire;
@@ -75,7 +75,7 @@ class BlockCodec {
     const float unit = coder_.decode(wire + at.wire, block).unit;
     // Adding +0 turns the product of code 0 and a negative scale into +0.
     for (float& value : block) value = value * unit + 0.0F;
-    // The owner let through only finite values in range; rounding must not make them infinite.
+    // The sender encoded only finite values in range, and quantization must not make them infinite.
     if (unit > largest_ / kBlockCeiling && !std::isinf(unit)) {
       for (float& value : block) value = std::clamp(value, -largest_, largest_);
     }

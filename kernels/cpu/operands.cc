@@ -11,7 +11,8 @@
 namespace qr::cpu {
 namespace {
 
-// Calls `body(at, values, more)` with two fp32 buffers for each part of `size_bytes` of this type.
+// Cuts `size_bytes` of `dtype` into parts, and calls `body(at, values, more)` with each part's byte
+// offset and two fp32 scratch buffers of its length.
 template <class Body>
 void in_parts(Dtype dtype, size_t size_bytes, Body body) {
   constexpr size_t kValues = 1024;
@@ -39,7 +40,8 @@ uint64_t offset_of(const Place& place, const Layout& layout, uint32_t share, uin
                                : place.extents[share].offset + position;
 }
 
-// Calls `body(offset, at, size_bytes)` for each unbroken part of the range.
+// Calls `body(offset, at, size_bytes)` for each contiguous part of the range. `offset` counts from
+// the start of the data, and `at` from the start of the range.
 template <class Body>
 void each_row(const Place& place, const Layout& layout, Range range, Body body) {
   const size_t end = place.bytes_in(range.share, range.position, range.size_bytes);
@@ -92,7 +94,7 @@ float sum_of_squares(Dtype dtype, const std::byte* row, size_t row_bytes) {
 
 }  // namespace
 
-// In place, the lines have just been read.
+// An in-place call is never streamed, since its output lines have just been read into the cache.
 Writes writes_of(const Task& task) {
   const bool is_large = task.call.size_bytes() * task.epilogue.layout.shares >= 4 * kMiB;
   const bool is_plain =

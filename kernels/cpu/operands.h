@@ -7,7 +7,7 @@
 
 namespace qr::cpu {
 
-// A stretch of one share of a task's input or output.
+// A byte range within one share of a task's input or output.
 struct Range {
   uint32_t share;
   uint64_t position;
@@ -16,13 +16,16 @@ struct Range {
 
 Writes writes_of(const Task& task);
 
-// These do nothing past the end of an unequal share, or to a side that the rank lacks.
+// Both skip what lies past the end of an unequal share, and do nothing if the rank has no input
+// (load) or no output (store).
 void load(const Task& task, Range range, std::byte* to);
 void store(const Task& task, Range range, const std::byte* from, Reads reads = Reads::kShared);
 
-// The values in one piece: where they lie if they need no load step, else in `scratch`.
+// Returns the range's input as contiguous values: in place if no prologue is needed, or else loaded
+// into `scratch`.
 const std::byte* view(const Task& task, Range range, std::byte* scratch);
-// Where to put values that store() is then called with, which spares it the copy if it can.
+// Where to compute values that will be passed to store(): in the output if possible, so that
+// store() need not copy them, or else in `scratch`.
 std::byte* target(const Task& task, Range range, std::byte* scratch);
 
 void normalize(const Task& task);

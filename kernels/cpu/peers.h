@@ -9,7 +9,7 @@ class Peers {
  public:
   Peers(ControlBlock& control, uint64_t first_step) : control_(control), steps_(first_step) {}
 
-  // Of all calls so far.
+  // The step counter, which runs on from call to call.
   uint64_t steps() const { return steps_; }
 
   // The call's first signal() shows this request to the peers.
@@ -18,7 +18,8 @@ class Peers {
     request_of(control_.rank()) = request;
   }
 
-  // Of the current call. Two slots take turns, since a peer may be one call ahead, never two.
+  // A rank's request for the current call. Two slots alternate, since a peer may be one call ahead,
+  // but never two.
   WorkRequest& request_of(int rank) const {
     return control_.page().rank(rank).requests[calls_ % 2];
   }
@@ -29,8 +30,8 @@ class Peers {
     ring_doorbell(control_.own().doorbell);
   }
 
-  // Waits until all have signalled as often as this rank. The wait in a call's step 1 also compares
-  // their requests. After false, error() has the cause.
+  // Waits until all ranks have signalled as often as this one. In a call's step 1 it also compares
+  // their requests. If it returns false, error() has the cause.
   bool wait(uint32_t step) {
     Result<> outcome = control_.await_ranks(&RankPage::steps, steps_, calls_);
     if (outcome && step == 1) outcome = compare_requests();
@@ -39,7 +40,8 @@ class Peers {
   }
   const Error& error() const { return error_; }
 
-  // Every call opens with one signal and one wait, so after this the ranks' counts still agree.
+  // See qr_decline(). Every call starts with one signal and one wait, so the ranks' step counters
+  // still agree afterwards.
   Error decline() {
     signal();
     return wait(1) ? declined() : error_;

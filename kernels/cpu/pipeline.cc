@@ -8,7 +8,7 @@ namespace qr::cpu {
 
 namespace {
 
-// Enough for the values of a step's W slots, as f32, at the codec that packs the most into one.
+// Enough to hold, as f32, the values of a step's W slots under the codec that fits most in a slot.
 size_t scratch_bytes_for(const Plan& plan) {
   size_t values = 0;
   for (const CodecRow& row : kCodecs) {
@@ -66,7 +66,7 @@ void Pipeline::unpack(const std::byte* wire, Range range) const {
   store(task_, range, values);
 }
 
-// A rank sends through its own staging: slot r for rank r, and its own slot for its sum.
+// A rank writes to its own staging: slot r has its share for rank r, and slot `rank_` its sum.
 void Pipeline::send(uint32_t tile) const {
   if (!splits_) return pack(share(tile, 0), slot(rank_, tile, 0));
   for (uint32_t peer = 0; peer < world_; ++peer) {
@@ -78,7 +78,7 @@ void Pipeline::sum(uint32_t tile) const {
   const uint32_t number = splits_ ? rank_ : 0;
   const Range range = share(tile, number);
   const bool lossy = is_lossy(call_.codec);
-  // Every rank must get the same bits from one-shot, so there it quantizes its own input too.
+  // In one-shot all ranks must get the same bits, so each sums the quantized form of its own input.
   const bool own_is_sent = !splits_ && (lossy || call_.slabs != 0);
   const std::byte* const own = own_is_sent ? nullptr : view(task_, range, in_scratch());
   std::array<const std::byte*, kMaxRanks> sources;
@@ -118,7 +118,7 @@ void Pipeline::take_from_root(uint32_t tile) const {
   store(task_, range, values);
 }
 
-// The rank's own share comes first: in place, a peer's may overwrite it.
+// The rank's own share is stored first: in an in-place call, a peer's share may overwrite it.
 void Pipeline::gather(uint32_t tile) const {
   const bool own_is_sent = is_lossy(call_.codec);
   if (const Range own = share(tile, rank_); !own_is_sent) {
@@ -131,7 +131,7 @@ void Pipeline::gather(uint32_t tile) const {
 }
 
 void Pipeline::gather_sums(uint32_t tile) const {
-  // Each rank starts at another peer, so that no one cache serves them all at once.
+  // Each rank starts at a different peer, so that they do not all read one core's cache at once.
   for (uint32_t next = rank_ + 1; next < rank_ + world_; ++next) {
     const uint32_t peer = next < world_ ? next : next - world_;
     if (answers_in_place_) {

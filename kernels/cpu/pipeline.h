@@ -15,7 +15,7 @@
 
 namespace qr::cpu {
 
-// What the calls of a group have in common.
+// The state that a group's calls share.
 struct Workspace {
   Workspace(const Plan& group_plan, std::vector<Mapping> group_staging);
 
@@ -23,7 +23,7 @@ struct Workspace {
   std::vector<Mapping> staging;
   StagingLayout layout;
   size_t scratch_bytes;
-  std::unique_ptr<std::byte[]> scratch;  // two such areas, which only fused steps touch
+  std::unique_ptr<std::byte[]> scratch;  // twice scratch_bytes; only fused steps touch it
 };
 
 class Pipeline {
@@ -39,7 +39,7 @@ class Pipeline {
                         [&](uint32_t stage, uint32_t tile) { run_stage(stage, tile); });
   }
 
-  // This rank's part of the work, on all ranks' inputs and outputs.
+  // Does this rank's part of a zero-copy call. `in` and `out` are all ranks' buffers, by rank.
   void run_zero_copy(Sources in, std::span<std::byte* const> out) const;
 
  private:
@@ -68,13 +68,13 @@ class Pipeline {
   const uint32_t rank_;
   const uint64_t first_step_;
   const bool two_shot_;
-  const bool splits_;  // the first exchange sends each rank a share of its own
-  // A sum is written over the shares that it was made of. Each cache line then moves between just
-  // two cores, and no write has to invalidate copies in the others.
+  const bool splits_;  // the first exchange sends each rank only its own share
+  // Two-shot writes each sum over the slots that its shares came from. Each cache line then moves
+  // between just two cores, and no write has to invalidate copies in other cores.
   const bool answers_in_place_;
 };
 
-// While it lives, this thread rounds to nearest and keeps subnormals, whatever its program chose.
+// A scope in which this thread rounds to nearest and keeps subnormals, whatever the program set.
 class DefaultFloatMode {
  public:
   DefaultFloatMode();

@@ -22,8 +22,8 @@ class CpuRankExecutor final : public RankExecutor {
         control_(*group.control),
         peers_(control_, group.plan.first_counter) {}
 
-  // A program that joined before it used its GPU has a CPU group, and finds out here. The check
-  // costs a system call, so it stops after the first call that passes.
+  // A program that joined before it used its GPU has a CPU group, and this catches its GPU
+  // pointers. The check costs a system call, so it is skipped once a call has passed.
   Result<> check(std::span<const Region> regions, void*) override {
     if (has_passed_ || regions[0].size_bytes + regions[1].size_bytes == 0) return Ok{};
     has_passed_ = std::ranges::all_of(regions, is_readable);
@@ -66,7 +66,7 @@ class CpuRankExecutor final : public RankExecutor {
     for (uint32_t share = 0; piece.in != nullptr && share < task.prologue.layout.shares; ++share) {
       load(task, {share, piece.position, piece.size_bytes}, piece.in + share * piece.size_bytes);
     }
-    // Pairs with the executor's acquire: the input is in place before it is called ready.
+    // Pairs with the daemon's acquire of `ready`: the input is visible before the ticket.
     store_release(control_.own().ready, piece.ticket);
     ring_doorbell(control_.page().daemon_doorbell);
     QR_TRY(control_.await_daemon(piece.ticket, piece.call));

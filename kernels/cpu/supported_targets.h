@@ -6,7 +6,7 @@
 
 namespace qr::cpu {
 
-// Highway's targets that this CPU can run. Elsewhere than on x86, the one that the build is for.
+// The Highway targets that this CPU can run. On other CPUs than x86, only the build's own target.
 inline int64_t supported_targets() {
   int64_t targets = HWY_STATIC_TARGET;
 #if HWY_ARCH_X86_64

@@ -6,7 +6,7 @@
 
 namespace qr::gpu::vendor {
 
-// As gpu::check, for the driver's own calls.
+// Like gpu::check(), for calls to the driver API.
 Result<> check_driver(CUresult code, const char* action);
 
 }  // namespace qr::gpu::vendor

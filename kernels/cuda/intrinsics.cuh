@@ -1,4 +1,4 @@
-// NVIDIA's side of the kernels' vocabulary. hip/intrinsics.cuh has the same functions.
+// NVIDIA's intrinsics for the shared kernels. hip/intrinsics.cuh has the same functions.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -13,27 +13,27 @@
 // Lets a kernel take references into its argument without a copy on the stack.
 #define QR_KERNEL_ARGUMENT(Type) const __grid_constant__ Type
 #define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 1)
-// For code that seldom runs. A kernel starts with a cold instruction cache, so the length of its
-// usual path decides the time of a small call.
+// Keeps rarely run code out of line. A kernel starts with a cold instruction cache, so the length
+// of its usual path decides the latency of a small call.
 #define QR_COLD __device__ __noinline__ inline
 // Declares a variable in shared memory. Its type comes last.
 #define QR_SHARED(name, ...) __shared__ __align__(kLineBytes) std::type_identity_t<__VA_ARGS__> name
 
 namespace qr::gpu {
 
-// ---- Blocks. Each row of a launched block works as a block of its own, with its own barrier.
+// ---- Blocks. Each threadIdx.y of a CUDA block is one logical block, with its own named barrier.
 
 using vendor::kMaxPackedBlocks;
 
 QR_DEVICE uint32_t this_block() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
-// A warp that a wait has split would otherwise stay split, and do its work twice over.
+// Reconverges first: a warp that diverged in a spin wait would otherwise do its work twice.
 QR_DEVICE void sync_block() {
   __syncwarp();
   asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.y), "n"(kThreads) : "memory");
 }
 
-// A barrier too.
+// Whether `mine` holds in all threads of the block. Also a block barrier.
 QR_DEVICE bool all_of_block(bool mine) {
   __syncwarp();
   uint32_t all;
@@ -46,8 +46,8 @@ QR_DEVICE bool all_of_block(bool mine) {
   return all != 0;
 }
 
-// ---- Data. Plain accesses do: flags order them, and an acquire drops stale lines from L1.
-// Streamed data is marked evict-first, which leaves L2 to the staging ring.
+// ---- Data. Plain accesses suffice: flags order them, and an acquire drops stale lines from L1.
+// Streamed data is marked evict-first, which keeps the staging ring in L2.
 
 template <size_t kBytes>
 using Native = std::conditional_t<
@@ -56,7 +56,7 @@ using Native = std::conditional_t<
                        std::conditional_t<kBytes == 4, uint32_t,
                                           std::conditional_t<kBytes == 2, uint16_t, uint8_t>>>>;
 
-// These two have no bound. All threads of a warp use the same base.
+// load_at() and store_at() check no bounds. All threads of a warp must pass the same `base`.
 template <Sharing kSharing, class T>
 QR_DEVICE T load_at(std::byte* base, uint32_t offset, uint32_t further = 0) {
   const auto* from = reinterpret_cast<const Native<sizeof(T)>*>(base + offset + further);
@@ -92,7 +92,8 @@ QR_DEVICE void store_to(std::byte* to, T value) {
   store_at<Sharing::kPrivate>(to, 0, 0, value);
 }
 
-// Starts a copy to shared memory, of zeros unless the source `exists`. L2 fetches its whole line.
+// Starts an asynchronous copy to shared memory, or a zero fill if not `exists`. L2 prefetches the
+// source's whole line.
 QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(
                    static_cast<uint32_t>(__cvta_generic_to_shared(to))),
@@ -100,7 +101,8 @@ QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
                : "memory");
 }
 
-// The same for load_at(), to the start of an atom. Less than an atom must pass through L1.
+// The asynchronous form of load_at(), into the start of `*to`. cp.async can bypass L1 only for a
+// whole atom.
 template <Sharing kSharing, class T>
 QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_t further) {
   const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(to));
@@ -120,7 +122,7 @@ QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_
   }
 }
 
-// What the launch asked for.
+// The launch's dynamic shared memory.
 QR_DEVICE Atom* shared_atoms() {
   extern __shared__ __align__(kLineBytes) Atom launch_atoms[];
   return static_cast<Atom*>(__builtin_assume_aligned(launch_atoms, kAtomBytes));
@@ -128,15 +130,15 @@ QR_DEVICE Atom* shared_atoms() {
 
 QR_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Until all but the last `kPending` groups of the whole warp have arrived.
+// Waits, for the whole warp, until at most `kPending` committed groups of copies are in flight.
 template <int kPending>
 QR_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
   __syncwarp();
 }
 
-// Says that nobody will read this line again, so that L2 need not write it back. It counts as a
-// write, and a release orders it as one.
+// discard_line() says that nobody will read the line again, so that L2 need not write it back. It
+// counts as a write, and a release orders it as one.
 inline constexpr bool kCanDiscard = true;
 QR_DEVICE void discard_line(std::byte* line) {
   asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
@@ -169,7 +171,7 @@ QR_DEVICE void store_release(uint8_t* byte, uint8_t value) {
   asm volatile("st.release.sys.global.u8 [%0], %1;" ::"l"(byte), "r"(uint32_t{value}) : "memory");
 }
 
-// Two adjacent 64-bit words, each indivisible.
+// Loads two adjacent 64-bit words, each atomically.
 QR_DEVICE Atom load_word_pair(const std::byte* from) {
   uint64_t low;
   uint64_t high;
@@ -188,8 +190,8 @@ QR_DEVICE void store_word_pair(std::byte* to, Atom pair) {
                : "memory");
 }
 
-// Before the block barrier that precedes a release by one thread. Here the barrier suffices: a
-// release covers every write that is ordered before it, whichever thread made it.
+// Called before the block barrier that precedes one thread's release. On NVIDIA the barrier
+// suffices: a release covers every write that is ordered before it, whichever thread made it.
 QR_DEVICE void finish_own_accesses() {}
 
 QR_DEVICE uint64_t clock_ticks() {
@@ -198,8 +200,8 @@ QR_DEVICE uint64_t clock_ticks() {
   return nanoseconds;
 }
 
-// ---- Launch overlap. From sm_90 a kernel may start while the one before it ends, and must then
-// wait here before it touches memory.
+// ---- Programmatic dependent launch. From sm_90 a kernel may start before the previous one has
+// ended, and must then call await_previous_kernel() before it touches memory.
 
 QR_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -213,7 +215,7 @@ QR_DEVICE void admit_next_kernel() {
 #endif
 }
 
-// ---- Across up to 32 adjacent lanes. Every lane of the warp must call.
+// ---- Shuffles and votes across up to 32 adjacent lanes. Every lane of the warp must call.
 
 template <int kDistance>
 QR_DEVICE uint32_t from_partner(uint32_t value) {
@@ -225,7 +227,7 @@ QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
   return __shfl_sync(~0U, value, kLane, 8);
 }
 
-// All name the same lane.
+// All lanes must pass the same `lane`.
 QR_DEVICE uint32_t from_lane(uint32_t value, uint32_t lane) {
   return __shfl_sync(~0U, value, lane);
 }
@@ -255,7 +257,7 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
   return packed;
 }
 
-// In the low two bytes, and no further than 448.
+// Returns the two codes in the low two bytes. Saturates at ±448.
 QR_DEVICE uint32_t narrow_e4m3(FloatPair pair) {
   return __nv_cvt_float2_to_fp8x2({pair.low, pair.high}, __NV_SATFINITE, __NV_E4M3);
 }
@@ -282,13 +284,13 @@ QR_DEVICE Halves both_high(Halves a) { return halves(__high2half2(native(a))); }
 
 // ---- Odds and ends.
 
-// Each digit of the selector picks one of the eight bytes, from `low`'s first on.
+// Each hex digit of the selector picks one byte of the result: 0 to 3 of `low`, 4 to 7 of `high`.
 template <uint32_t kSelector>
 QR_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
   return __byte_perm(low, high, kSelector);
 }
 
-// NaN if either is. `largest` has no sign.
+// max(largest, |value|), or NaN if either is NaN. `largest` must not be negative.
 QR_DEVICE float larger_magnitude(float largest, float value) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(largest) : "f"(fabsf(value)));
   return largest;

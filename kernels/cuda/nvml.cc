@@ -36,7 +36,7 @@ Result<NvmlDevice> device_at(void* nvml, const std::string& address) {
 }  // namespace
 
 Result<bool> has_nvlink(const std::string& address, const std::string& other, const char* library) {
-  // Never closed or shut down: starting it takes long, and each pair of GPUs is asked about.
+  // NVML is never closed or shut down: it is slow to start, and this runs for each pair of GPUs.
   void* const nvml = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it per thread
   if (nvml == nullptr) return error(Status::kUnsupported, "cannot load NVML: {}", dlerror());

@@ -22,7 +22,7 @@ std::optional<int> current_gpu() {
   return cuCtxGetDevice(&device) == CUDA_SUCCESS ? std::optional<int>(device) : std::nullopt;
 }
 
-// This needs no context, and fails before cuInit.
+// Needs no context. Finds nothing before cuInit.
 std::optional<int> gpu_holding(const void* address) {
   unsigned type = 0;
   int ordinal = 0;
@@ -51,7 +51,7 @@ Result<std::string> pci_address(int ordinal) {
 
 }  // namespace
 
-// These ask the driver, since the runtime's first call may load every kernel.
+// The queries below use the driver API, since the first runtime API call may load every kernel.
 Result<int> count_gpus() {
   int count = 0;
   QR_TRY(check_driver(cuInit(0), "list its devices"));
@@ -94,7 +94,7 @@ Result<Context> open(int ordinal, DeviceInfo& info) {
   return context;
 }
 
-// A reset keeps the context's handle, but not its id.
+// A device reset keeps the primary context's handle, but changes its id.
 Result<IsAlive> watch_for_reset(Context context) {
   unsigned long long first = 0;
   QR_TRY(check_driver(cuCtxGetId(context, &first), "identify its context"));
@@ -114,7 +114,7 @@ uint64_t stream_id(Stream stream) {
 bool can_use(Context context, Stream stream) {
   CUcontext owner = nullptr;
   if (cuStreamGetCtx(stream, &owner) == CUDA_SUCCESS && owner == context) return true;
-  // A green context's stream will do too. Unlike those of other contexts, it takes our events.
+  // A green context's stream is usable too. Unlike other contexts' streams, it accepts our events.
   CUevent event = nullptr;
   if (cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return true;
   const CUresult recorded = cuEventRecord(event, stream);
@@ -126,7 +126,8 @@ bool can_reach(int ordinal, const void* address) {
   cudaPointerAttributes attributes{};
   if (!check(cudaPointerGetAttributes(&attributes, address), "")) return false;
   if (attributes.type != cudaMemoryTypeUnregistered) return attributes.devicePointer != nullptr;
-  // Only where the GPU shares the CPU's page tables is plain host memory more than a mistake.
+  // Unregistered host memory is accepted only where the GPU shares the CPU's page tables. Elsewhere
+  // it is taken for a mistake.
   int shared = 0;
   cudaDeviceGetAttribute(&shared, cudaDevAttrPageableMemoryAccessUsesHostPageTables, ordinal);
   return shared != 0;
@@ -151,7 +152,7 @@ Result<> wait_in_graph(Stream stream, cudaEvent_t event) {
   return check(cudaStreamWaitEvent(stream, event, cudaEventWaitExternal), "order a graph");
 }
 
-// The versions are named, since CUDA 12 and 13 give the plain names different arguments.
+// Uses the versioned functions, since the plain names take different arguments in CUDA 12 and 13.
 Result<> record_in_graph(Stream stream, cudaEvent_t event, cudaGraphNode_t& node) {
   constexpr const char* kAction = "order a graph";
   CUstreamCaptureStatus status{};

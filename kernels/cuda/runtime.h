@@ -14,24 +14,24 @@ inline constexpr BackendKind kKind = BackendKind::kCuda;
 
 inline constexpr uint32_t kUsualTicksPerUs = 1000;
 
-// Blocks that can be launched as one, which then has a multiprocessor's registers to itself. A GPU
-// with little shared memory takes fewer.
+// How many logical blocks can be packed into one CUDA block, which then has a multiprocessor's
+// registers to itself. A GPU with little shared memory packs fewer.
 inline constexpr uint32_t kMaxPackedBlocks = 2;
 
-// That a thread of a lossy kernel has on their way into shared memory.
+// How many runs each thread of a lossy kernel prefetches into shared memory.
 inline constexpr uint32_t kRunsAhead = 2;
 
 using Context = CUcontext;
 using DeviceProperties = cudaDeviceProp;
 
-// Only code compiled for sm_90 or later waits for the kernel before it.
+// await_previous_kernel() waits only in code that was compiled for sm_90 or later.
 inline bool can_overlap_launches(const cudaFuncAttributes& kernel) {
   return kernel.ptxVersion >= 90;
 }
 
-// Makes a GPU the thread's current one, and then restores the last. cudaSetDevice could not
-// restore "none": it would start GPU 0. Meanwhile our calls do not invalidate another graph's
-// capture.
+// Makes a GPU's context current, and restores the previous one at the end. cudaSetDevice could not
+// restore "none": it would start GPU 0. The capture mode is relaxed meanwhile, so that our calls do
+// not invalidate a graph capture in progress.
 class Scope {
  public:
   explicit Scope(Context context) {

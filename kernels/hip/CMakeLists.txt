@@ -1,6 +1,6 @@
 set_source_files_properties(${gpu_kernels} hand_off.cu PROPERTIES LANGUAGE HIP)
 qr_add_gpu_plugin(qreduce_hip hand_off.cu memory.cc runtime.cc)
-# It takes the runtime that the process has: see api/loader.cc.
+# HIP is not linked: the plug-in uses the runtime that the process has. See kernels/api/loader.cc.
 target_link_libraries(qreduce_hip PRIVATE qr_hip_headers)
 set_target_properties(qreduce_hip PROPERTIES LINKER_LANGUAGE CXX)
 target_link_options(qreduce_hip PRIVATE LINKER:-z,undefs)

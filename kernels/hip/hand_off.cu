@@ -7,10 +7,10 @@ namespace {
 
 __global__ void hand_off(HandOffWait wait) {
   RankPage& own = reinterpret_cast<RankPage*>(wait.page + 1)[wait.rank];
-  // Pairs with the executor's acquire of `ready`.
+  // Pairs with the daemon's acquire of `ready`.
   store_release(&own.ready, wait.ticket);
-  // The library ends the wait at the deadline, and says who is late. This bound is for when the
-  // library's process is never resumed.
+  // Normally the library ends this wait at the deadline, and names the late rank. `bound_ticks`
+  // only matters if the rank's process is suspended and never resumed.
   const uint64_t start = clock_ticks();
   while (load_acquire(&own.done) < wait.ticket) {
     __builtin_amdgcn_s_sleep(8);

@@ -1,4 +1,4 @@
-// AMD's side of the kernels' vocabulary. cuda/intrinsics.cuh has the same functions.
+// AMD's intrinsics for the shared kernels. cuda/intrinsics.cuh has the same functions.
 // docs/amd.md gives the reason for each cache bit and wait.
 #pragma once
 
@@ -14,7 +14,7 @@
 #define QR_KERNEL_ARGUMENT(Type) const Type
 // Leaves registers for a second wave on each SIMD.
 #define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 2)
-// A real call would need a stack, in scratch memory.
+// Inlined after all: a real call would need a stack, in scratch memory.
 #define QR_COLD QR_DEVICE
 // Declares a variable in shared memory. Its type comes last.
 #define QR_SHARED(name, ...) __shared__ __align__(kLineBytes) std::type_identity_t<__VA_ARGS__> name
@@ -66,10 +66,10 @@ inline constexpr uint32_t kRawDescriptor = 0x3100'4000;
 #endif
 inline constexpr int kStreaming = 0b10;  // nt, or slc
 
-// A window starts at its own tile, so 32 bits of range serve a message of any size.
+// Each window starts at its tile, so the descriptor's 32-bit range serves a message of any size.
 QR_DEVICE Vector4 descriptor_of(Window window) {
   const auto address = reinterpret_cast<uintptr_t>(window.base);
-  // Without this the compiler cannot tell that all lanes agree, and loops over them.
+  // Without readfirstlane the compiler cannot prove the descriptor uniform, and loops over lanes.
   const auto scalar = [](uint64_t word) -> uint32_t {
     return __builtin_amdgcn_readfirstlane(static_cast<int>(word));
   };
@@ -111,7 +111,7 @@ QR_DEVICE void store(Window window, uint32_t offset, T value) {
   }
 }
 
-// These two have no bound. All threads of a warp use the same base.
+// load_at() and store_at() check no bounds. All threads of a warp must pass the same `base`.
 template <Sharing kSharing, class T>
 QR_DEVICE T load_at(std::byte* base, uint32_t offset, uint32_t further = 0) {
   return load<kSharing, T>({base, ~0U}, offset + further);
@@ -152,14 +152,14 @@ QR_DEVICE void start_copy(Atom* to, const std::byte* from, bool exists) {
   *to = exists ? load_from<Atom>(from) : Atom{};
 }
 
-// The same for load_at(), to the start of an atom.
+// Like load_at(), but into the start of `*to`, in shared memory.
 template <Sharing kSharing, class T>
 QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_t further) {
   const T value = load_at<kSharing, T>(base, offset, further);
   __builtin_memcpy(to, &value, sizeof value);
 }
 
-// What the launch asked for.
+// The launch's dynamic shared memory.
 QR_DEVICE Atom* shared_atoms() {
   extern __shared__ Atom launch_atoms[];
   return launch_atoms;
@@ -173,14 +173,14 @@ QR_DEVICE void await_copies() {
   __builtin_amdgcn_wave_barrier();
 }
 
-// Staging is uncached, so there is no write-back to spare.
+// Staging is uncached, so a discard would save no write-back.
 inline constexpr bool kCanDiscard = false;
 QR_DEVICE void discard_line(std::byte*) {}
 
 // ---- Flags, at system scope. The compiler adds each architecture's write-back and invalidation.
 
-// Before the block barrier that precedes a release by one thread. That release waits only for its
-// own wave's accesses, and the barrier for none, so each wave waits for its own here.
+// Called before the block barrier that precedes one thread's release. That release waits only for
+// its own wave's accesses, and the barrier waits for none, so each wave waits for its own here.
 QR_DEVICE void finish_own_accesses() {
 #if defined(__GFX11__)
   asm volatile("s_waitcnt vmcnt(0)\ns_waitcnt_vscnt null, 0" ::: "memory");
@@ -193,7 +193,7 @@ QR_DEVICE uint64_t load_relaxed(const uint64_t* word) {
   return __hip_atomic_load(in_global_memory(word), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-// The wait lets the invalidation end before a barrier frees the block's other waves.
+// The wait makes the cache invalidation finish before a barrier releases the block's other waves.
 QR_DEVICE uint64_t load_acquire(const uint64_t* word) {
   const uint64_t value =
       __hip_atomic_load(in_global_memory(word), __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM);
@@ -206,7 +206,7 @@ QR_DEVICE void store_relaxed(T* word, std::type_identity_t<T> value) {
   __hip_atomic_store(in_global_memory(word), value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-// Spelled out, since clang 19 drops a release's wait for its own write-back as needless.
+// A fence, a wait and a store, since clang 19 drops a release store's wait for its own write-back.
 template <class T>
 QR_DEVICE void store_release(T* word, std::type_identity_t<T> value) {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
@@ -214,7 +214,7 @@ QR_DEVICE void store_release(T* word, std::type_identity_t<T> value) {
   store_relaxed(word, value);
 }
 
-// Two accesses, since 64 bits is the widest that is documented as indivisible.
+// Two loads, since 64 bits is the widest access that is documented as atomic.
 QR_DEVICE Atom load_word_pair(const std::byte* from) {
   const auto* words = reinterpret_cast<const uint64_t*>(from);
   const uint64_t low = load_relaxed(words);
@@ -229,15 +229,15 @@ QR_DEVICE void store_word_pair(std::byte* to, Atom pair) {
   store_relaxed(words + 1, pair.word[2] | uint64_t{pair.word[3]} << 32);
 }
 
-// It runs at a constant rate, unlike clock64().
+// wall_clock64() runs at a constant rate, unlike clock64().
 QR_DEVICE uint64_t clock_ticks() { return wall_clock64(); }
 
-// ---- A kernel never starts before the one ahead of it has ended.
+// ---- No launch overlap: a kernel never starts before the previous one has ended.
 
 QR_DEVICE void await_previous_kernel() {}
 QR_DEVICE void admit_next_kernel() {}
 
-// ---- Across up to 32 adjacent lanes, in waves of 32 or 64.
+// ---- Shuffles and votes across up to 32 adjacent lanes, in waves of 32 or 64.
 
 // Within each 32 lanes, a lane reads lane (own & kKeep | kSet) ^ kFlip.
 template <int kKeep, int kSet, int kFlip>
@@ -257,7 +257,7 @@ QR_DEVICE uint32_t from_lane_of_8(uint32_t value) {
   return swizzle<24, kLane, 0>(value);
 }
 
-// All name the same lane.
+// All lanes must pass the same `lane`.
 QR_DEVICE uint32_t from_lane(uint32_t value, uint32_t lane) {
   return __builtin_amdgcn_readlane(static_cast<int>(value),
                                    __builtin_amdgcn_readfirstlane(static_cast<int>(lane)));
@@ -286,7 +286,7 @@ QR_DEVICE uint32_t with_canonical_nans(uint32_t packed, FloatPair pair) {
   return low | high;
 }
 
-// Not v_cvt_pkrtz, the packed conversion before gfx950, which rounds toward zero.
+// Avoids v_cvt_pkrtz, the packed conversion before gfx950, which rounds toward zero.
 QR_DEVICE uint32_t narrow_f16(FloatPair pair) {
   const auto narrow = __builtin_convertvector(Two<float>{pair.low, pair.high}, Two<_Float16>);
   return with_canonical_nans(__builtin_bit_cast(uint32_t, narrow), pair);
@@ -305,7 +305,8 @@ QR_DEVICE uint32_t narrow_bf16(FloatPair pair) {
 #endif
 }
 
-// In the low two bytes. Not gfx942's own conversion, whose E4M3 has another bias and range.
+// Returns the two codes in the low two bytes. Avoids gfx942's own conversion, whose E4M3 has a
+// different bias and range.
 QR_DEVICE uint32_t narrow_e4m3(FloatPair pair) {
   return to_e4m3(pair.low) | uint32_t{to_e4m3(pair.high)} << 8;
 }
@@ -338,7 +339,7 @@ QR_DEVICE Halves both_high(Halves a) { return halves(native(a).yy); }
 
 // ---- Odds and ends.
 
-// Each digit of the selector picks one of the eight bytes, from `low`'s first on.
+// Each hex digit of the selector picks one byte of the result: 0 to 3 of `low`, 4 to 7 of `high`.
 template <uint32_t kSelector>
 QR_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
   constexpr uint32_t kSpread = (kSelector & 7) | (kSelector & 0x70) << 4 |
@@ -346,7 +347,7 @@ QR_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high) {
   return __builtin_amdgcn_perm(high, low, kSpread);
 }
 
-// NaN if either is. `largest` has no sign.
+// max(largest, |value|), or NaN if either is NaN. `largest` must not be negative.
 QR_DEVICE float larger_magnitude(float largest, float value) {
   return __uint_as_float(max(__float_as_uint(largest), __float_as_uint(value) & 0x7fff'ffff));
 }

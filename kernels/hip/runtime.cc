@@ -13,7 +13,7 @@
 namespace qr::gpu::vendor {
 namespace {
 
-// Any HIP call would start the runtime. A runtime that has started holds the driver open.
+// Any HIP call would start the runtime, so look for /dev/kfd, which a started runtime holds open.
 bool runtime_has_started() {
   std::error_code ignored;
   return std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/fd", ignored),
@@ -48,7 +48,7 @@ std::optional<int> gpu_holding(const void* address) {
 }
 
 Result<int> count_gpus() {
-  // The plug-in takes whichever runtime the process has.
+  // The plug-in uses whichever HIP runtime the process has loaded, which may be too old.
   int version = 0;
   QR_TRY(check(hipRuntimeGetVersion(&version), "tell its version"));
   if (const int major = version / 10'000'000; major < std::min(HIP_VERSION_MAJOR, 6)) {
@@ -82,7 +82,7 @@ Result<bool> has_peer_access(int ordinal, int peer) {
   return reaches != 0;
 }
 
-// The runtime has this from the same kernel driver as AMD SMI, which is often not installed.
+// Asks HIP and not AMD SMI, which is often not installed. Both get it from the same kernel driver.
 Result<Path> path_between(int ordinal, int peer) {
   constexpr uint32_t kXgmi = 4;  // HSA_AMD_LINK_INFO_TYPE_XGMI
   uint32_t type = 0;
@@ -105,7 +105,7 @@ Result<uint32_t> max_shared_bytes(int ordinal) {
 // `mps` stays 0: the scheduler may run processes side by side, but does not promise to.
 Result<Context> open(int ordinal, DeviceInfo&) { return ordinal; }
 
-// A reset frees all memory, and no later allocation gets the id of an earlier one.
+// Watches a sentinel allocation: a reset frees all memory, and buffer ids are never reused.
 Result<IsAlive> watch_for_reset(Context context) {
   const auto id_of = [](void* memory) {
     uint64_t id = 0;
@@ -175,7 +175,7 @@ Result<Capture> capture_of(Stream stream) {
 
 }  // namespace
 
-// Before ROCm 6.4, hipStreamWaitEvent has no flag for this.
+// Adds the node by hand: before ROCm 6.4, hipStreamWaitEvent has no flag for an external event.
 Result<> wait_in_graph(Stream stream, hipEvent_t event) {
   const auto [graph, last, count] = QR_TRY(capture_of(stream));
   hipGraphNode_t node = nullptr;

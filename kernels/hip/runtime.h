@@ -13,10 +13,10 @@ inline constexpr BackendKind kKind = BackendKind::kHip;
 
 inline constexpr uint32_t kUsualTicksPerUs = 100;
 
-// A launched block has a single barrier, so it cannot serve as two.
+// A HIP block has a single barrier, so two logical blocks cannot be packed into one.
 inline constexpr uint32_t kMaxPackedBlocks = 1;
 
-// That a thread of a lossy kernel has in shared memory. Here a copy ends before the thread goes on.
+// How many runs each thread of a lossy kernel holds in shared memory. AMD's copies block.
 inline constexpr uint32_t kRunsAhead = 1;
 
 using Context = int;  // the GPU's ordinal
@@ -24,8 +24,8 @@ using DeviceProperties = hipDeviceProp_t;
 
 inline bool can_overlap_launches(const hipFuncAttributes&) { return false; }
 
-// Makes a GPU the thread's current one, and then restores the last. Meanwhile our calls do not
-// invalidate another graph's capture.
+// Makes a GPU current, and restores the previous one at the end. The capture mode is relaxed
+// meanwhile, so that our calls do not invalidate a graph capture in progress.
 class Scope {
  public:
   explicit Scope(Context context) {

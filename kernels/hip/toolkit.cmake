@@ -1,6 +1,6 @@
 # Enables HIP, and sets QREDUCE_HAS_HIP, if there is a ROCm installation.
 set(QREDUCE_HAS_HIP OFF)
-# For a process that has loaded none.
+# The HIP runtime to load in a process that has none loaded yet.
 set(QREDUCE_HIP_RUNTIME /opt/rocm/lib/libamdhip64.so)
 if(QREDUCE_HIP)
   find_path(QREDUCE_ROCM include/hip/hip_runtime.h NO_DEFAULT_PATH DOC "ROCm's folder"
@@ -17,7 +17,7 @@ endif()
 
 set(QREDUCE_HAS_HIP ON)
 set(CMAKE_HIP_COMPILER_ROCM_ROOT ${QREDUCE_ROCM})
-# CMake learns the compiler from these flags alone, so the library folder is among them.
+# CMake probes the compiler with these flags alone, so they must include the library folder.
 set(CMAKE_HIP_FLAGS_INIT
   "--rocm-path=${QREDUCE_ROCM} -L${QREDUCE_ROCM}/lib -Wno-unused-command-line-argument")
 if(EXISTS ${QREDUCE_ROCM}/lib/amdgcn/bitcode)
@@ -41,10 +41,10 @@ endif()
 enable_language(HIP)
 set(CMAKE_HIP_STANDARD 20)
 set(CMAKE_HIP_VISIBILITY_PRESET hidden)
-# Exact results need subnormals, a correctly rounded division, and no fused multiply-add unasked.
+# Exact results need subnormals, a correctly rounded division, and no implicit fused multiply-add.
 set(numbers
   -fno-gpu-flush-denormals-to-zero -fhip-fp32-correctly-rounded-divide-sqrt -ffp-contract=off)
-# As hipcc has it. A real call would need a stack, in scratch memory.
+# Inline everything, as hipcc does. A real call would need a stack, in scratch memory.
 set(inlining "SHELL:-mllvm -amdgpu-early-inline-all=true" "SHELL:-mllvm -amdgpu-function-calls=false")
 add_compile_options("$<$<COMPILE_LANGUAGE:HIP>:${warnings};${numbers};${inlining}>")
 

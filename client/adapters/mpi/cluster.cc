@@ -37,7 +37,8 @@ Layout::Layout(const std::vector<uint64_t>& daemons) {
 }
 
 Way Cluster::run(Request request) const {
-  // An all-reduce's types are the same on all ranks. An overlap is left, which is an error.
+  // An all-reduce has the same type on all ranks, so it needs no vote across nodes. The only
+  // objection left is overlapping buffers, which is an error in MPI.
   if (request.collective == QR_ALL_REDUCE) {
     if (request.objection != Way::kTaken) return request.objection;
     return node_.run(request, [&](Group group, const Request& own) {

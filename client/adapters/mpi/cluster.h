@@ -9,7 +9,8 @@ namespace qr::mpi {
 
 // Which ranks of a communicator share a node.
 struct Layout {
-  // `daemons` go by rank. A daemon with more ranks than a group can have counts as several nodes.
+  // `daemons` has each rank's daemon id. A daemon with more ranks than a group can hold counts as
+  // several nodes.
   explicit Layout(const std::vector<uint64_t>& daemons);
 
   struct Place {
@@ -19,16 +20,17 @@ struct Layout {
   std::vector<Place> places;  // by rank
   std::vector<int> sizes;     // by node
   std::vector<int> firsts;    // by node: the number of ranks on the nodes before it
-  // A rail links the ranks with one local rank. There are as many as the smallest node has ranks.
+  // A rail is an MPI communicator of the ranks that have the same local rank, one on each node.
+  // There are as many rails as the smallest node has ranks.
   int rails = 0;
 
-  // Where a rank comes when they are sorted by node.
+  // A rank's index when the ranks are sorted by node.
   int position(int rank) const { return firsts[places[rank].node] + places[rank].local_rank; }
 };
 
 class Cluster {
  public:
-  // `rail` is this rank's, with the nodes in order, or MPI_COMM_NULL.
+  // `rail` is this rank's rail, ordered by node, or MPI_COMM_NULL if it is on none.
   Cluster(Node& node, const Layout& layout, MPI_Comm all, MPI_Comm rail)
       : node_(node), layout_(layout), all_(all), rail_(rail) {}
 

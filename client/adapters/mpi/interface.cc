@@ -17,7 +17,8 @@ int raise_error(MPI_Comm comm, const char* cause) {
   return code;
 }
 
-// `describe` gives the request, and `pass(send, receive)` makes MPI's own call.
+// Runs a call in qreduce, or passes it to MPI. `describe()` builds the request, and `pass(send,
+// receive)` makes MPI's own call.
 template <class Describe, class Pass>
 int serve(MPI_Comm comm, const void* send, void* receive, Describe describe, Pass pass) noexcept {
   Way way = Way::kArguments;
@@ -25,7 +26,8 @@ int serve(MPI_Comm comm, const void* send, void* receive, Describe describe, Pas
     if (Team* const team = comm != MPI_COMM_NULL ? Team::of(comm) : nullptr) {
       Request request = describe();
       way = team->run(request);
-      // Which sizes we take must not decide whether a program can pass GPU memory.
+      // GPU memory must work at every size, even if MPI is not GPU-aware. So a call that goes to
+      // MPI only for its size is staged through the host.
       const bool is_ours =
           way == Way::kSize && request.objection == Way::kTaken && daemon_id() != 0;
       if (const Homes homes = is_ours ? homes_of(request) : Homes{}; homes.has_gpu()) {

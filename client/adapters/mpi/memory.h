@@ -1,4 +1,4 @@
-// Where a request's buffers lie, and stand-ins on the host for those on a GPU.
+// Where a request's buffers are (their "homes"), and host copies of those on a GPU.
 #pragma once
 
 #include <memory>
@@ -30,13 +30,13 @@ inline Scratch make_scratch(size_t size_bytes) {
   return std::make_unique_for_overwrite<std::byte[]>(size_bytes);
 }
 
-// The same request, with all its buffers on the host.
+// A copy of a request in which host buffers replace those on a GPU.
 class OnHost {
  public:
   OnHost(const Request& original, Homes homes);
 
   const Request& request() const { return request_; }
-  // Once the call has succeeded.
+  // Copies the output to the GPU. Call it once the collective has succeeded.
   void copy_back() const;
 
  private:

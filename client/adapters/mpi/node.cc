@@ -9,13 +9,13 @@
 namespace qr::mpi {
 namespace {
 
-// All ranks are known to be joining, so only one that could not reach the daemon takes longer. A
-// join calls on_wait each millisecond for which the process runs.
+// All ranks are known to be joining, so a join takes longer only if one cannot reach the daemon. It
+// is counted in calls of on_wait, which a join makes once per millisecond while the process runs.
 constexpr int kJoinWithinMs = 30'000;
 constexpr uint32_t kProgressEveryUs = 50;
 
-// With more ranks than cores MPI yields in a probe, and an unrelated busy process then keeps the
-// core for a whole time slice. So a slow probe is followed by a pause.
+// Drives MPI's progress engine. With more ranks than cores MPI yields in a probe, and an unrelated
+// busy process then keeps the core for a whole time slice. So probing pauses after a slow probe.
 void make_progress(MPI_Comm comm) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::microseconds kSlowProbe{700};
@@ -30,7 +30,8 @@ void make_progress(MPI_Comm comm) {
     paused_until = before + taken + std::min<Clock::duration>(taken * kPauseFactor, kLongestPause);
 }
 
-// Threads may call communicators in any order, which kernels that wait for each other may not.
+// One GPU call at a time. Threads may use communicators in any order, but kernels that wait for
+// their peers need the same order on all ranks.
 std::mutex gpu_mutex;
 
 }  // namespace
@@ -119,7 +120,8 @@ void Node::join_gpu(Home home) {
   bool is_cause = false;
   const std::string name = name_ + "-gpu" + std::to_string(++gpu_joins_);
   try {
-    // Starting a GPU may take minutes, so there is no deadline. A rank that fails says so here.
+    // Starting a GPU may take minutes, so the join has no deadline. Instead, a rank that fails
+    // aborts this CPU group, which ends the others' joins.
     const qreduce::Communicator meeting = join_cpu(name + "-meeting");
     try {
       gpu_ = join(name, home, [&] { return meeting.status() != QR_OK; });
@@ -131,7 +133,7 @@ void Node::join_gpu(Home home) {
     problem = failure.what();
     is_cause = failure.status() != QR_ABORTED;
   }
-  // The rank that has the cause speaks before those whose wait it has ended.
+  // Pick the rank that warns: one whose own join failed, ahead of those that were only aborted.
   int32_t first_without = gpu_ ? 2 * world_ : rank_ + (is_cause ? 0 : world_);
   cpu_->all_reduce(&first_without, &first_without, 1, QR_I32, QR_MIN);
   if (first_without == 2 * world_) return;

@@ -10,31 +10,33 @@
 
 namespace qr::mpi {
 
-// One of a node's groups, as an algorithm uses it.
+// A node's CPU or GPU group, as an algorithm uses it.
 struct Group {
   qr_comm* comm;
   bool is_on_gpu;
 
-  // False if a rank has declined.
+  // False if a rank has declined the call: see qr_decline().
   bool submit(const qr_call& call) const;
   void wait() const;
 };
 
 class Node {
  public:
-  // Joins the CPU group. `progress` is a communicator on which no message is ever sent.
+  // Joins the CPU group. Waits probe `progress` to drive MPI; no message is ever sent on it.
   Node(std::string name, int rank, int world, MPI_Comm progress);
 
   int rank() const { return rank_; }
   int world() const { return world_; }
   Group cpu() const { return {cpu_->get(), false}; }
 
-  // Calls `algorithm(group, request)` with the group that suits all ranks' memory, unless one has
-  // an objection. It must start with a call on that group, and return false if that is declined.
+  // Calls `algorithm(group, request)` on the group that suits all ranks' memory, unless a rank has
+  // an objection. `algorithm` must start with a call on that group, and return false if it is
+  // declined.
   template <class Algorithm>
   Way run(const Request& request, Algorithm algorithm) {
     const Homes homes = request.objection == Way::kTaken ? homes_of(request) : Homes{};
-    // The usual case needs no vote: a rank for which it does not hold declines.
+    // Host memory and no objection is the usual case, and needs no vote. Any other rank declines,
+    // which brings all ranks to the vote.
     if (request.objection != Way::kTaken || homes.has_gpu()) {
       decline();
     } else if (algorithm(cpu(), request)) {
@@ -52,10 +54,10 @@ class Node {
     return Way::kTaken;
   }
 
-  // Collective.
+  // Whether all ranks' buffers are host memory. Collective.
   bool all_are_on_host(const Request& request) const;
 
-  // Ends the peers' waits, after a failure that they cannot know of.
+  // Ends the peers' waits, after a local failure that they cannot see.
   void abort() const;
 
  private:
@@ -65,7 +67,7 @@ class Node {
   };
 
   static int on_wait(void* node);
-  // `gives_up` can end the wait for the other ranks.
+  // `gives_up` is polled during the wait for the other ranks, and ends it by returning true.
   qreduce::Communicator join(const std::string& name, Home home, std::function<bool()> gives_up);
   qreduce::Communicator join_cpu(const std::string& name);
   void decline() const;
@@ -76,10 +78,10 @@ class Node {
   const int rank_;
   const int world_;
   MPI_Comm progress_;
-  std::function<bool()> gives_up_;  // while it joins
+  std::function<bool()> gives_up_;  // set only during a join
   std::optional<qreduce::Communicator> cpu_;
   std::optional<qreduce::Communicator> gpu_;
-  std::optional<Home> gpu_home_;  // set once that join has been tried
+  std::optional<Home> gpu_home_;  // set once the GPU join has been tried
   int gpu_joins_ = 0;
 };
 

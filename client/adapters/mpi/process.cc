@@ -16,11 +16,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Counted in naps, so that time for which the job is suspended does not count.
+// Counted in naps and not by a clock, so that time for which the job is suspended is left out.
 constexpr auto kAllStartWithin = 60s;
 constexpr auto kNap = 500us;
 
-// By Way.
+// Indexed by Way.
 constexpr std::array kWays{"taken",
                            "for the operation",
                            "for the datatype",
@@ -52,7 +52,7 @@ const Probe& probe() {
 }  // namespace
 
 void check_mpi_kind() {
-  // MPICH's may be this long, whatever the header that we were built with says.
+  // MPICH's version string may be this long, whichever MPI's header we were built with.
   std::array<char, 8192> version{};
   int length = 0;
   PMPI_Get_library_version(version.data(), &length);

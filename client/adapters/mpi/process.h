@@ -1,4 +1,4 @@
-// What holds for all communicators of this process: its daemon, its warning and its report.
+// State that all communicators of this process share: its daemon, its one warning and its report.
 #pragma once
 
 #include <string>
@@ -7,19 +7,21 @@
 
 namespace qr::mpi {
 
-// Before MPI starts: exits if it is not the kind that this library was built for.
+// Call before MPI starts. Exits if the program's MPI is not the one that this library was built for
+// (Open MPI or MPICH).
 void check_mpi_kind();
-// After MPI has started: finds out with all of MPI_COMM_WORLD whether qreduce can be used.
+// Call after MPI has started. Agrees with all of MPI_COMM_WORLD on whether qreduce can be used.
 void agree_on_daemons();
 
-// 0 if this process makes no more groups.
+// The id of this process's daemon, or 0 if it has none or has given up.
 uint64_t daemon_id();
-// From now on daemon_id() is 0. The first `warning` that is not empty is printed.
+// Falls back to plain MPI for new communicators: daemon_id() becomes 0. The first call prints its
+// `warning`, unless that is empty.
 void give_up(const std::string& warning);
 void warn(const std::string& warning);
 
 void count_call(Way way);
-// If QREDUCE_MPI_REPORT asks for it.
+// Prints only if QREDUCE_MPI_REPORT is on.
 void print_report();
 
 }  // namespace qr::mpi

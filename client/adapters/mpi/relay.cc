@@ -5,7 +5,8 @@
 namespace qr::mpi {
 namespace {
 
-// Long enough to fill a network, and short enough to be gathered from the cache.
+// A rail's share of a piece: large enough to saturate a network, and small enough to still be in
+// the cache for the all-gather.
 constexpr size_t kShareBytes = size_t{256} << 10;
 // Below this, one message between two nodes beats one on each rail.
 constexpr size_t kSingleRailBytes = size_t{8} << 10;
@@ -24,7 +25,7 @@ qr_call Relay::call_for(qr_collective collective, const Piece& piece) const {
   qr_call call = request_.call();
   call.collective = collective;
   call.count = piece.share_count;
-  // A codec on the way back could leave two nodes with different bits.
+  // The all-gather is exact, since a codec there could leave two nodes with different bits.
   if (collective == QR_ALL_GATHER || collective == QR_BROADCAST) call.codec = QR_CODEC_EXACT;
   return call;
 }

@@ -1,5 +1,6 @@
-// One all-reduce over several nodes. Each piece is reduce-scattered within the node, all-reduced
-// along the rails, and all-gathered; the next pieces are summed while the network has one.
+// A relay is one pipelined all-reduce over several nodes. Each piece is reduce-scattered within the
+// node, all-reduced by MPI along the rails (see Layout), and all-gathered within the node. The next
+// pieces are summed while one is on the network.
 #pragma once
 
 #include <array>
@@ -14,7 +15,7 @@ class Relay {
       : node_(node), group_(group), request_(request), rail_(rail), rails_(rails) {}
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
-  // MPI must be done with the buffers, even after a failure.
+  // Waits for pending transfers: MPI must be done with the buffers, even after a failure.
   ~Relay();
 
   // False if a rank of this node has declined.
@@ -22,11 +23,11 @@ class Relay {
 
  private:
   struct Piece {
-    size_t first = 0;  // value
+    size_t first = 0;  // the index of its first value
     size_t share_count = 0;
     int rails = 0;
     MPI_Request transfer = MPI_REQUEST_NULL;
-    Scratch on_host;  // a GPU's share, since MPI may not reach it
+    Scratch on_host;  // a host copy of a GPU's share, since MPI may not be GPU-aware
   };
 
   size_t offset_of(const Piece& piece, int rail) const;

@@ -8,7 +8,7 @@
 namespace qr::mpi {
 namespace {
 
-// No memory is this large, and no product of it with a number of ranks wraps.
+// Larger than any memory, yet small enough not to overflow when multiplied by the number of ranks.
 constexpr MPI_Count kMaxShareBytes = MPI_Count{1} << 40;
 
 enum class Family : uint8_t { kFloat, kComplex, kSigned, kUnsigned };
@@ -68,7 +68,8 @@ std::optional<qr_op> op_of(MPI_Op op, const Number& number) {
   if (op == MPI_SUM) return QR_SUM;
   if (number.family == Family::kComplex) return std::nullopt;
   if (op == MPI_PROD) return QR_PROD;
-  // Wrapped sums and products have the same bits with a sign or without, but the order differs.
+  // Wide unsigned types run as signed. That gives the same bits for wrapping sums and products, but
+  // not for min and max.
   if (number.family == Family::kUnsigned && number.dtype != QR_U8) return std::nullopt;
   if (op == MPI_MIN) return QR_MIN;
   if (op == MPI_MAX) return QR_MAX;
@@ -87,7 +88,8 @@ bool is_predefined(MPI_Datatype type) {
   return combiner == MPI_COMBINER_NAMED;
 }
 
-// Ranks may describe the same bytes by different types, so only their number decides the way.
+// Returns the size in bytes. Ranks may describe the same bytes by different types, so only the size
+// may decide `way`; an unsuitable type is an `objection`.
 size_t read_bytes(MPI_Count count, MPI_Datatype type, Request& request) {
   MPI_Count size = -1;
   if (type != MPI_DATATYPE_NULL) PMPI_Type_size_x(type, &size);
@@ -117,7 +119,7 @@ void Request::place(int own_rank, int ranks) {
   if (send == nullptr || receive == nullptr) {
     way = Way::kArguments;
   } else if (send != MPI_IN_PLACE && in() < out() + out_bytes() && out() < in() + in_bytes()) {
-    // Some MPIs put up with it, and then the peers are in this call too.
+    // The buffers overlap. Some MPIs tolerate that, so the peers are in this call too.
     objection = Way::kArguments;
   }
 }

@@ -10,7 +10,7 @@
 
 namespace qr::mpi {
 
-// Who runs a call, and if it is MPI, why.
+// Who runs a call: qreduce (kTaken), or else MPI, for the reason named.
 enum class Way : uint8_t {
   kTaken,
   kOperation,
@@ -26,13 +26,14 @@ struct Request {
   const void* send;  // may be MPI_IN_PLACE, as it is in a broadcast
   void* receive;
   int root = 0;
-  size_t count = 0;  // of values in a share
+  size_t count = 0;  // values in one share
   size_t value_bytes = 1;
   qr_dtype dtype = QR_U8;
   qr_op op = QR_SUM;
   MPI_Datatype mpi_type = MPI_BYTE;  // of one value
   MPI_Op mpi_op = MPI_OP_NULL;
-  // Every rank comes to the same `way` by itself. An `objection` may be this rank's alone.
+  // Two kinds of reason to leave the call to MPI. Every rank arrives at the same `way` by itself.
+  // An `objection` may be this rank's alone, so the ranks must vote on it.
   Way way = Way::kTaken;
   Way objection = Way::kTaken;
   int rank = 0;
@@ -44,7 +45,7 @@ struct Request {
   const std::byte* in() const;
   std::byte* out() const { return static_cast<std::byte*>(receive); }
 
-  // Completes the request, for a rank of a communicator.
+  // Sets the caller's rank and the communicator's size, and checks the root and the buffers.
   void place(int own_rank, int ranks);
   qr_call call() const;
 };

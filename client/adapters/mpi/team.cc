@@ -19,7 +19,7 @@ struct Teams {
   std::mutex mutex;
   std::set<Team*> all;
   int uses = 0;
-  // The attribute's. It ends with MPI, which a new session starts again.
+  // The keyval of the Team attribute. It ends with MPI, so a later session needs a new one.
   int key = MPI_KEYVAL_INVALID;
 };
 
@@ -33,7 +33,7 @@ std::atomic<uint64_t> teams_ended;
 thread_local bool is_finalizing = false;
 std::atomic<int> descriptors_in_use;
 
-// A group watches each of its ranks through a descriptor. Most must be left to the program.
+// A group holds a file descriptor for each of its ranks. Most of the limit is left to the program.
 int spare_descriptors() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return 0;
@@ -67,7 +67,7 @@ Team* Team::of(MPI_Comm comm) {
   struct Last {
     MPI_Comm comm;
     Team* team;
-    uint64_t teams_ended;  // a handle is used again once its communicator is freed
+    uint64_t teams_ended;  // MPI reuses a handle once its communicator is freed
   };
   thread_local Last last{};
   if (last.team == nullptr || last.comm != comm || last.teams_ended != teams_ended) {
@@ -105,8 +105,8 @@ bool Team::end_use(const std::function<void()>& finalize) {
   is_finalizing = false;
   const std::scoped_lock lock(teams().mutex);
   if (--teams().uses > 0) return false;
-  // They are not freed: an MPI that is newer than our header may have sessions that we cannot
-  // count.
+  // The teams leave their groups but are not freed: an MPI that is newer than our header may have
+  // sessions that we cannot count.
   for (Team* const team : teams().all) team->leave();
   teams().uses = 0;
   teams().key = MPI_KEYVAL_INVALID;
@@ -132,10 +132,10 @@ Team::~Team() {
   }
 }
 
-// Before the ranks have joined, it is asked as if they shared a node.
+// Until the ranks have joined, the layout is unknown and this assumes a single node.
 bool Team::mpi_is_faster(const Request& request) const {
   if (world_ == 1 || request.count == 0) return true;
-  // MPI lets the root of a short broadcast go on at once.
+  // In MPI, the root of a short broadcast returns without waiting for the others.
   if (request.collective == QR_BROADCAST && request.share_bytes() < 512) return true;
   // Two ranks need only one short message, and their sum has the same bits in either order.
   const size_t least_for_two = request.collective == QR_ALL_GATHER ? 8 << 10 : 1 << 10;
@@ -143,7 +143,8 @@ bool Team::mpi_is_faster(const Request& request) const {
   if (!layout_ || layout_->sizes.size() == 1) return false;
   if (layout_->sizes.size() == static_cast<size_t>(world_)) return true;
   if (request.collective == QR_ALL_REDUCE) return false;
-  // These cost a vote across the network, and their step there counts bytes in an int.
+  // The other collectives cost a vote across the network, and their inter-node step counts bytes in
+  // an int.
   const size_t size_bytes = std::max(request.in_bytes(), request.out_bytes());
   return size_bytes < (size_t{64} << 10) || size_bytes > INT_MAX;
 }
@@ -181,7 +182,7 @@ Way Team::run(Request& request) {
 MPI_Comm Team::split(int color) const {
   MPI_Comm part = MPI_COMM_NULL;
   check_mpi(PMPI_Comm_split(comm_, color, layout_->position(rank_), &part));
-  // Errors go to the program's communicator, whose handler may change.
+  // Errors are raised on the program's communicator, whose handler may change, and not on this one.
   if (part != MPI_COMM_NULL) PMPI_Comm_set_errhandler(part, MPI_ERRORS_RETURN);
   return part;
 }

@@ -1,4 +1,4 @@
-// What the drop-in keeps for one MPI communicator. It lives as an attribute of it.
+// A team is the drop-in's state for one MPI communicator. It lives as an attribute of it.
 #pragma once
 
 #include <functional>
@@ -11,10 +11,10 @@ namespace qr::mpi {
 
 class Team {
  public:
-  // Null if MPI refuses the handle. It involves no other rank.
+  // Not collective. Null if MPI refuses the handle.
   static Team* of(MPI_Comm comm);
-  // The world model and each session count as a use of MPI. Ending one need not free its
-  // communicators, so the groups that remain are left when the last has ended.
+  // MPI_Init and each MPI_Session_init count as one use of MPI. Finalizing need not free the
+  // communicators, so the end of the last use leaves all groups that remain.
   static void begin_use();
   // `finalize` is MPI's own call. Returns whether that was the last use.
   static bool end_use(const std::function<void()>& finalize);
@@ -38,9 +38,9 @@ class Team {
   int is_inter_ = 0;
   int rank_ = 0;
   int world_ = 0;
-  std::optional<Layout> layout_;  // once the ranks have tried to join
+  std::optional<Layout> layout_;  // set once the ranks have tried to join
   int descriptors_ = 0;
-  MPI_Comm all_ = MPI_COMM_NULL;  // a private copy
+  MPI_Comm all_ = MPI_COMM_NULL;  // a private copy of comm_, sorted by node
   MPI_Comm rail_ = MPI_COMM_NULL;
   std::unique_ptr<Node> node_;
 };

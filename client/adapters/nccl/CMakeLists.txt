@@ -1,6 +1,6 @@
 add_library(qreduce_nccl SHARED
   batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc shadow_comm.cc)
-# Its tail call must stay one in every kind of build.
+# The tail call in dlsym must be compiled as one in every build type.
 set_source_files_properties(lookup.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(qreduce_nccl PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(qreduce_nccl PRIVATE qreduce Threads::Threads ${CMAKE_DL_LIBS})

@@ -56,7 +56,7 @@ Code Batch::close() {
   return std::exchange(*this, {}).launch();
 }
 
-// Nothing runs, and the estimate is NCCL's own.
+// Nothing runs. The held calls go to NCCL, so the estimate is NCCL's own.
 Code Batch::simulate(void* estimate) {
   if (!is_from_real() && is_open() && --depth_ == 0) {
     for (const Held& held : std::exchange(held_, {})) pass_on(held.request);
@@ -70,8 +70,8 @@ Code Batch::launch() const {
   const auto note = [&](Code code) {
     if (first_error == Code::kSuccess) first_error = code;
   };
-  // In NCCL a communicator's calls are one kernel, which waits for all their streams and which all
-  // of those wait for.
+  // Match NCCL, where a group's calls on one communicator are one kernel: it waits for all their
+  // streams, and all those streams wait for it.
   const auto join_streams = [&](auto join) {
     for (const auto& [comm, streams] : streams_) {
       if (streams.size() < 2) continue;
@@ -83,7 +83,8 @@ Code Batch::launch() const {
   std::vector<Caller> callers;
   callers.reserve(held_.size());
   for (const auto& [request, shadow] : held_) callers.push_back({shadow->name(), request.comm});
-  // Ours go first. NCCL may launch its own from a thread, and all ranks need the same order.
+  // qreduce's calls go first: NCCL may launch its own from another thread, and all ranks need the
+  // same order.
   join_streams(&ShadowComm::join_streams);
   for (const size_t call : launch_order(callers))
     note(run(held_[call].request, held_[call].shadow));

@@ -1,4 +1,4 @@
-// A thread's collectives: run at once, or held from ncclGroupStart to ncclGroupEnd.
+// A thread's collectives. They run at once, or inside an NCCL group are held until ncclGroupEnd.
 #pragma once
 
 #include <memory>
@@ -14,15 +14,15 @@ class Batch {
 
   bool is_open() const { return depth_ != 0; }
   void open() { ++depth_; }
-  // These two stand for ncclGroupEnd and ncclGroupSimulateEnd.
+  // These two implement ncclGroupEnd and ncclGroupSimulateEnd.
   Code close();
   Code simulate(void* estimate);
 
   Code serve(const Request& request);
-  // For a call that NCCL gets.
+  // Records the stream of a call in the open group, also of one that is forwarded to NCCL.
   void note_stream(Comm comm, Stream stream);
   void add(std::shared_ptr<PendingInit> init) { inits_.push_back(std::move(init)); }
-  // Its group is left when the batch has ended.
+  // Keeps an aborted shadow communicator, so that it leaves its group only when the batch ends.
   void keep(std::shared_ptr<ShadowComm> aborted) { aborted_.push_back(std::move(aborted)); }
 
  private:

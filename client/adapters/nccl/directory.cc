@@ -18,7 +18,7 @@ struct Directory {
   std::condition_variable settled;
   std::map<Comm, std::shared_ptr<ShadowComm>> shadows;
   PendingInits settling;
-  std::map<std::pair<std::string, int>, uint64_t> uses;  // of an id, by a rank
+  std::map<std::pair<std::string, int>, uint64_t> uses;  // inits so far, by unique id and rank
 };
 
 // Never destroyed: at exit, the GPU's driver may have gone already.
@@ -34,12 +34,12 @@ bool concerns(PendingInit& init, Comm comm) {
 }
 
 Code ask_real(Comm comm, Code& state) {
-  // Two pending inits may have one parent.
+  // Two inits may poll one parent, and NCCL crashes if two threads see it become ready.
   const std::scoped_lock lock(directory().asking);
   return QR_REAL(ncclCommGetAsyncError, comm, &state);
 }
 
-// False if `comm` fails first, or the wait is given up.
+// Polls until NCCL calls `comm` ready and `also()` holds. False on a failure or `give_up`.
 template <class Condition>
 bool becomes_ready(Comm comm, const PendingInit& init, Condition also) {
   Code state = Code::kInProgress;
@@ -52,7 +52,7 @@ bool becomes_ready(Comm comm, const PendingInit& init, Condition also) {
 }
 
 void attend(const std::shared_ptr<PendingInit>& init) {
-  // A parent may call itself ready before its child's handle is written.
+  // A parent may report that it is ready before NCCL has written its child's handle.
   const bool has_handle = init->parent == nullptr || becomes_ready(init->parent, *init, [&] {
                             return handle_of(*init) != nullptr;
                           });
@@ -65,7 +65,7 @@ void attend(const std::shared_ptr<PendingInit>& init) {
   Directory& all = directory();
   const std::scoped_lock lock(all.mutex);
   if (is_ready) all.shadows[comm] = shadow;
-  // NCCL may yet write to it.
+  // Leaked on purpose: NCCL may yet write the handle to `init->comm`.
   if (!has_handle) new std::shared_ptr(init);
   init->tell();
   std::erase(all.settling, init);

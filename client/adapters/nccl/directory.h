@@ -8,32 +8,33 @@
 
 namespace qr::nccl {
 
-// A communicator that NCCL was asked for. NCCL may make it at the end of a group, or in a thread.
+// A communicator that NCCL was asked to create. NCCL may finish it later: at ncclGroupEnd, or in a
+// thread of its own.
 struct PendingInit {
   std::string name;
-  Comm* wanted_at;  // the caller's variable
+  Comm* wanted_at;  // where the caller wants the handle
   Comm parent = nullptr;
   Comm comm = nullptr;  // NCCL writes it, perhaps later
   std::atomic<bool> give_up = false;
   bool is_told = false;
   bool is_in_background = false;
 
-  // Passes the handle on, once NCCL has given one.
+  // Copies the handle to `wanted_at`, once NCCL has written one.
   void tell();
 };
 
 using PendingInits = std::vector<std::shared_ptr<PendingInit>>;
 
-// Gives each its shadow communicator. `code` is what NCCL said; if that is kInProgress, so is the
-// work here.
+// "Settles" each init: waits for NCCL to finish it, and joins its shadow communicator. `code` is
+// NCCL's result. If that is kInProgress, the work goes on in the background.
 void settle(const PendingInits& inits, Code code);
 
-// Whether a thread of ours is still making this communicator, or a child of it.
+// Whether a background thread of ours is still settling this communicator, or a child of it.
 bool is_settling(Comm comm);
-// As ncclCommGetAsyncError means it. Neither of these waits.
+// The shadow communicator's state, for ncclCommGetAsyncError. Like is_settling(), it never waits.
 Code state_of(Comm comm);
-// Null if it has none. It waits until the communicator, and any that is split from it, is settled,
-// which `give_up` hastens.
+// Null if `comm` has no shadow communicator. Waits until `comm` and its children are settled;
+// `give_up` cancels their joins.
 std::shared_ptr<ShadowComm> shadow_of(Comm comm, bool give_up = false);
 std::shared_ptr<ShadowComm> remove_shadow(Comm comm);
 

@@ -1,11 +1,11 @@
-// The rest of the interface, for programs that open this library by name and look functions up.
+// The rest of NCCL's API, forwarded unchanged, for programs that dlopen this library as their NCCL.
 #include <array>
 
 #include "client/adapters/nccl/batch.h"
 #include "client/adapters/nccl/real.h"
 
-// All take at most eleven integers or pointers, and the calling conventions let a function be
-// handed more than it takes.
+// Every function takes at most eleven integers or pointers, and the calling conventions allow
+// passing more arguments than a function takes. So one signature serves all.
 #define QR_FORWARD_AFTER(name, if_missing, first_step)                                           \
   extern "C" [[gnu::visibility("default")]] qr::nccl::Code name(                                 \
       void* a, void* b, void* c, void* d, void* e, void* f, void* g, void* h, void* i, void* j,  \
@@ -17,13 +17,14 @@
   }
 #define QR_FORWARD_OR(name, if_missing) QR_FORWARD_AFTER(name, if_missing, (void)0)
 #define QR_FORWARD(name) QR_FORWARD_OR(name, kSystemError)
-// For a call on a stream, which follows the communicator. That is argument `place`, from 0.
+// For a call on a stream. The communicator is argument `place`, from 0, and the stream is the next.
 #define QR_FORWARD_QUEUED(name, place)                            \
   QR_FORWARD_AFTER(name, kSystemError,                            \
                    qr::nccl::Batch::of_this_thread().note_stream( \
                        static_cast<qr::nccl::Comm>(arguments[place]), arguments[(place) + 1]))
 
-// They only save memory, and vLLM calls them wherever it finds them. RCCL has neither.
+// These two only save memory, so they succeed if the real library lacks them, as RCCL does. vLLM
+// calls them whenever it finds them.
 QR_FORWARD_OR(ncclCommResume, kSuccess)
 QR_FORWARD_OR(ncclCommSuspend, kSuccess)
 

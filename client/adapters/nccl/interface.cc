@@ -1,4 +1,4 @@
-// The NCCL functions that the drop-in has a part in.
+// The NCCL functions that the drop-in intercepts. forwarded.cc has the rest.
 #include <algorithm>
 #include <random>
 #include <span>
@@ -13,7 +13,8 @@ namespace {
 
 Batch& batch() { return Batch::of_this_thread(); }
 
-// `make(where)` is NCCL's own call.
+// Creates a communicator and its shadow. `make(where)` is NCCL's own call. With an empty `name`
+// there is no shadow.
 template <class Make>
 Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
   if (is_from_real() || name.empty()) return make(wanted_at);
@@ -130,7 +131,8 @@ Code ncclCommDestroy(Comm comm) {
   return QR_REAL(ncclCommDestroy, comm);
 }
 
-// Leaving waits for the GPU, so NCCL's kernels must have been ended first.
+// The shadow communicator is destroyed last: leaving its group waits for the GPU, so NCCL must have
+// aborted its kernels first.
 Code ncclCommAbort(Comm comm) {
   const std::shared_ptr<ShadowComm> shadow = abort_shadow(comm) ? remove_shadow(comm) : nullptr;
   if (shadow && batch().is_open()) batch().keep(shadow);
@@ -144,7 +146,7 @@ Code ncclCommRevoke(Comm comm, int flags) {
 }
 
 Code ncclCommGetAsyncError(Comm comm, Code* state) {
-  // Our thread is asking NCCL then, which crashes if two see a communicator become ready.
+  // Our own thread is polling, and NCCL crashes if two threads see a communicator become ready.
   if (!is_from_real() && comm != nullptr && state != nullptr && is_settling(comm)) {
     *state = Code::kInProgress;
     return Code::kSuccess;

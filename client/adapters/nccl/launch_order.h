@@ -17,8 +17,9 @@ struct Caller {
 };
 
 // One thread may make the calls of several ranks, one rank after another. A GPU queues only so many
-// launches, and the first would wait for a rank whose turn never comes. So each call moves up to
-// the first rank's part in the same collective. Returns indices into `calls`.
+// launches, so in that order the first rank's kernels could wait for a rank that never gets to
+// launch. So all ranks' calls of one collective are launched together, at the position of the
+// earliest. Returns indices into `calls`.
 inline std::vector<size_t> launch_order(std::span<const Caller> calls) {
   std::map<const void*, size_t> made;
   std::map<std::pair<std::string_view, size_t>, size_t> first_part;

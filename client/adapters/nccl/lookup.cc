@@ -34,7 +34,7 @@ void* find_own(const char* name) {
               "QREDUCE_NCCL_LIBRARY");
     found = theirs;
   }
-  // The caller's lookup has succeeded, whatever became of ours.
+  // Clear any error from our own lookups, since the caller's has succeeded.
   (void)dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it per thread
   return found;
 }
@@ -46,6 +46,6 @@ extern "C" [[gnu::visibility("default")]] void* dlsym(void* handle, const char* 
   if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && std::strncmp(name, "nccl", 4) == 0) {
     return qr::nccl::find_nccl_function(handle, name);
   }
-  // It must be a tail call: glibc finds whose "next" is meant from the return address.
+  // This must be a tail call: glibc resolves RTLD_NEXT relative to the return address.
   return qr::nccl::system_dlsym()(handle, name);
 }

@@ -18,7 +18,7 @@ constexpr const char* kFirstGlibc = "GLIBC_2.2.5";
 constexpr const char* kFirstGlibc = "GLIBC_2.17";
 #endif
 
-// It is not linked, since that would load another copy than the one that a framework brings.
+// NCCL is not linked, since that would load a different copy from the one that a framework bundles.
 void* open_real() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   const char* name = std::getenv("QREDUCE_NCCL_LIBRARY");
@@ -44,7 +44,7 @@ void* open_real() {
 }  // namespace
 
 Dlsym system_dlsym() noexcept {
-  // It takes no lock, since an allocator may call dlsym while it starts.
+  // No lock or static guard, since an allocator may call dlsym while it initializes.
   static constinit std::atomic<void*> found = nullptr;
   if (found == nullptr) found = dlvsym(RTLD_NEXT, "dlsym", kFirstGlibc);
   return reinterpret_cast<Dlsym>(found.load());

@@ -5,7 +5,7 @@
 
 namespace qr::nccl {
 
-// The one that the drop-in's own hides.
+// glibc's dlsym, which the drop-in's own dlsym hides.
 using Dlsym = void* (*)(void*, const char*) noexcept;
 Dlsym system_dlsym() noexcept;
 

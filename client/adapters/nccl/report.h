@@ -9,7 +9,7 @@ void warn_once(const std::string& warning);
 
 // Like NCCL's own, the last error belongs to the process.
 void remember_error(const std::string& message);
-// Both libraries' last errors. Valid until this thread asks again.
+// NCCL's last error, followed by qreduce's. Valid until this thread calls again.
 const char* last_error_after(const char* nccl_error);
 
 // The counts are printed at exit, if QREDUCE_NCCL_REPORT asks for it.

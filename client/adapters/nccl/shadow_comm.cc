@@ -14,15 +14,16 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxRanks = 16;
-// NCCL lets its ranks go together. One that has not come by now is on another node, or lacks the
-// drop-in. Asking through NCCL would be quicker, but such a rank would take it for its own call.
+// NCCL's init returns on all ranks at about the same time. A rank that has not joined by this
+// deadline is on another node, or lacks the drop-in. Asking through an NCCL collective would be
+// quicker, but a rank without the drop-in would match it with its program's next call.
 constexpr std::chrono::seconds kMeetWithin{1};
 
 struct Number {
   qr_dtype dtype;
   size_t bytes;
 };
-// By Type.
+// Indexed by Type.
 constexpr std::array<Number, 12> kNumbers{{{QR_I8, 1},
                                            {QR_U8, 1},
                                            {QR_I32, 4},
@@ -39,7 +40,7 @@ constexpr std::array kOps{QR_SUM, QR_PROD, QR_MAX, QR_MIN, QR_AVG};
 
 bool can_reduce(Type type, Operation operation) {
   if (static_cast<size_t>(operation) >= kOps.size() || type > Type::kBf16) return false;
-  // Wrapped sums and products have the same bits with a sign or without.
+  // Unsigned types run as signed, which gives the same bits only for wrapping sums and products.
   return (type != Type::kU32 && type != Type::kU64) || operation <= Operation::kProd;
 }
 
@@ -67,7 +68,7 @@ qr_comm_options options_with(std::function<bool()>& ends_wait) {
   // The name is unique, and the ranks may come from several launchers.
   options.job = "nccl";
   options.timeout_ms = drop_in_timeout_ms();
-  // As in NCCL, graphs are ordered unless its variable says otherwise.
+  // As in NCCL, graph replays are ordered with other calls unless this variable is 0.
   options.order_graphs = variable("NCCL_GRAPH_MIXING_SUPPORT") == "0" ? 0 : 1;
   options.on_wait = [](void* hook) {
     return (*static_cast<std::function<bool()>*>(hook))() ? 1 : 0;
@@ -101,7 +102,8 @@ void ShadowComm::join(Comm comm, const std::atomic<bool>& give_up) {
       world > kMaxRanks) {
     return;
   }
-  // Starting a GPU takes long, so the ranks first meet on the CPU, and agree there on the outcome.
+  // Starting a GPU is slow, so the ranks first join a CPU group, and use it to agree on whether the
+  // GPU join succeeded.
   const auto deadline = Clock::now() + kMeetWithin;
   ends_wait_ = [&] { return give_up || Clock::now() > deadline; };
   std::optional<qreduce::Communicator> meeting;
@@ -143,7 +145,7 @@ std::optional<qr_call> ShadowComm::call_for(const Request& request) const {
   call.collective = request.collective;
   call.dtype = dtype;
   call.op = reduces ? kOps[static_cast<size_t>(request.operation)] : QR_SUM;
-  // What is gathered is often weights, or numbers that stand for something else.
+  // An all-gather stays exact: its data is often weights, or bits that are not really of this type.
   call.codec = reduces ? QR_CODEC_AUTO : QR_CODEC_EXACT;
   call.in = request.send;
   call.out = request.receive;
@@ -155,7 +157,8 @@ std::optional<Code> ShadowComm::run(const Request& request) const {
   const std::optional<qr_call> call = call_for(request);
   if (!call) return std::nullopt;
   const qr_status status = qr_submit(group_->get(), &*call, request.stream);
-  // The daemon executor, in a capture. NCCL has all ranks capture a call, or none.
+  // The daemon executor cannot be captured in a graph. NCCL requires all ranks to capture a call or
+  // none, so all fall back together.
   if (status == QR_UNSUPPORTED) return std::nullopt;
   return code_of(status);
 }
@@ -171,8 +174,8 @@ Code ShadowComm::join_streams_when_ready(const std::vector<Stream>& streams) {
   return Code::kSuccess;
 }
 
-// Many programs end with ncclCommAbort, or just exit. That is no error for a peer whose calls are
-// made.
+// Many programs end with ncclCommAbort, or just exit. So a failed group counts as an error only
+// once one of this rank's calls has failed.
 Code ShadowComm::status() {
   {
     const std::scoped_lock lock(unjoined_mutex_);

@@ -1,4 +1,4 @@
-// The qreduce group that stands beside one NCCL communicator.
+// A shadow communicator: the qreduce group that has the same ranks as one NCCL communicator.
 #pragma once
 
 #include <atomic>
@@ -27,7 +27,7 @@ struct Request {
 
 class ShadowComm {
  public:
-  // `name` is the same on all ranks of the communicator, and on no other.
+  // `name` is the same on all ranks of the communicator, and unique to it.
   explicit ShadowComm(std::string name) : name_(std::move(name)) {}
 
   const std::string& name() const { return name_; }
@@ -35,21 +35,22 @@ class ShadowComm {
   // Collective. All ranks end up with a group, or none does. `give_up` ends the wait.
   void join(Comm comm, const std::atomic<bool>& give_up);
 
-  // Each rank must ask for the same sequence of each kind.
+  // Names for child communicators. All ranks must make the same sequence of splits, and of shrinks.
   std::string name_of_split(int color);
   std::string name_of_shrunk(const std::string& excluded);
 
   bool wants(const Request& request) const { return call_for(request).has_value(); }
-  // Empty if all ranks must leave it to NCCL after all.
+  // Empty if the call must go to NCCL after all. All ranks decide alike.
   std::optional<Code> run(const Request& request) const;
 
-  // Makes each stream wait for the others: now, or when NCCL's thread has launched a group's calls.
+  // Makes each stream wait for the others. The second form defers that to status(), for when NCCL
+  // launches a group's calls from its own thread.
   Code join_streams(const std::vector<Stream>& streams);
   Code join_streams_when_ready(const std::vector<Stream>& streams);
 
   // Call only when NCCL reports success.
   Code status();
-  // From then on, all is left to NCCL.
+  // Aborts the group. All later calls go to NCCL.
   void abort();
 
  private:
@@ -66,7 +67,7 @@ class ShadowComm {
   std::vector<Stream> unjoined_;
 };
 
-// Short, whatever the length of `text`.
+// A short hash of `text`, for use in a group's name.
 std::string digest(const std::string& text);
 
 }  // namespace qr::nccl

@@ -1,6 +1,6 @@
-// Every collective with a lossy codec. It has the exact algorithms' schedule, but all of its stages
-// share one loop, so that a single copy of the codec stays in the instruction cache. All ranks must
-// get the same bits, so each also decodes what it has sent to all.
+// The algorithm for every collective with a lossy codec. It follows the exact algorithms' schedule,
+// but all stages share one loop, so that a single copy of the codec stays in the instruction cache.
+// All ranks must get the same bits, so a rank also decodes its own copy of what it sent to all.
 #pragma once
 
 #include "kernels/gpu/algorithm/staged.cuh"
@@ -14,7 +14,8 @@ class LossyAlgorithm {
  public:
   static QR_DEVICE void run(Context& context) {
     SimpleProtocol protocol(context);
-    // These stages write to bare addresses, which a failed group does not disable as it does slots.
+    // Stop if the group has failed. A failure empties the protocol's slots, but these stages write
+    // through raw addresses.
     if (!context.agree()) return;
     run_steps(protocol, context.call.route.last_stage(), [&](uint32_t stage, uint32_t round) {
       run_stage(context, protocol, stage, Tile(context.call, round));
@@ -26,7 +27,7 @@ class LossyAlgorithm {
     return call.route.algorithm == Algorithm::kTwoShot || scatters(call.collective);
   }
 
-  // What stage `number` sends, and the one after it receives.
+  // What stage `number` sends, and the next stage receives.
   static QR_DEVICE Exchange exchange_of(const CallView& call, uint32_t number) {
     if (number != 0) return Exchange::kSums;
     return splits(call) ? Exchange::kShares : Exchange::kInputs;
@@ -61,8 +62,8 @@ class LossyAlgorithm {
     Stage stage = kind_of(context, number);
     if (stage.shares == 0 || (!stage.sends && out == nullptr)) return;
 
-    // Padding with zeros makes every share of a tile as long as its first, so that staging needs no
-    // bounds.
+    // Every share of a tile is padded with zeros to the length of the first, so that accesses to
+    // staging need no bounds checks.
     const uint32_t rows = ceil_div(tile.share_bytes(0), kCodecRowValues * kValueBytes);
     stage.round = tile.round();
     stage.passes = (rows + kPassRows - 1 - threadIdx.x / kRowRuns) / kPassRows;
@@ -73,7 +74,7 @@ class LossyAlgorithm {
         stage.loads && is_whole && prologue.slabs.count == 0 && is_plain(prologue.layout, in);
     stage.stores_plainly =
         is_whole && epilogue.norm.residual == nullptr && is_plain(epilogue.layout, out);
-    // A share's owner takes its own values from its input, and not from a wire.
+    // The rank that sums a share reads its own values from its input, and not from staging.
     const uint32_t from = stage.rank_at(
         turn + (stage.sums && stage.loads && !stage.loads_plainly ? 1 : 0), context.world);
     if (stage.loads_plainly && turn < stage.shares) {

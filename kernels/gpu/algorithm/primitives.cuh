@@ -1,5 +1,5 @@
-// The primitives from which the exact algorithms are built, over either staged protocol, as NCCL's
-// are. With `Sum = void`, values are copied and not reduced.
+// The primitives from which the exact algorithms are built, as in NCCL, over the LL or the Simple
+// protocol. With `Sum = void`, values are copied and not reduced.
 #pragma once
 
 #include "kernels/gpu/device/sums.cuh"
@@ -94,7 +94,8 @@ class Primitives {
     discard<Exchange::kShares>(size_bytes);
   }
 
-  // Receive → store each. The rank's own share comes first, as in place a peer's may overwrite it.
+  // Receive → store each rank's share. The rank's own comes first: in an in-place call, a peer's
+  // share may overwrite it.
   template <Exchange kExchange>
   QR_DEVICE void gather(const Tile& tile) const {
     constexpr bool kLoadsOwn = !kIsLl && kExchange != Exchange::kSums;
@@ -148,8 +149,8 @@ class Primitives {
     each_pass<Raw, kCount>(kIsLl || TileEpilogue::kTakesWholeTile ? 0 : size_bytes, body);
   }
 
-  // Calls `body` for each pass over each batch of the ranks' shares. Every rank starts at itself,
-  // which spreads the load over the links.
+  // Calls `body(first, source_of)` for each pass over each batch of `kBatch` ranks' shares. Under
+  // Simple every rank starts at itself, which spreads the load over the links.
   template <int kBatch, bool kSkipsOwn, class Io, class Body>
   QR_DEVICE void each_peer_batch(const Tile& tile, const Io& io, Body body) const {
     QR_NO_UNROLL

@@ -1,4 +1,5 @@
-// A codec's block across 8 adjacent lanes. Every lane of the warp must call these together.
+// Operations on a codec's block, which is spread over 8 adjacent lanes. In this file "block" means
+// those 256 values. Every lane of the warp must call these together.
 //
 // A lane holds 32 values, 8 from each quarter of the block, and those are its rotated run. A plain
 // run is the even or the odd values of a quarter; lane 2·quarter + parity keeps its scale.
@@ -17,7 +18,7 @@ struct Run {
   Halves word[kRunWords];
 };
 
-// One value for each plain run.
+// One value for each plain run: a quarter's even run in the low half, its odd run in the high.
 struct PerRun {
   Halves quarter[kQuarters];
 };
@@ -34,7 +35,8 @@ QR_DEVICE T sum_of_block(T value) {
   return across_lanes<kBlockRuns>(value, [](T a, T b) { return a + b; });
 }
 
-// Of two values that partners both have, the lower lane combines the first and the upper the other.
+// A reduce-scatter between two lanes `kDistance` apart: the lower gets both lanes' `first`
+// combined, and the upper both lanes' `second`.
 template <int kDistance, class Combine>
 QR_DEVICE Halves share_out(Halves first, Halves second, Combine combine) {
   const bool upper = (threadIdx.x & kDistance) != 0;
@@ -42,14 +44,15 @@ QR_DEVICE Halves share_out(Halves first, Halves second, Combine combine) {
                                  Halves{upper ? first.bits : second.bits}, combine);
 }
 
-// Combines the values of this lane's quarter over the four lanes of its parity.
+// Combines the entry for this lane's quarter (lane / 2) over the four lanes of the same parity.
 template <class Combine>
 QR_DEVICE Halves of_own_quarter(const PerRun& runs, Combine combine) {
   return share_out<2>(share_out<4>(runs.quarter[0], runs.quarter[2], combine),
                       share_out<4>(runs.quarter[1], runs.quarter[3], combine), combine);
 }
 
-// Finishes that for two quantities, and returns both for this lane's plain run.
+// Completes of_own_quarter() for two quantities at once, and returns both for this lane's plain
+// run.
 template <class Combine>
 QR_DEVICE FloatPair of_own_run(Halves a, Halves b, Combine combine) {
   return widen_f16(share_out<1>({pick_bytes<0x5410>(a.bits, b.bits)},
@@ -57,7 +60,7 @@ QR_DEVICE FloatPair of_own_run(Halves a, Halves b, Combine combine) {
                        .bits);
 }
 
-// The other way: every lane learns what each plain run's lane has.
+// An all-gather: each lane passes its plain run's value, and gets those of all eight runs.
 QR_DEVICE PerRun from_each_run(float own) {
   const uint32_t pair = halves(own, bits_as<float>(from_partner<1>(bits_as<uint32_t>(own)))).bits;
   return {{{from_lane_of_8<0>(pair)},

@@ -1,4 +1,4 @@
-// A lane's 32 codes: as f16 values, as bytes, and as the bit planes that travel.
+// A lane's 32 codes in three forms: f16 values, bytes, and the bit planes that go on the wire.
 #pragma once
 
 #include "kernels/codec/minifloat.h"
@@ -9,24 +9,24 @@ namespace qr::gpu {
 // Four codes to a word, one in each byte.
 using Codes = Words<kRunValues / 4>;
 
-// From two words that each have a code in the low byte of each half.
+// Packs four codes into a word. `a` and `b` each have a code in the low byte of each half.
 QR_DEVICE uint32_t gather_codes(uint32_t a, uint32_t b) { return pick_bytes<0x6420>(a, b); }
 
-// The reverse, for word `index` of the run. The high bytes are `filler`.
+// The inverse: the two codes for word `index` of a Run. The high byte of each half is `filler`.
 QR_DEVICE uint32_t spread_codes(const Codes& codes, int index, uint32_t filler) {
   const uint32_t word = codes.word[index / 2];
   return index % 2 == 0 ? pick_bytes<0x4140>(word, filler) : pick_bytes<0x4342>(word, filler);
 }
 
-// From 1,024 on, the last bit of an f16 is worth 1. So adding 1,280 + levels rounds a value, even
-// one just below -levels, and leaves its code, counted from -levels, in the low byte.
+// From 1,024 on, the last bit of an f16 is worth 1. So adding kCodeBias + levels rounds a value to
+// an integer, even one just below -levels, and leaves its code (0 for -levels) in the low byte.
 inline constexpr float kCodeBias = 1280;
 inline constexpr uint32_t kCodeBiasByte = 0x65;
 
 // Errors are magnified before they are squared, or f16 would lose the small ones.
 inline constexpr float kErrorZoom = 8;
 
-// Also adds up the squares of the rounding errors, times kErrorZoom².
+// `errors` gets this lane's sums of squared rounding errors, times kErrorZoom².
 QR_DEVICE Codes round_to_integers(const Run& run, const PerRun& factors, float levels,
                                   PerRun& errors) {
   const Halves bias = both(kCodeBias + levels);
@@ -58,7 +58,7 @@ QR_DEVICE Run integers_of(const Codes& codes, float levels) {
   return run;
 }
 
-// The f16 of a minifloat's largest value is 1.75 times this.
+// Read as an f16, a minifloat's largest code is 1.75 times this.
 template <class Mini>
 inline constexpr float kTopOctave = Mini::kBits == 8 ? 1 : 0x1p-8F;
 
@@ -85,7 +85,7 @@ QR_DEVICE Run minifloats_of(const Codes& codes) {
   return run;
 }
 
-// Bits kFirst to kFirst + kWidth - 1 of all 32 codes, in kWidth words.
+// A bit plane: bits kFirst to kFirst + kWidth - 1 of all 32 codes, in kWidth words.
 template <int kFirst, int kWidth>
 struct Plane {
   static constexpr int kPerByte = 8 / kWidth;

@@ -1,4 +1,5 @@
-// The lossy codecs, between a lane's 32 values and its encoded run. Every lane of a warp must call.
+// Encodes, decodes and sums a lane's run of 32 values (see kernels/codec/codec.h for the terms).
+// Every lane of a warp must call.
 #pragma once
 
 #include "kernels/gpu/codec/lossy_wire.cuh"
@@ -22,12 +23,12 @@ struct Values {
 };
 
 struct LossySum {
-  Values values;  // until a sum is finished, in units of lossy_sum_unit, as are the next two
-  float sizes;    // the ranks' size_of_run
-  float ceiling;
+  Values values;  // all three fields are scaled by lossy_sum_unit() until finish()
+  float sizes;    // the sum over the ranks of size_of_run()
+  float ceiling;  // an upper bound on the sum's magnitudes; but see keep_in_range()
 };
 
-// One kernel serves f16 and bf16: a branch that a whole grid takes costs little here.
+// One kernel serves both f16 and bf16: the branch is uniform over the grid, so it costs little.
 template <Codec kCodec, int kValueBytes>
 class Lossy {
  public:
@@ -90,7 +91,7 @@ class Lossy {
     return encoded;
   }
 
-  // Makes the rank's own values the start of a sum.
+  // Starts a sum from the rank's own, unquantized values, which are already in `sum.values`.
   QR_DEVICE void weigh(LossySum& sum) const {
     QR_UNROLL
     for (float& value : sum.values.value) value *= sum_unit_;
@@ -120,8 +121,9 @@ class Lossy {
     }
   }
 
-  // For a single wire, whose unit is then in `ceiling`. Its sender let through only finite values
-  // in range, and rounding must not make them infinite.
+  // For values that were decoded from one rank and not summed; `ceiling` then holds the block's
+  // unit. The sender encoded only finite values in range, and quantization must not make them
+  // infinite.
   QR_DEVICE void keep_in_range(LossySum& sum) const {
     const float largest = largest_finite(dtype_);
     if (__builtin_expect(sum.ceiling > largest * (1 / kBlockCeiling) && !isinf(sum.ceiling), 0)) {

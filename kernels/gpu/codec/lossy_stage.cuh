@@ -1,7 +1,10 @@
 // One stage of a lossy collective, as one loop: load, decode and add, then encode or store.
 //
-// A run takes hundreds of instructions. With one copy of each step they all stay in the instruction
-// cache, and the next runs are on their way into shared memory meanwhile.
+// Each of those steps takes hundreds of instructions for a run. With one copy of each they all stay
+// in the instruction cache. The next runs are prefetched into shared memory meanwhile.
+//
+// A "wire" is one rank's encoded data in staging. In a "pass" each thread handles one run of every
+// share, and a "turn" is one iteration within a pass: one share, or one wire to read.
 #pragma once
 
 #include "kernels/gpu/codec/lossy.cuh"
@@ -9,7 +12,8 @@
 
 namespace qr::gpu {
 
-// One for each turn of a stage. Lane i of a warp works out that of turn i, once.
+// An address for each turn of a pass. Lane i of a warp computes that of turn i once, and of()
+// fetches it with a shuffle.
 struct Addresses {
   std::byte* own;
 
@@ -20,31 +24,32 @@ struct Addresses {
   }
 };
 
-// What a step does with a tile. In each pass a thread takes one run of each of `shares` shares,
-// from rank `origin`'s on.
+// What a stage does with a tile. In each pass a thread takes one run from each of `shares` shares,
+// starting at rank `origin`'s.
 struct Stage {
   uint32_t origin;
   uint32_t shares;
-  uint32_t wires;  // that it decodes for each, from one rank after another
+  uint32_t wires;  // how many it decodes for each share, from consecutive ranks
   bool loads;
   bool sums;
-  bool sends;  // or else stores
+  bool sends;  // encodes the result into staging; if false, stores it to the output
   uint32_t round = 0;
-  uint32_t passes = 0;  // of this thread, and so of its whole warp
-  // Whether every share is whole, aligned and in one piece, and no step is fused.
+  uint32_t passes = 0;  // how many this thread makes; the same for its whole warp
+  // The fast paths: every share is complete, aligned and contiguous, and nothing is fused.
   bool loads_plainly = false;
   bool stores_plainly = false;
-  Addresses sources{};  // of each plain input and each wire of a pass
+  Addresses sources{};  // what a pass prefetches: each plainly loaded input, then each wire
   Addresses targets{};
-  uint32_t copies = 1;              // that it sends of each run, to consecutive targets
-  std::byte* local_copy = nullptr;  // for a copy of what it sends
+  uint32_t copies = 1;              // how many consecutive targets get each encoded run
+  std::byte* local_copy = nullptr;  // if not null, also gets each encoded run
 
   QR_DEVICE uint32_t rank_at(uint32_t turn, uint32_t world) const {
     return origin + turn < world ? origin + turn : origin + turn - world;
   }
 };
 
-// Out of line, these two leave the loop its registers.
+// The slow paths, for any layout and fusion. Out of line, they take no registers from the main
+// loop.
 template <int kAtoms>
 QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
                                 uint32_t at) {
@@ -56,7 +61,7 @@ QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t
     Packet<1> atoms[kBatch];
     io.input().load(
         share, io.bytes(share), [=](int i) { return at + (done + i) * kLineBytes; }, atoms);
-    // They move through the run, so that the loop indexes no register.
+    // Shift the batch into the run: a dynamic index would move the run out of registers.
     QR_UNROLL
     for (int i = 0; i < kAtoms; ++i) {
       run.atom[i] =
@@ -104,7 +109,7 @@ class StageLoop {
       LossySum sum{};
       if (stage_.loads) {
         sum.values = coder.widen(load(at));
-        // The share that a rank owns never crosses the wire.
+        // A rank adds its own part of the share without quantizing it.
         if (stage_.sums) coder.weigh(sum);
       }
       QR_NO_UNROLL
@@ -135,13 +140,15 @@ class StageLoop {
     QR_DEVICE uint32_t offset() const { return Raw::first_byte(pass * kThreads + threadIdx.x); }
   };
 
-  // A thread has a column of shared memory to itself: a run's atoms lie kThreads apart.
+  // The oldest prefetched run. Each thread has its own column of shared memory, in which a run's
+  // atoms lie kThreads apart.
   QR_DEVICE Atom* oldest() const {
     return shared_atoms() + (threadIdx.y * vendor::kRunsAhead + entry_) * kAtoms * kThreads +
            threadIdx.x;
   }
 
-  // Once the oldest run has been read. A pass's inputs come before its wires.
+  // Prefetches the next run over the oldest, which must have been read. In a pass, the inputs come
+  // before the wires.
   QR_DEVICE void refill() {
     std::byte* const source = stage_.sources.of(next_.turn);
     if (next_.pass < stage_.passes && next_.turn < inputs_) {
@@ -194,8 +201,8 @@ class StageLoop {
 
   const KernelArgs& args_;
   const Stage stage_;
-  const uint32_t items_;   // that a pass copies,
-  const uint32_t inputs_;  // and how many of them are inputs
+  const uint32_t items_;   // runs that a pass prefetches
+  const uint32_t inputs_;  // how many of those are inputs, and not wires
   Cursor next_{0, 0};
   uint32_t entry_ = 0;
 };

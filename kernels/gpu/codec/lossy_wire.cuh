@@ -1,5 +1,5 @@
-// How encoded runs lie in staging. A row of 64 runs is a series of planes, so that adjacent threads
-// access adjacent, aligned bytes: the tags, the codes' low bits, and then their high bits.
+// The layout of encoded runs in staging. A row of 64 runs is stored as planes, so that adjacent
+// threads access adjacent, aligned bytes: all tags, the codes' low bits, and then their high bits.
 #pragma once
 
 #include "kernels/gpu/codec/codes.cuh"
@@ -14,7 +14,7 @@ struct EncodedRun {
   uint32_t tag;
 };
 
-// In each pass over a slot, a thread has one run.
+// Reads and writes a staging slot. In each pass over it, a thread handles one run.
 template <uint32_t kBits>
 class LossyWire {
   static_assert(kBits == 3 || kBits == 4 || kBits == 6 || kBits == 8,
@@ -23,7 +23,7 @@ class LossyWire {
   static constexpr int kHigh = kBits - kLow;
 
  public:
-  // A run as it travels.
+  // A run as it is stored in staging.
   struct Packed {
     Words<kLow> low;
     Words<kHigh != 0 ? kHigh : 1> high;
@@ -46,7 +46,7 @@ class LossyWire {
     }
   }
 
-  // From where start_read() has put it.
+  // Reads a run from the shared memory that start_read() has filled.
   static QR_DEVICE EncodedRun unpack(const Atom* shared) {
     const Atom low = shared[kThreads];
     const Atom high = shared[2 * kThreads];
@@ -73,7 +73,8 @@ class LossyWire {
     }
   }
 
-  // Into three atoms of shared memory, kThreads apart. The least that can be copied is two tags.
+  // Prefetches a run into three atoms of shared memory, kThreads apart. An asynchronous copy takes
+  // at least 4 bytes, so a neighbour's tag comes along.
   static QR_DEVICE void start_read(std::byte* slot, uint32_t pass, Atom* shared) {
     std::byte* const rows = slot + size_bytes(pass * kThreads);
     start_copy_at<Sharing::kStaging, uint32_t>(shared, rows, offset(2) & ~3U, 0);
@@ -86,7 +87,8 @@ class LossyWire {
   }
 
  private:
-  // Of this thread's part of a plane, from that plane in the pass's first row.
+  // The offset of this thread's part of a plane, from the start of that plane in the pass's first
+  // row.
   static QR_DEVICE uint32_t offset(uint32_t part_bytes) {
     return size_bytes(threadIdx.x / kRowRuns * kRowRuns) + threadIdx.x % kRowRuns * part_bytes;
   }

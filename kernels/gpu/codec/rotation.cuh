@@ -1,5 +1,5 @@
-// What a rotated block goes through before its codes: its outliers are taken out, and each lane's
-// 32 values get a Hadamard transform. That stays in the lane's registers.
+// Rotates a block before it is quantized: its outliers are taken out, and each lane's 32 values get
+// a Hadamard transform, entirely in that lane's registers.
 #pragma once
 
 #include "kernels/gpu/codec/block_lanes.cuh"
@@ -29,14 +29,14 @@ QR_DEVICE void apply_signs(Run& run) {
   }
 }
 
-// An outlier's place is its word, then its half, then its lane.
+// An outlier's 8-bit place is, from bit 0: its word (4 bits), its half (1) and its lane (3).
 class OutlierPlace {
  public:
   QR_DEVICE OutlierPlace(uint32_t place, bool exists)
       : word_(exists && place / kRunValues == lane_of_block() ? place % kRunWords : kRunWords),
         mask_((place & kRunWords) != 0 ? 0xffff'0000 : 0xffff) {}
 
-  // Returns what was there in both halves, or 0 in the other lanes.
+  // Replaces the value at this place. Returns the old one in both halves, or 0 in the other lanes.
   QR_DEVICE uint32_t exchange(Run& run, Halves value) const {
     uint32_t old = 0;
     QR_UNROLL
@@ -53,7 +53,8 @@ class OutlierPlace {
   uint32_t mask_;
 };
 
-// The block's largest magnitude, cut to 6 bits of fraction, above its place.
+// Returns the block's largest magnitude in the high half, as an f16 cut to 6 bits of fraction, and
+// its place in the low byte.
 QR_DEVICE uint32_t find_largest(const Run& run) {
   Halves keys{0};
   QR_UNROLL
@@ -66,7 +67,7 @@ QR_DEVICE uint32_t find_largest(const Run& run) {
   return max_of_block(max(with_place(keys.bits, 0), with_place(keys.bits >> 16, 1)));
 }
 
-// Leaves zeros in place of the outliers. Returns the one that this lane's tag carries a part of.
+// Replaces the outliers with zeros. Returns the outlier of which this lane's tag carries a part.
 QR_DEVICE Outlier take_outliers(Run& run, float largest, float threshold) {
   Outlier carried;
   if (!any_of_warp(largest > threshold)) return carried;
@@ -83,7 +84,7 @@ QR_DEVICE Outlier take_outliers(Run& run, float largest, float threshold) {
   return carried;
 }
 
-// Returns the one that this lane's tag carries a part of.
+// Puts the outliers back. Returns the outlier of which this lane's tag carries a part.
 QR_DEVICE Outlier restore_outliers(Run& run, uint32_t tag, bool rotated) {
   const uint32_t part = rotated ? Outlier::part_in(tag, lane_of_block()) : 0;
   if (!any_of_warp(part != 0)) return {};

@@ -1,4 +1,4 @@
-// The types in which the shared kernels and a vendor's intrinsics.cuh talk to each other.
+// The types that the shared kernels and each vendor's intrinsics.cuh have in common.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ struct Words {
   uint32_t word[kWords];
 };
 
-// What a thread moves in one access.
+// An atom is the 16 bytes that a thread moves in one access.
 using Atom = Words<4>;
 static_assert(sizeof(Atom) == kAtomBytes);
 inline constexpr uint32_t kLineBytes = 128;

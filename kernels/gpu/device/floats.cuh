@@ -1,4 +1,4 @@
-// The float types: how an atom of each becomes the values that are summed, and back.
+// The float types: how an atom of each is widened to accumulators, and narrowed back.
 #pragma once
 
 #include <limits>
@@ -84,11 +84,11 @@ QR_DEVICE Atom add_rounded(const Atom& a, const Atom& b, bool saturate) {
   return narrow_sums<Float>(sums, saturate);
 }
 
-// The same `kAtoms` atoms of each slab of a split-K input.
+// Accumulates `kAtoms` atoms of f32 over the slabs of a split-K input.
 template <int kAtoms>
 class SlabSum {
  public:
-  // From -0, since +0 would lose a -0.
+  // Starts from -0, since +0 + -0 would give +0.
   QR_DEVICE SlabSum() {
     QR_UNROLL
     for (float& value : values_) value = -0.0F;

@@ -1,10 +1,10 @@
-// Two forms of the load step for a series of tiles, with one interface:
+// Two loaders for a series of tiles, with one interface:
 //
 //   stream(count, source_of, consume)
 //
-// A tile has kAtoms adjacent atoms for each thread of the block. `source_of(tile, atom)` says where
-// one of them lies, and `consume(tile, packet)` gets this thread's, tile by tile. Every thread
-// calls.
+// A tile has kAtoms adjacent atoms for each thread of the block. `source_of(tile, atom)` gives an
+// atom's address, and `consume(tile, packet)` gets this thread's atoms, tile by tile. Every thread
+// of the block must call.
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
@@ -13,7 +13,7 @@ namespace qr::gpu {
 
 struct AtomSource {
   const std::byte* data;
-  bool exists;  // or else it is zero
+  bool exists;  // if false, the atom reads as zeros
 };
 
 // Loads kDepth tiles at a time into registers.
@@ -37,8 +37,8 @@ struct PlainLoader {
   }
 };
 
-// Keeps kDepth - 1 tiles on their way into shared memory, which takes no registers. Eight adjacent
-// threads copy whole lines for each other, so a warp waits only for itself.
+// Keeps kDepth - 1 tiles in flight into shared memory, which takes no registers. Eight adjacent
+// threads copy whole cache lines for each other, so only the warp has to synchronize.
 template <int kAtoms, int kDepth>
 struct TileLoader {
   template <class Sources, class Consume>
@@ -57,7 +57,7 @@ struct TileLoader {
     for (int tile = 0; tile < kDepth - 1; ++tile) start(tile);
     QR_NO_UNROLL
     for (uint32_t tile = 0; tile < count; ++tile) {
-      // After this the whole warp has also read the stage that is filled next.
+      // The warp barrier in here also ensures that all lanes have read the stage to be refilled.
       await_copies<kDepth - 2>();
       start(tile + kDepth - 1);
       Packet<kAtoms> packet;
@@ -73,8 +73,8 @@ struct TileLoader {
  private:
   static constexpr uint32_t kLineAtoms = kLineBytes / kAtomBytes;
 
-  // Eight threads write one line, and read the same places of kAtoms lines. Moving each line's
-  // atoms by its number spreads those over all banks.
+  // Eight threads write one line, but read the same positions of kAtoms lines. XORing an atom's
+  // index with its line's number avoids bank conflicts.
   static QR_DEVICE uint32_t swizzled(uint32_t atom) { return atom ^ (atom / kLineAtoms % kAtoms); }
 };
 

@@ -1,4 +1,4 @@
-// A tile of an input or output whose shares lie in rows, at any pitch and alignment.
+// Access to a tile of an input or output whose shares lie in rows, at any pitch and alignment.
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
@@ -8,7 +8,7 @@ namespace qr::gpu {
 
 class Rows {
  public:
-  // The tile starts at `position` of each share, and `step` further for each later one.
+  // The tile starts at byte `position + share * step` of each share.
   QR_DEVICE Rows(const Layout& layout, const std::byte* data, uint64_t position, uint32_t step = 0)
       : share_pitch_(layout.share_pitch + step),
         row_pitch_(layout.row_pitch),
@@ -29,7 +29,7 @@ class Rows {
     skew_ |= bytes % kAtomBytes;
   }
 
-  // `offset_of(i)` is where in the share's `size_bytes` atom i lies. Zeros stand for the rest.
+  // `offset_of(i)` is atom i's byte offset in the tile's share. Past `size_bytes` all is zero.
   template <int kCount, class Offsets>
   QR_DEVICE void load(uint32_t share, uint32_t size_bytes, Offsets offset_of,
                       Packet<1> (&atoms)[kCount]) const {
@@ -66,7 +66,8 @@ class Rows {
     }
   }
 
-  // The whole block repeats these eight bytes, one at a time, in very little code.
+  // Fills a share with an 8-byte pattern. The whole block must call. It stores single bytes, to
+  // keep the code short.
   QR_DEVICE void fill(uint32_t share, uint32_t size_bytes, uint64_t pattern) const {
     QR_NO_UNROLL
     for (uint32_t at = threadIdx.x; at < size_bytes; at += kThreads) {
@@ -134,7 +135,7 @@ class Rows {
   uint32_t skew_;  // not 0 if an atom may be misaligned or span rows
 };
 
-// A thread's atoms in a pass, as Span has them.
+// The byte offsets of a thread's atoms in a pass, in the same layout as Span's.
 QR_DEVICE auto strided_from(uint32_t first) {
   return [first](int i) { return (first + i * kThreads) * kAtomBytes; };
 }

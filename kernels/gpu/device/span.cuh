@@ -1,4 +1,4 @@
-// Loads and stores of a stretch of a user's memory, of any length and alignment.
+// Loads and stores of a contiguous range of user memory, of any length and alignment.
 #pragma once
 
 #include "intrinsics.cuh"
@@ -19,8 +19,8 @@ struct Packet {
   }
 };
 
-// Replaces atom i by `body(i, atom)`. The atoms move through the first, so that the loop stays
-// rolled.
+// Replaces atom i by `body(i, atom)`. The array is rotated and not indexed, so that it stays in
+// registers without unrolling the loop.
 template <int kCount, class Body>
 QR_DEVICE void each_in_turn(Packet<1> (&packets)[kCount], Body body) {
   QR_NO_UNROLL
@@ -32,7 +32,8 @@ QR_DEVICE void each_in_turn(Packet<1> (&packets)[kCount], Body body) {
   }
 }
 
-// The words move through the atom, so that the loops stay rolled and index no register.
+// Byte-wise access to a misaligned or partial atom. The words are shifted through the atom, so that
+// it stays in registers without unrolling the loop.
 template <Sharing kSharing>
 QR_COLD Atom load_bytes(Window window, uint32_t offset) {
   Atom atom{};
@@ -70,14 +71,15 @@ class Span {
 
   QR_DEVICE uint32_t size_bytes() const { return all_.size_bytes; }
 
-  // Loads packets `first`, `first + kThreads`, and so on. Zeros stand for what lies past the end.
+  // Loads packets `first`, `first + kThreads`, and so on. Bytes past the end read as zeros.
   template <int kAtoms, int kPackets>
   QR_DEVICE void load(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
     load_aligned(first, packets);
     load_rest(first, packets);
   }
 
-  // The halves of load(). With no branch between them, several spans' loads are in flight at once.
+  // load() in two parts. Calling load_aligned() on several spans before any load_rest(), which
+  // branches, keeps all their loads in flight at once.
   template <int kAtoms, int kPackets>
   QR_DEVICE void load_aligned(uint32_t first, Packet<kAtoms> (&packets)[kPackets]) const {
     each_atom(first, packets, [&](uint32_t offset, Atom& atom) {

@@ -9,8 +9,7 @@
 
 namespace qr::gpu {
 
-// With `kOnlySums` it serves just the rules for which is_plain_sum() holds, in a fraction of the
-// code.
+// With `kOnlySums` it handles only the rules for which is_plain_sum() holds, in far less code.
 template <class Float, bool kOnlySums = false>
 class FloatSum {
   using Wide = typename Float::Wide;
@@ -19,7 +18,7 @@ class FloatSum {
  public:
   static QR_DEVICE Op op_of(Rule rule) { return kOnlySums ? Op::kSum : rule.op; }
 
-  // Starts from the value that changes nothing. For a sum that is -0, since +0 would lose a -0.
+  // Starts from the operation's identity. For a sum that is -0, since +0 + -0 would give +0.
   QR_DEVICE void start(Rule rule) {
     const Op op = op_of(rule);
     constexpr Wide kInfinity = std::numeric_limits<Wide>::infinity();
@@ -40,7 +39,7 @@ class FloatSum {
 
   QR_DEVICE Atom finish(Rule rule) {
     if (rule.op == Op::kAvg) {
-      // The bits of 1 / world, if that is a power of two.
+      // 1 / world, by negating the exponent. Valid only if world is a power of two.
       const auto reciprocal =
           bits_as<float>(0x7f00'0000 - bits_as<uint32_t>(static_cast<float>(rule.world)));
       QR_UNROLL
@@ -55,7 +54,7 @@ class FloatSum {
   static QR_DEVICE Wide combine(Wide a, Wide b) {
     if constexpr (kOp == Op::kSum) return a + b;
     if constexpr (kOp == Op::kProd) return a * b;
-    // NaN passes on, and -0 counts as less than +0.
+    // NaN propagates, and -0 counts as less than +0.
     const Bits zeros =
         kOp == Op::kMin ? bits_as<Bits>(a) | bits_as<Bits>(b) : bits_as<Bits>(a) & bits_as<Bits>(b);
     const bool keep = (kOp == Op::kMin ? a < b : a > b) | isnan(a);
@@ -128,7 +127,8 @@ class RootsValue {
   Atom value_{};
 };
 
-// Runs `body` with a function that adds an atom to a Sum, and does not test the operation.
+// Calls `body(add)`, where `add(sum, packet)` is specialized for the operation, so that loops in
+// `body` do not branch on it.
 template <class Sum, class Body>
 QR_DEVICE void with_adder(Rule rule, Body body) {
   with_op(Sum::op_of(rule), [&]<Op kOp>() {

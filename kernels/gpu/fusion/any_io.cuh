@@ -1,5 +1,5 @@
-// The prologue and the epilogue for every layout and fused form at once. They decide at run time,
-// and so serve the combinations that have no kernel of their own.
+// A prologue and an epilogue that handle every layout and fusion by branching at run time. They
+// serve the combinations that have no specialized kernel.
 #pragma once
 
 #include "kernels/gpu/device/floats.cuh"
@@ -29,7 +29,7 @@ class AnyLoad {
   QR_DEVICE uint32_t widening() const { return slabs_.count != 0 && dtype_ != Dtype::kF32 ? 2 : 1; }
 
   QR_DEVICE Atom sum_slabs(uint32_t share, uint32_t size_bytes, uint32_t at) const {
-    // An atom of f32 values has no second half.
+    // A 16-bit result needs two atoms of each slab. For f32, `end` cuts off the second.
     const uint32_t end = min(size_bytes, at + kAtomBytes) * widening();
     SlabSum<2> sum;
     Rows slab = rows_;

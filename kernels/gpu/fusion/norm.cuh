@@ -1,6 +1,6 @@
-// The arithmetic of the norm. Every kernel adds up a row's squares in one order, so that a row has
-// the same bits in every batch: by atoms, then across each chunk's 32 lanes, then every 32nd chunk
-// in turn, and across those 32 sums.
+// The arithmetic of RMSNorm. Every kernel sums a row's squares in the same order, so that a row's
+// bits do not depend on the batch: within each atom, across each chunk's 32 lanes, serially over
+// every 32nd chunk, and then across those 32 sums.
 #pragma once
 
 #include "kernels/gpu/device/floats.cuh"
@@ -36,7 +36,7 @@ class RowScaler {
                    ? load_from<float>(reinterpret_cast<const std::byte*>(norm.fp8_scale))
                    : 1) {}
 
-  // From each lane's part of the row's squares.
+  // The factor to scale a row by. Each of 32 lanes passes its partial sum of the row's squares.
   QR_DEVICE float factor(float squares) const {
     const uint32_t columns = norm_.row_bytes / (kAtomBytes / Float::kValues);
     const float mean =

@@ -82,7 +82,7 @@ class TileNorm : public ResidualEpilogue<Float> {
   }
 
  private:
-  // Each row's factor replaces the squares of its first chunk.
+  // Computes each row's factor, and stores it over the squares of the row's first chunk.
   QR_DEVICE void find_factors(const RowScaler<Float>& scaler, float* squares, uint32_t rows) const {
     const uint32_t lane = threadIdx.x % kChunkLanes;
     const uint32_t chunks = Base::row_chunks();
@@ -99,8 +99,8 @@ class TileNorm : public ResidualEpilogue<Float> {
   }
 };
 
-// In two-shot LL only a few threads receive, each an atom of every share. So they
-// first spread the tile over the whole block.
+// For two-shot LL, where only a few threads receive, each an atom of every share. They first spread
+// the tile over the whole block, through shared memory.
 template <class Float>
 class SpreadNorm : public TileNorm<Float> {
   using Base = TileNorm<Float>;
@@ -151,8 +151,9 @@ class SpreadNorm : public TileNorm<Float> {
   Atom residuals_[kPackets];
 };
 
-// For one-shot in the LL protocol, where a thread has one atom and a row spans blocks. Each chunk
-// has an inbox in private memory for the squares of its row's chunks, and empties it again.
+// For one-shot LL, where a thread has one atom and a row spans blocks. Each chunk has an inbox in
+// the rank's private memory, where all chunks of its row post their sums of squares. A chunk clears
+// its inbox as it reads it.
 template <class Float>
 class ChunkNorm : public ResidualEpilogue<Float> {
   using Base = ResidualEpilogue<Float>;

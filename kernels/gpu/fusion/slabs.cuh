@@ -5,8 +5,8 @@
 
 namespace qr::gpu {
 
-// Sums packets `first`, `first + kThreads` and so on of the `size_bytes` of results whose first
-// slab starts at `start`.
+// Sums the slabs for packets `first`, `first + kThreads` and so on. `start` points into the first
+// slab, and `size_bytes` counts the 16-bit results.
 template <class Float, int kPackets>
 QR_DEVICE void sum_slabs(const CallView& call, std::byte* start, uint32_t size_bytes,
                          uint32_t first, Packet<1>* results) {
@@ -48,8 +48,8 @@ struct SlabInput : TileIo {
   }
 };
 
-// In two-shot LL only a few threads send, each an atom of every share. So the whole
-// block first sums the tile, with all its loads in flight at once.
+// For two-shot LL, where only a few threads send, each an atom of every share. The whole block
+// first sums the tile's slabs into shared memory, with all its loads in flight at once.
 template <class Float>
 class SummedTile : public TileIo {
  public:

@@ -14,10 +14,10 @@ namespace qr::gpu {
 
 class TileIo {
  public:
-  // A costly prologue needs all registers for one load, and is run only once for each value: in
-  // one-shot a rank reads its own input back from staging.
+  // A costly prologue needs all registers for one load, so its loads are not batched. It runs only
+  // once for each value: in one-shot a rank reads its own input back from staging.
   static constexpr bool kIsCostly = false;
-  // Such an epilogue has store_tile(), which gets every share of a tile in one pass.
+  // If true, the epilogue has store_tile(), which gets every share of a tile in one pass.
   static constexpr bool kTakesWholeTile = false;
 
   QR_DEVICE TileIo(const CallView& call, uint32_t rank, const Tile& tile)
@@ -30,7 +30,7 @@ class TileIo {
   QR_DEVICE void prepare(uint32_t, uint32_t, Packet<1> (&)[kPackets]) const {}
 
  protected:
-  // A rank other than the root has no output of a reduce.
+  // In a reduce, only the root has an output.
   QR_DEVICE uint32_t stored_bytes(uint32_t share) const {
     return out_ != nullptr ? bytes(share) : 0;
   }
@@ -41,7 +41,7 @@ class TileIo {
   std::byte* const out_;
 };
 
-// A message in one piece.
+// A contiguous message.
 struct Dense : TileIo {
   using TileIo::TileIo;
 
@@ -56,7 +56,7 @@ struct Dense : TileIo {
   }
 };
 
-// A share for each rank, one after another or side by side.
+// A share for each rank: one after another, or side by side in each row.
 template <bool kIsInput>
 class Sharded : public TileIo {
  public:
@@ -79,7 +79,7 @@ class Sharded : public TileIo {
   const Rows rows_;
 };
 
-// Shares that each have a place and a size of their own.
+// The shares of an all-to-all, each with its own offset and size.
 template <bool kIsInput>
 class Uneven : public TileIo {
  public:

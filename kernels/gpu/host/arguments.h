@@ -6,10 +6,10 @@
 
 namespace qr::gpu {
 
-// All but what belongs to the executor: its ranks, private memory and deadline.
+// Leaves the fields that depend on the executor unset: the ranks, private memory and deadline.
 GroupView view_of_group(const Plan& plan, std::span<const Mapping> staging);
 
-// All but the handshake and the buffers, which depend on the executor.
+// Leaves the handshake and the buffers unset, since they depend on the executor.
 CallView view_of_call(const Task& task, const Route& route, uint32_t world);
 
 }  // namespace qr::gpu

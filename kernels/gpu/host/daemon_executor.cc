@@ -11,12 +11,12 @@ namespace {
 struct GpuRanks {
   std::shared_ptr<Gpu> gpu;
   OwnedEvent step_done;
-  uint64_t ranks = 0;  // as in GroupView
+  uint64_t ranks = 0;  // 4 bits for each rank, as in GroupView
   uint32_t rank_count = 0;
 };
 
-// It runs the inline executor's kernels one step at a time, with events in place of flags. So no
-// kernel waits, and none reads anything from shared memory but the values that it sums.
+// Runs the inline executor's kernels one step per launch, with events in place of flags. So no
+// kernel waits, and none reads anything from memory that ranks can write except the values to sum.
 class GpuDaemonExecutor final : public DaemonExecutor {
  public:
   GpuDaemonExecutor(const Plan& plan, std::vector<GpuRanks> gpus, std::vector<Mapping> staging,
@@ -31,7 +31,7 @@ class GpuDaemonExecutor final : public DaemonExecutor {
 
   Result<> run(const GroupTask& task) override {
     Result<> outcome = launch_steps(task);
-    // Even after an error, since the memory may be freed once we return.
+    // Synchronize even after an error, since the memory may be freed once we return.
     for (const GpuRanks& each : gpus_) {
       const auto scope = each.gpu->make_current();
       if (auto finished = each.gpu->synchronize(); outcome && !finished) outcome = finished;
@@ -52,7 +52,7 @@ class GpuDaemonExecutor final : public DaemonExecutor {
       for (const GpuRanks& each : gpus_) {
         const auto scope = each.gpu->make_current();
         args.group.ranks = each.ranks;
-        // Its blocks never wait, so they need not be resident together.
+        // These blocks never wait, so they need not be co-resident.
         QR_TRY(
             each.gpu->launch(task.kernel, args, each.rank_count, kMaxBlocks, each.gpu->stream()));
       }
@@ -60,7 +60,7 @@ class GpuDaemonExecutor final : public DaemonExecutor {
     return Ok{};
   }
 
-  // Makes every GPU's next kernel wait for every GPU's last.
+  // Makes every GPU's next kernel wait for the latest kernel of every other GPU.
   Result<> join_gpus() const {
     for (const GpuRanks& each : gpus_) {
       const auto scope = each.gpu->make_current();

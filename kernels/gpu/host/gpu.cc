@@ -45,7 +45,7 @@ Result<QR_GPU(FuncAttributes)> load(const void* kernel) {
 
 Result<> check(QR_GPU(Error_t) code, const char* action) {
   if (code == QR_GPU(Success)) return Ok{};
-  (void)QR_GPU(GetLastError)();  // or the application would take it for its own
+  (void)QR_GPU(GetLastError)();  // clears the error, or the application would see it as its own
   return error(code == QR_GPU(ErrorMemoryAllocation) ? Status::kOutOfMemory : Status::kDeviceError,
                "{} cannot {}: {}", name(vendor::kKind), action, QR_GPU(GetErrorString)(code));
 }
@@ -153,7 +153,7 @@ Result<Mapping> Gpu::pin(Mapping host, size_t size_bytes) const {
 Result<Mapping> Gpu::import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const {
   Mapping memory = QR_TRY(vendor::import_memory(ordinal_, fd, handle, size_bytes));
   std::byte* const address = memory.get();
-  // It does not belong to the context, so it outlives a reset.
+  // Imported memory does not belong to the context, so it must be unmapped even after a reset.
   return Mapping(address, [context = context_, memory = std::move(memory)](std::byte*) mutable {
     const vendor::Scope scope(context);
     memory.reset();

@@ -15,7 +15,7 @@ class Gpu {
  public:
   // Only info() and check_alive() may be used before start().
   static Result<std::shared_ptr<Gpu>> open(int ordinal);
-  // Loads every kernel now: loading one later could wait for a kernel that is spinning.
+  // Loads every kernel up front: a lazy load could block behind a spinning kernel.
   Result<> start();
   static Result<std::shared_ptr<Gpu>> open_and_start(int ordinal);
 
@@ -27,7 +27,7 @@ class Gpu {
   uint32_t ticks_per_us() const { return ticks_per_us_; }
   bool overlaps_launches() const { return overlaps_launches_; }
 
-  // The functions below need this GPU to be current. What they return frees itself from any thread.
+  // The functions below need this GPU to be current. Any thread may destroy what they return.
   [[nodiscard]] vendor::Scope make_current() const { return vendor::Scope(context_); }
 
   // A stream of our own, which does not wait for the default stream.
@@ -40,14 +40,14 @@ class Gpu {
   Result<Mapping> pin(Mapping host, size_t size_bytes) const;
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
 
-  // `ranks` is the number of ranks in `args.group.ranks`. Where a rank has more blocks than
-  // `multiprocessors`, they are packed.
+  // `ranks` is the number of ranks in `args.group.ranks`. If a rank has more blocks than
+  // `multiprocessors`, several are packed into each launched block.
   Result<> launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                   Stream stream) const;
 
  private:
   Result<> load_kernels();
-  // A deleter that runs `release` with the GPU current, unless a reset has done its work.
+  // A deleter that runs `release` with the GPU current, unless a reset has freed the resource.
   template <class Release>
   auto released(Release release) const;
 

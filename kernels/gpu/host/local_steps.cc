@@ -10,7 +10,7 @@ namespace {
 
 LocalKernel permute_kernel(const Permutation& permutation, uint32_t unit) {
   using enum LocalKernel;
-  // Where the tile loader measures faster.
+  // TileLoader was measured to be faster for these row lengths.
   const bool is_short = permutation.row_bytes > kAtomBytes && permutation.row_bytes < kLineBytes;
   if (unit == kAtomBytes) return is_short ? kPermuteShortRows : kPermuteAtoms;
   return permutation.size_bytes() <= INT32_MAX ? kPermuteBytes : kPermuteManyBytes;
@@ -127,7 +127,7 @@ Result<> LocalSteps::permute(const Permutation& permutation) const {
   return Ok{};
 }
 
-// Few blocks, since each may have to read `done`.
+// Caps the grid, since each block may have to read `done` from host memory.
 Result<> LocalSteps::move(MoveArgs args) const {
   return launch(LocalKernel::kMove,
                 std::min(ceil_div<uint64_t>(args.size_bytes, kMoveBlockBytes),

@@ -11,15 +11,17 @@ class LocalSteps {
  public:
   LocalSteps(const Gpu& gpu, Stream stream) : gpu_(gpu), stream_(stream) {}
 
+  // The prologue, into the bounce buffer.
   Result<> load(const Task& task, const HandOff& piece) const;
-  // Or poisons the output, if `done` has not reached the piece's ticket.
+  // The epilogue. It poisons the output instead if `done` has not reached the piece's ticket.
   Result<> store(const Task& task, const HandOff& piece, const uint64_t* done, RankPage& own) const;
   Result<> copy_word(CopyWordArgs args) const;
   Result<> poison(const Task& task) const;
 
-  // From an input of one share to the output. It adds the residual, if the task has one.
+  // Sums the split-K slabs of a single share into the output, and adds the residual if there is
+  // one.
   Result<> sum_slabs(const Task& task) const;
-  // If `sums` is not null, it first adds the residual to them.
+  // If `sums` is not null, the residual is first added to those.
   Result<> normalize(const Task& task, const std::byte* sums) const;
   Result<> permute(const Permutation& permutation) const;
 

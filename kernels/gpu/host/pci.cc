@@ -47,7 +47,7 @@ Result<Path> pci_path_between(const std::string& address, const std::string& oth
                               const fs::path& sysfs) {
   const fs::path ours = QR_TRY(folder_of(sysfs, address));
   const fs::path theirs = QR_TRY(folder_of(sysfs, other));
-  // A port has one link, so two devices below the same one meet in a switch.
+  // A root port has one link, so two devices below the same port must share a switch.
   if (root_port_of(ours) == root_port_of(theirs)) return Path::kPcieSwitch;
   return socket_of(sysfs, ours) == socket_of(sysfs, theirs) ? Path::kHostBridge
                                                             : Path::kOtherSocket;

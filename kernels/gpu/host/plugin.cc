@@ -56,7 +56,7 @@ class GpuDevice final : public RankGpu {
     return gpu_->synchronize();
   }
 
-  // By kernel, since a copy executor could take a path that kernels cannot.
+  // Uses a kernel, since a copy engine could take a path that kernels cannot.
   Result<> write_word(uint64_t* word, uint64_t value) override {
     const auto scope = gpu_->make_current();
     QR_TRY(LocalSteps(*gpu_, gpu_->stream()).copy_word({word, nullptr, value}));
@@ -130,7 +130,7 @@ class GpuDaemonBackend final : public DaemonBackend {
  public:
   Result<std::vector<GpuDescription>> gpus() override { return describe_gpus(); }
 
-  // Every join asks, and the answers are slow to get.
+  // Cached, since every join asks and the queries are slow.
   Result<Path> path_between(int gpu, int peer) override {
     if (gpu == peer) return Path::kSelf;
     const std::scoped_lock lock(paths_mutex_);

@@ -12,7 +12,8 @@
 namespace qr::gpu {
 namespace {
 
-// Remembers the ranges that the driver has vouched for, so that a steady loop never asks again.
+// Caches the ranges that the driver has confirmed as reachable, so that a steady loop never queries
+// it again.
 class RangeCheck {
  public:
   bool is_on(const Gpu& gpu, const std::byte* data, size_t size_bytes) {
@@ -37,7 +38,7 @@ class RangeCheck {
   std::array<Range, 1 << kIndexBits> known_{};
 };
 
-// The driver does not know a graph's own allocation before the graph is launched.
+// The driver does not recognize memory from a graph's allocation node until the graph is launched.
 bool may_belong_to_graph(const Gpu& gpu, const std::byte* data) {
   return vendor::gpu_holding(data).value_or(gpu.ordinal()) == gpu.ordinal() &&
          !cpu_can_read(data).value_or(false);
@@ -123,7 +124,8 @@ class GpuRankExecutor final : public StreamExecutor {
                                    {view_.page, rank_, piece.ticket, bound_ticks}));
     RankPage& own = view_.page->rank(rank_);
     if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, &own.done, own);
-    // Each block that read `done` across PCIe would add a microsecond, so they read a copy.
+    // Each block that read `done` across PCIe would add a microsecond, so the blocks read a copy of
+    // it in GPU memory.
     auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
     QR_TRY(local.copy_word({copy, &own.done}));
     return local.store(task, piece, copy, own);
@@ -166,8 +168,8 @@ class GpuRankExecutor final : public StreamExecutor {
     return order_.join(streams);
   }
 
-  // Graph replays are on streams that we never see, so this takes the whole device. Freeing memory
-  // waits for that too, and unlike a device synchronization it invalidates no other thread's
+  // Graph replays run on streams that we never see, so this must wait for the whole device. Freeing
+  // memory does that, and unlike a device synchronization it does not invalidate another thread's
   // capture.
   Result<> drain() override {
     if (!gpu_->check_alive()) return Ok{};
@@ -186,14 +188,16 @@ class GpuRankExecutor final : public StreamExecutor {
   void set_deadline() {
     const std::chrono::milliseconds timeout = group_.control->timeout();
     view_.timeout_ticks = ticks_of(timeout);
-    // A stalled kernel first reads the awake time a little late, and its last reading may be a
-    // period old.
+    // How far RankPage::awake_ms must rise before a kernel times out. It is less than the timeout,
+    // since a stalled kernel takes its first reading a little late, and its last may be a period
+    // old.
     view_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
   }
 
   LocalSteps local_steps(void* stream) const { return {*gpu_, static_cast<Stream>(stream)}; }
 
-  // One allocation: the RankState, each BlockState, the chunks' inboxes, and the local copy.
+  // One allocation holds the RankState, each BlockState, ChunkNorm's inboxes, and the local copy
+  // (see local_copy_bytes()).
   Result<> make_private_state() {
     BlockState first{};
     first.ll_rounds = group_.plan.first_counter;

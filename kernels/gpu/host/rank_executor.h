@@ -5,7 +5,7 @@
 
 namespace qr::gpu {
 
-// A rank's side of a group, on either executor.
+// A rank's side of a GPU group, under the inline or the daemon executor.
 Result<std::unique_ptr<StreamExecutor>> make_rank_executor(std::shared_ptr<Gpu> gpu,
                                                            JoinedGroup group);
 

@@ -22,8 +22,8 @@ Result<StreamOrder> StreamOrder::create(const Gpu& gpu, bool orders_graphs) {
 
 Result<> StreamOrder::before_call(Stream stream) {
   capture_ = QR_TRY(capture_id(stream));
-  // A new stream may get the handle of one that was destroyed with calls pending, though not
-  // within one capture.
+  // Compare ids: a new stream may reuse the handle of one that was destroyed with calls pending.
+  // Within one capture that cannot happen, so there the handle serves.
   stream_ = capture_ == 0 ? vendor::stream_id(stream) : reinterpret_cast<uintptr_t>(stream);
   const Chain& chain = capture_ == 0 ? eager_ : captured_;
   if (orders_graphs_ && chain.capture != capture_) {

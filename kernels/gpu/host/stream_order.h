@@ -34,12 +34,13 @@ class StreamOrder {
   Chain eager_;
   Chain captured_;
   OwnedEvent joined_;
-  uint64_t capture_ = 0;  // these two are of the call that is being queued
+  uint64_t capture_ = 0;  // this and stream_ describe the call that is being queued
   uint64_t stream_ = 0;
 
-  // With this, each graph has nodes that wait for the eager chain's event and then record it.
+  // If set, each graph waits for the eager chain's event and records it after its calls. That
+  // orders replays with each other and with eager calls.
   bool orders_graphs_ = false;
-  QR_GPU(GraphNode_t) record_node_ = nullptr;  // of the last capture
+  QR_GPU(GraphNode_t) record_node_ = nullptr;  // the node that records it, in the latest capture
 };
 
 }  // namespace qr::gpu

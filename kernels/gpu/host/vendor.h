@@ -22,17 +22,17 @@ namespace vendor {
 
 std::optional<int> current_gpu();
 std::optional<int> gpu_holding(const void* address);
-// These six load no kernel.
+// The next six functions load no kernel.
 Result<int> count_gpus();
 Result<GpuDescription> describe(int ordinal);  // without its peers
 Result<bool> has_peer_access(int ordinal, int peer);
 Result<Path> path_between(int ordinal, int peer);
-// The most that a block can have, if it asks.
+// The most shared memory that a block can opt in to.
 Result<uint32_t> max_shared_bytes(int ordinal);
-// Starts the GPU for this process, and adds to `info` what only that can tell.
+// Initializes the GPU for this process, and fills in the fields of `info` that need that.
 Result<Context> open(int ordinal, DeviceInfo& info);
 
-// Returns false once the application has reset the GPU, which destroys all that was made on it.
+// Returns false once the application has reset the GPU, which destroys all its resources.
 using IsAlive = std::function<bool()>;
 Result<IsAlive> watch_for_reset(Context context);
 
@@ -66,25 +66,26 @@ struct Launch {
   dim3 block;
   Argument argument;
   Stream stream;
-  // The kernel calls await_previous_kernel(), so it may start before the last one has ended.
+  // The kernel calls await_previous_kernel(), so it may start before the previous one has ended.
   bool may_overlap;
   uint32_t shared_bytes = 0;
 };
 Result<> launch(const Launch& launch);
 
-// For a stream that is being captured, with an event that outlives the graph's replays.
+// Makes the graph that `stream` is capturing wait for an external event, which must outlive the
+// graph's replays.
 Result<> wait_in_graph(Stream stream, QR_GPU(Event_t) event);
-// Makes `node`, which is added if null, record the event after all that the stream has captured.
-// The stream's later work does not wait for it.
+// Makes the graph record the event after all that `stream` has captured so far. `node` is the
+// record node, and is created if null. The stream's later work does not wait for it.
 Result<> record_in_graph(Stream stream, QR_GPU(Event_t) event, QR_GPU(GraphNode_t) & node);
 
 struct HandOffWait {
   GroupPage* page;
   int32_t rank;
   uint64_t ticket;
-  uint64_t bound_ticks;  // for when the library's process stays suspended
+  uint64_t bound_ticks;  // a last-resort limit, in case the rank's process stays suspended
 };
-// Queues: store `ticket` in the rank's `ready`, then wait until its `done` reaches it.
+// Queues two steps: store `ticket` in the rank's `ready`, then wait for its `done` to reach it.
 Result<> signal_and_wait(Stream stream, HandOffWait wait);
 
 }  // namespace vendor

@@ -1,4 +1,4 @@
-// The split-K sum and the permutation by themselves, for either loader.
+// Stand-alone kernels for the split-K sum and the permutation, over either loader of loaders.cuh.
 #pragma once
 
 #include "kernels/gpu/device/floats.cuh"
@@ -7,7 +7,8 @@
 
 namespace qr::gpu {
 
-// Calls `body` with the start of each of this block's parts.
+// A grid-stride loop: cuts `size` into parts, and calls `body` with the start of each part that
+// falls to this block.
 template <class Body>
 QR_DEVICE void each_part(uint64_t size, uint32_t part, Body body) {
   QR_NO_UNROLL

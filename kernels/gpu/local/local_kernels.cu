@@ -1,4 +1,4 @@
-// The prologue, the epilogue and the norm as kernels of their own.
+// The prologue, the epilogue and the norm as stand-alone kernels.
 #include "kernels/gpu/fusion/any_io.cuh"
 #include "kernels/gpu/fusion/norm.cuh"
 #include "kernels/gpu/local/alone.cuh"
@@ -9,7 +9,7 @@ namespace qr::gpu {
 namespace {
 
 QR_DEVICE bool daemon_finished(const MoveArgs& args) {
-  // Pairs with the executor's release of `done`.
+  // Pairs with the daemon's release of `done`.
   const bool finished = threadIdx.x != 0 || (load_acquire(args.done) & ~kReleased) >= args.ticket;
   if (!finished) store_relaxed(args.has_failed_call, 1);
   return __syncthreads_and(finished) != 0;
@@ -19,7 +19,8 @@ QR_DEVICE uint32_t part_bytes(uint64_t size_bytes, uint64_t at, uint32_t most) {
   return size_bytes - at < most ? static_cast<uint32_t>(size_bytes - at) : most;
 }
 
-// A plain side may be the bounce buffer, which the daemon shares.
+// A contiguous source or target may be the bounce buffer, which the daemon also accesses. Hence
+// Sharing::kBuffer.
 QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT(MoveArgs) args) {
   const Prologue& prologue = args.prologue;
   const Epilogue& epilogue = args.epilogue;
@@ -60,7 +61,7 @@ class RowNorm {
   QR_DEVICE RowNorm(const NormArgs& args, uint64_t row)
       : args_(args), bytes_(args.norm.row_bytes), start_(row * bytes_) {}
 
-  // A thread's atom j of each pass belongs to the chunks that `sums[j]` adds up.
+  // Over all passes, `sums[j]` adds up the squares of the chunks that hold this thread's atom j.
   QR_DEVICE void add_squares(uint32_t first, Packet<1> (&values)[kBatch],
                              float (&sums)[kBatch]) const {
     span_of(args_.sums != nullptr ? args_.sums : args_.new_residual).load(first, values);
@@ -80,7 +81,7 @@ class RowNorm {
     }
   }
 
-  // `values` still holds a row of a single pass.
+  // If the row fits in one pass, `values` still holds it from add_squares().
   QR_DEVICE void scale(uint32_t first, Packet<1> (&values)[kBatch], const RowScaler<Float>& scaler,
                        float factor) const {
     if (bytes_ > kBatch * kThreads * kAtomBytes) span_of(args_.new_residual).load(first, values);

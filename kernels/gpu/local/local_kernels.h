@@ -11,7 +11,7 @@ namespace qr::gpu {
 enum class LocalKernel : uint8_t {
   kMove,
   kCopyWord,
-  // These two kinds go in the order of Dtype.
+  // The kNorm and the kSlabs kernels must each be in the order of Dtype.
   kNormF16,
   kNormBf16,
   kNormF32,
@@ -28,21 +28,21 @@ enum class LocalKernel : uint8_t {
   kCount,
 };
 
-// The host's address for it, to launch it by.
+// The kernel's host-side address, for launching it.
 const void* address_of(LocalKernel kernel);
 
-// What a block takes at a time.
+// The bytes that a thread block handles in one iteration.
 inline constexpr uint32_t kMoveBlockBytes = 16 * kKiB;
 inline constexpr uint32_t kSlabsBlockBytes = kPassBytes;
 inline constexpr uint32_t kPermuteBlockBytes = 4 * kPassBytes;
 
-// One share's prologue and epilogue, with no exchange between them. It fills with `pattern` instead
-// if there is no source, or if the daemon did not finish `ticket`.
+// Copies one share through the prologue and the epilogue, with no exchange between them. The target
+// is filled with `pattern` instead if `from` is null, or if the daemon did not finish `ticket`.
 struct MoveArgs {
   std::byte* to;
   const std::byte* from;
   uint64_t size_bytes;
-  uint64_t pattern = 0;  // 0: write nothing in place of a fill
+  uint64_t pattern = 0;  // 0: skip the fill
   const uint64_t* done = nullptr;
   uint64_t ticket = 0;
   Prologue prologue{};
@@ -71,8 +71,8 @@ struct NormArgs {
 struct SwapArgs {
   Permutation permutation;
   uint32_t round;
-  uint32_t rows;        // that a block takes at a time,
-  uint32_t part_bytes;  // and how much of each
+  uint32_t rows;        // how many rows a block handles at a time
+  uint32_t part_bytes;  // how much of each of those rows
 };
 
 }  // namespace qr::gpu

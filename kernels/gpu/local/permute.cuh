@@ -8,8 +8,8 @@
 
 namespace qr::gpu {
 
-// Bytes `first` to `end` of the 16 at `from`, and anything for the others. It reads only aligned
-// words that hold one of them.
+// Loads bytes [first, end) of the 16 at `from`; the others are unspecified. It reads only aligned
+// words that hold a wanted byte.
 QR_DEVICE Atom load_part(const std::byte* from, uint32_t first, uint32_t end) {
   const uint32_t skew = reinterpret_cast<uintptr_t>(from) % 4;
   uint32_t words[5];
@@ -34,7 +34,7 @@ QR_DEVICE void replace_from(Atom& atom, uint32_t first, const Atom& rest) {
   }
 }
 
-// Bytes `first` to `end` of an atom of the output, where `first` is byte `at` of all.
+// Gathers bytes [first, end) of an output atom. Byte `first` is at offset `at` of the whole output.
 template <class Index>
 QR_DEVICE Atom gather_atom(const Permutation& args, Index at, uint32_t first, uint32_t end) {
   const auto row_bytes = static_cast<Index>(args.row_bytes);
@@ -58,7 +58,7 @@ QR_DEVICE Atom gather_atom(const Permutation& args, Index at, uint32_t first, ui
   return atom;
 }
 
-// For rows of any size at any address. A thread puts together aligned atoms of the output.
+// For rows of any size at any address. Each thread assembles aligned atoms of the output.
 template <class Index>
 __global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT(Permutation) args) {
   const uint32_t skew = reinterpret_cast<uintptr_t>(args.out) % kAtomBytes;
@@ -83,7 +83,8 @@ __global__ __launch_bounds__(kThreads) void permute_bytes(QR_KERNEL_ARGUMENT(Per
   });
 }
 
-// One round of the permutation in place. Finding a row's partner takes long, so one thread does it.
+// One round of the in-place permutation. Finding a row's partner is slow, so one thread does it for
+// each row, and shares the result.
 template <class Unit>
 __global__ __launch_bounds__(kThreads) void swap_rows(QR_KERNEL_ARGUMENT(SwapArgs) args) {
   QR_SHARED(partners, uint64_t[kThreads]);

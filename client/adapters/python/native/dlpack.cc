@@ -3,7 +3,7 @@
 namespace qr::python {
 namespace {
 
-// The protocol's layouts.
+// DLPack's DLTensor, DLManagedTensor and DLManagedTensorVersioned.
 struct Tensor {
   void* data;
   int32_t device_type;
@@ -78,7 +78,7 @@ PyObject* export_bytes(std::shared_ptr<void> memory, int64_t size_bytes, int32_t
                         &exported->size_bytes, nullptr, 0},
                        exported,
                        [](Managed* managed) { delete static_cast<Exported*>(managed->context); }};
-  // Whoever takes the array renames the capsule.
+  // A consumer renames the capsule when it takes ownership, and must then free the array.
   return PyCapsule_New(&exported->managed, kName, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, kName) == 0) return;
     auto* const managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, kName));

@@ -8,10 +8,11 @@
 
 namespace qr::python {
 
+// Describes the array in a DLPack capsule, as a tuple:
 // (address, device type, ordinal, type code, bits, shape, strides or None, is read-only)
 PyObject* describe_array(PyObject* module, PyObject* capsule);
 
-// A capsule of a vector of bytes, which keeps `memory` alive.
+// Returns a DLPack capsule of a one-dimensional uint8 array, which keeps `memory` alive.
 PyObject* export_bytes(std::shared_ptr<void> memory, int64_t size_bytes, int32_t device_type,
                        int32_t ordinal);
 

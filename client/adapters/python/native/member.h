@@ -1,4 +1,5 @@
-// A communicator as Python holds it. Its buffers hold it too, so nothing is unmapped under a view.
+// A communicator as Python holds it. Its buffers share ownership of it, so that no memory is
+// unmapped while an array still refers to it.
 #pragma once
 
 #include <atomic>
@@ -24,7 +25,7 @@ class Member {
   // True in a signal handler that runs within one of this thread's waits.
   bool is_busy_here() const { return user_ == std::this_thread::get_id(); }
 
-  // The library takes one thread at a time.
+  // Runs `call` under the lock, since a communicator may be used by only one thread at a time.
   template <class Call>
   qr_status in_turn(Call call) {
     const std::scoped_lock lock(turn_);
@@ -34,8 +35,8 @@ class Member {
     return status;
   }
 
-  // The collector may call this anywhere. On a GPU that could be within a capture, which freeing
-  // would spoil, so there the buffer waits for free_dropped().
+  // Python's garbage collector may call this at any point. On a GPU that could be during a graph
+  // capture, which freeing would invalidate, so there the buffer is kept until free_dropped().
   void drop(void* buffer) {
     {
       const std::scoped_lock lock(dropped_mutex_);
@@ -45,7 +46,7 @@ class Member {
     if (const std::unique_lock turn(turn_, std::try_to_lock); turn) free_dropped();
   }
 
-  // Call it in turn.
+  // The caller must hold the lock, as in in_turn().
   void free_dropped() {
     const std::scoped_lock lock(dropped_mutex_);
     for (void* const buffer : dropped_) qr_buffer_free(comm_, buffer);

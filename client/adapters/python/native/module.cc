@@ -39,7 +39,7 @@ PyObject* raise(qr_status status, const std::string& message) {
   return nullptr;
 }
 
-// An exception from a signal handler comes before the abort that it caused.
+// An exception that a signal handler raised takes precedence over the abort that it caused.
 bool succeeded(qr_status status) {
   if (status != QR_OK && PyErr_Occurred() == nullptr) raise(status, qr_last_error());
   return PyErr_Occurred() == nullptr;
@@ -66,7 +66,7 @@ bool in_turn(PyObject* capsule, Call call) {
 }
 
 int run_signal_handlers(void*) {
-  // Python runs them in its main thread alone.
+  // Python runs signal handlers only in its main thread.
   if (gettid() != getpid()) return 0;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool has_raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
@@ -133,7 +133,7 @@ T as(uint64_t word) {
   }
 }
 
-// The fields that few calls have. Pointers come as addresses.
+// Reads the optional fields of a call from a dict. Pointers are passed as integers.
 void read_extras(PyObject* extras, qr_call& call, qr_norm& norm) {
   const auto read = [&]<class T>(const char* name, T& field) {
     PyObject* const value = PyDict_GetItemString(extras, name);

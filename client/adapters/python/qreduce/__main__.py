@@ -10,7 +10,7 @@ _PROGRAMS = Path(__file__).parent / "bin"
 
 
 def _become(name: str) -> NoReturn:
-    # Python ignores these, and a job would inherit that.
+    # Python ignores these signals, and a launched job would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(_PROGRAMS / name, [name, *sys.argv[1:]])

@@ -29,7 +29,7 @@ def _is_cupys(array: object) -> bool:
 
 
 def current_stream(ordinal: int, array: object = None) -> int:
-    """That of the array's library. With no array, that of the library which has set one."""
+    """The current stream of the array's library. With no array, of whichever library set one."""
     if ordinal == HOST:
         return 0
     torch, cupy, stream = sys.modules.get("torch"), sys.modules.get("cupy"), 0
@@ -41,7 +41,7 @@ def current_stream(ordinal: int, array: object = None) -> int:
 
 
 def on_stream(ordinal: int, array: object, stream: int | None) -> AbstractContextManager[object]:
-    """Puts the copies that the array's library makes for a call on the call's stream."""
+    """A context in which the array's library queues its copies on the call's stream."""
     if ordinal == HOST or stream is None or stream == current_stream(ordinal, array):
         return _AS_IT_IS
     context = _AS_IT_IS
@@ -56,7 +56,7 @@ def on_stream(ordinal: int, array: object, stream: int | None) -> AbstractContex
 
 
 def arrived(tensor: Any) -> Any:
-    """What a functional collective or a tensor-parallel layer returns only stands for a tensor."""
+    """Waits for and unwraps the proxy that a functional collective or a TP layer returns."""
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
 
 
@@ -69,7 +69,7 @@ def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
 
 
 class Operand:
-    """An array's values side by side: where they are, or else in a copy."""
+    """An array as contiguous memory: its own, or else a copy that `write_back` copies back."""
 
     __slots__ = ("_array", "_owner", "_packed", "address", "dtype", "ordinal", "shape", "width")
 
@@ -122,7 +122,7 @@ class Operand:
     def _of_dlpack(self, array: Any, role: str, stream: int) -> bool:
         kind = array.__dlpack_device__()[0]
         on_host = kind == DLPACK_DEVICES["cpu"] or kind in _PINNED_DEVICES
-        # For CUDA, the protocol calls the default stream 1.
+        # DLPack numbers CUDA's default stream 1, and HIP's 0.
         order = {} if on_host else {"stream": stream or int(kind != DLPACK_DEVICES["hip"])}
         try:
             self._owner = array.__dlpack__(**order, max_version=(1, 0))

@@ -1,4 +1,4 @@
-"""One call's way from arrays to the C library."""
+"""Turns a call on arrays into a call of the C library."""
 
 import array
 import contextlib
@@ -99,7 +99,7 @@ def run(
     shape = result_shape(call, source.shape, place.world)
     _expect(target, "the output", target.dtype if call.split_k else source.dtype, math.prod(shape))
 
-    # What is only moved may have any type.
+    # A collective that does not reduce accepts any type, and moves an unknown one as bytes.
     if what in (ALL_REDUCE, REDUCE_SCATTER, REDUCE) or target.dtype in _names.DTYPES:
         dtype, unit = _names.number(_names.DTYPES, target.dtype, "the type"), 1
     else:
@@ -146,7 +146,10 @@ def run(
 
 
 def count_refusal(member: Member, failure: Exception) -> None:
-    """Lets the library refuse a call too, so that peers who made theirs get a mismatch."""
+    """After a call was refused in Python, has the library refuse one too.
+
+    The library then counts the call, so that peers who made theirs get a mismatch.
+    """
     if not getattr(failure, "_is_from_library", False):
         with contextlib.suppress(Error):
             _native.submit(member, 0, ALL_REDUCE, 0, 0, 0, 0, 0, 1, None)

@@ -105,7 +105,7 @@ class Communicator(Membership):
         receive_counts: Sequence[int] | None = None,
         stream: int | None = None,
     ) -> Array:
-        """Rank r gets the r-th part of each rank's rows. The parts are equal, or as counted."""
+        """Rank r gets the r-th part of each rank's rows. Without counts, the parts are equal."""
         call = Call(_names.ALL_TO_ALL, send_counts=send_counts, receive_counts=receive_counts)
         return self._run(call, values, out, stream)
 
@@ -116,7 +116,7 @@ class Communicator(Membership):
         return self._run(Call(_names.PERMUTE), values, out, stream)
 
     def barrier(self, *, stream: int | None = None) -> None:
-        """On a GPU it holds the stream, not the thread."""
+        """On a GPU it blocks the stream, not the calling thread."""
         _native.submit(self._member, self._stream(stream), _names.BARRIER, 0, 0, 0, 0, 0, 0, None)
 
     def all_reduce_norm(

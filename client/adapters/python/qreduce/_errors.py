@@ -5,7 +5,7 @@ from typing import NoReturn
 
 
 class Error(RuntimeError):
-    """`status` has the name that qreduce.h gives it."""
+    """The base of qreduce's exceptions. `status` is the qr_status's name in qreduce.h."""
 
     status = ""
     _is_from_library = False
@@ -59,7 +59,7 @@ class DeviceError(Error):
     status = "QR_DEVICE_ERROR"
 
 
-# They are defined in the order of qr_status.
+# The subclasses above must stay in the order of qr_status.
 _BY_STATUS = dict(enumerate(Error.__subclasses__(), 1))
 
 

@@ -1,4 +1,4 @@
-"""Joining a group and leaving it, its buffers, and what can be asked of it."""
+"""Joining and leaving a group, its buffers, and its status."""
 
 import contextlib
 import itertools
@@ -66,7 +66,8 @@ def _backend_and_gpu(backend: str, device: object) -> tuple[str, str | None]:
     torch = sys.modules.get("torch")
     uses_gpu = torch is not None and torch.cuda.is_initialized()
     if device is None:
-        # A thread that PyTorch has not yet used would be taken for one on the CPU.
+        # Name PyTorch's current GPU. On a thread that has not used it yet, the library would find
+        # no GPU and join on the CPU.
         if not uses_gpu or "QREDUCE_DEVICE" in os.environ:
             return backend, None
         return backend, str(sys.modules["torch"].cuda.current_device())
@@ -143,7 +144,7 @@ class Membership:
             None if runtime_dir is None else os.fspath(runtime_dir),
         )
         self._joined: Member | None = member
-        # It also runs at exit, so that peers do not take this rank for dead.
+        # The finalizer also runs at exit, so that peers do not take this rank for dead.
         self._finish = weakref.finalize(self, _finish, member)
         self._place = Place(rank, world, self.info.ordinal)
         self.rank = rank
@@ -157,7 +158,7 @@ class Membership:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # Queued calls may wait for peers that will never make them.
+        # After an exception, queued GPU calls may wait for peers that will never make theirs.
         if kind is not None and self._joined is not None and self._place.ordinal != HOST:
             self.abort()
         self.close()
@@ -181,7 +182,7 @@ class Membership:
         _native.abort(self._member)
 
     def set_timeout(self, timeout: float | None) -> None:
-        """In seconds, for the calls that are made from now on. None restores that of the join."""
+        """Sets the timeout of later calls, in seconds. None restores the one set at the join."""
         _native.set_timeout(self._member, _milliseconds(timeout))
 
     def check(self) -> None:
@@ -189,7 +190,7 @@ class Membership:
         _native.check(self._member)
 
     def synchronize(self, stream: int | None = None) -> None:
-        """Waits for the stream, and then checks. Only this tells that GPU calls have succeeded."""
+        """Waits for the stream, then calls `check`. Only this confirms that GPU calls succeeded."""
         _native.synchronize(self._member, self._stream(stream))
 
     def _stream(self, stream: int | None) -> int:

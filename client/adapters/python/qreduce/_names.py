@@ -1,4 +1,4 @@
-"""The words for the enumerations of qreduce.h, each at its number."""
+"""The names of the values of qreduce.h's enumerations, each at the index of its value."""
 
 from typing import NewType
 

@@ -1,4 +1,4 @@
-"""What a communicator's methods become under torch.compile."""
+"""The custom operators that a communicator's methods become under torch.compile."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a group gives PyTorch that asks for its backend."""
+"""The object that a group returns when PyTorch asks for its backend."""
 
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 
 
 class BackendView:
-    """The inner Gloo or NCCL, except in what concerns the whole group."""
+    """A proxy for the inner Gloo or NCCL backend. Group-wide operations go to the group."""
 
     def __init__(self, group: "GroupBase", backend: object, device: torch.device) -> None:
         self._group = group
         self._backend = backend
-        # PyTorch names a GPU in two cases. As it makes a group, it passes `device_id` only to a
-        # backend that can split. Later it looks for a communicator to give to ncclCommSplit,
-        # which this is not. For `split_group` it names no GPU.
+        # PyTorch passes a GPU index in two cases. While it makes a group, this must be True, or it
+        # withholds `device_id`. Later it looks for a communicator to give to ncclCommSplit, which
+        # this is not, so it must be False. `split_group` passes no index.
         self.supports_splitting = device.index is None or group.bound_device_id is None
 
     def __getattr__(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A process group's life: how it is made, split, timed and ended."""
+"""A process group's life cycle: creation, splitting, timeouts and shutdown."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def seconds(timeout: timedelta) -> float:
 
 @untraced
 class GroupBase(dist.ProcessGroup):
-    """What PyTorch's C++ does not ask of a subclass reaches Gloo or NCCL by itself."""
+    """Calls that PyTorch's C++ does not route to a subclass go straight to Gloo or NCCL."""
 
     def __init__(
         self,
@@ -71,13 +71,13 @@ class GroupBase(dist.ProcessGroup):
             device=device,
             backend="cpu" if on_host else "hip" if torch.version.hip else "cuda",
             timeout=self._timeout_seconds,
-            # The name is unique, and each launcher on a node has its own token.
+            # The name is unique, and by default each launcher would have its own job token.
             job="torch",
             order_graphs=os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0",
         )
 
     def _queue_for(self, tensors: list[Tensor]) -> Queue | None:
-        """That of the first tensor's device. None if the call is for Gloo or NCCL."""
+        """The queue for the first tensor's device, or None if the call goes to Gloo or NCCL."""
         if self._host is None or not tensors:
             return None
         tensor = tensors[0]
@@ -100,9 +100,9 @@ class GroupBase(dist.ProcessGroup):
         return self._gpu
 
     def communicator(self, device: torch.device | str) -> Communicator | None:
-        """For codecs, group buffers and fused forms. None if the group spans nodes.
+        """The group's communicator, for codecs, group buffers and fused collectives.
 
-        The first call for a GPU is collective.
+        None if the group spans nodes. The first call for a GPU is collective.
         """
         queue = self._queue_for([torch.empty(0, device=device)])
         return None if queue is None else queue.comm
@@ -117,14 +117,14 @@ class GroupBase(dist.ProcessGroup):
             self._inner.nccl.bound_device_id = device
 
     def set_timeout(self, timeout: timedelta) -> None:
-        """For the calls that are made from now on."""
+        """Applies to later calls only."""
         self._inner.group.set_timeout(timeout)
         self._timeout_seconds = limit = seconds(timeout)
         for queue in self._queues():
             queue.in_turn(lambda comm: comm.set_timeout(limit))
 
     def _add_ephemeral_timeout(self, timeout: timedelta) -> None:
-        """More time for the next call on the GPU, behind which the later ones queue."""
+        """Extends the timeout of the next GPU call only, since later calls queue behind it."""
         self._extra_seconds += timeout.total_seconds()
         if self._inner.nccl is not None:
             self._inner.nccl._add_ephemeral_timeout(timeout)
@@ -186,7 +186,7 @@ class GroupBase(dist.ProcessGroup):
     def shutdown(self) -> None:
         queues, self._is_shut_down = self._queues(), True
         if self._gpu is not None:
-            # Closing tells of a failure.
+            # Ignored here, since closing the queue warns of a failure.
             with contextlib.suppress(Error):
                 self._gpu.synchronize()
             self._log.poll_gpu()
@@ -219,7 +219,8 @@ class GroupBase(dist.ProcessGroup):
     register_post_hook = register_pre_hook
 
     def _start_coalescing(self, device: torch.device) -> None:
-        # The handle that ends it is NCCL's, so our own calls must not outlast it.
+        # `_end_coalescing` returns NCCL's handle, which does not cover qreduce's calls. So those
+        # run synchronously until then.
         self._is_coalescing = True
         if device.type == "cuda":
             self._inner.group._start_coalescing(device)

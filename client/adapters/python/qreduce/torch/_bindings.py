@@ -1,7 +1,8 @@
-"""Two things that a Python subclass needs of its C++ half, and that PyTorch does not bind.
+"""Two things that a Python subclass needs of its C++ base, and that PyTorch does not bind.
 
-A backend in C++ would have to be built for each release of PyTorch. So these reach into the C++
-objects, and each first proves the layout on an object made for the purpose.
+They are a process group's store and a Work's reference count. A backend in C++ would have to be
+built for each release of PyTorch, so these functions reach into the C++ objects with ctypes. Each
+first verifies the layout on a throwaway object.
 """
 
 import ctypes
@@ -12,7 +13,8 @@ import torch
 import torch.distributed as dist
 
 _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
-# Both classes start with a vtable and their reference counts. A group's store comes next.
+# ProcessGroup and Work both start with a vtable pointer and their reference counts. A group's store
+# comes next.
 _COUNT_OFFSET = _POINTER_BYTES
 _STORE_OFFSET = _COUNT_OFFSET + 8
 
@@ -20,7 +22,7 @@ _held_for_cpp: dict[int, dist.Work] = {}
 
 
 def _cpp_address(bound: object) -> int:
-    """pybind11 keeps it right after Python's object header."""
+    """The C++ object's address, which pybind11 keeps right after Python's object header."""
     return ctypes.c_size_t.from_address(id(bound) + object.__basicsize__).value
 
 
@@ -29,18 +31,18 @@ def _store_field(group: dist.ProcessGroup) -> ctypes.c_size_t:
 
 
 def construct_group(group: dist.ProcessGroup, store: dist.Store, rank: int, size: int) -> None:
-    """Constructs the C++ half with a store, which symmetric memory reads without a check."""
+    """Constructs the C++ base with a store, which symmetric memory reads without a null check."""
     try:
         return dist.ProcessGroup.__init__(group, store, rank, size)  # type: ignore[no-any-return]
     except TypeError:
-        # Older releases have that constructor only for the class itself.
+        # Older releases offer that constructor only for ProcessGroup itself, not for subclasses.
         dist.ProcessGroup.__init__(group, rank, size)
     donor = dist.ProcessGroup(store, rank, size)
     own, donors = _store_field(group), _store_field(donor)
     if (own.value, donors.value) != (0, _cpp_address(store)):
         message = f"qreduce: with PyTorch {torch.__version__}, symmetric memory needs an NCCL group"
         return warnings.warn(message, stacklevel=1)
-    # A move, so the store's reference count stays right.
+    # Move the pointer out of the donor, so that the store's reference count stays right.
     own.value, donors.value = donors.value, 0
 
 
@@ -64,9 +66,10 @@ _CAN_COUNT_OWNERS = _can_count_owners()
 
 
 def hold_for_cpp(work: dist.Work) -> bool:
-    """Keeps a Work that Python has dropped, if C++ still owns it, and frees those that it let go.
+    """Keeps a Work alive that Python has dropped, and returns True, if C++ still owns it.
 
-    C++ finds the overrides of `wait` and `get_future` only while the Python object lives.
+    C++ finds the overrides of `wait` and `get_future` only while the Python object lives. This also
+    frees the Works kept earlier that C++ has since released.
     """
     for key in tuple(_held_for_cpp):
         _release_unless_used(key)
@@ -80,7 +83,7 @@ def _release_unless_used(key: int) -> None:
     work = _held_for_cpp.get(key)
     if work is None or _owners(work) > 1:
         return
-    # Python may have got it back from C++, and it runs __del__ only once.
+    # C++ may have handed it back to Python. Then keep holding it, since __del__ will not run again.
     watched = weakref.ref(work)
     _held_for_cpp.pop(key, None)
     del work

@@ -1,4 +1,4 @@
-"""Refuses what Gloo and NCCL refuse. As with them, a refused call has not begun."""
+"""Argument checks that match Gloo's and NCCL's. As there, a refused call has not begun."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def root(opts: Any, size: int) -> int:
 
 
 def one_kind(tensors: Tensors) -> None:
-    """All are dense, and of the first one's type and device."""
+    """Checks that all are dense, and have the first one's dtype and device."""
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"a {type(tensor).__name__} is not a tensor")
@@ -55,7 +55,7 @@ def _shapes(parts: Tensors, own: Tensor) -> None:
 
 
 def roots_list(lists: Sequence[Tensors], own: Tensor, size: int, is_root: bool) -> list[Tensor]:
-    """Of a gather or a scatter."""
+    """Checks and returns the tensor list of a gather or a scatter, which only the root has."""
     if not is_root:
         if any(len(parts) > 0 for parts in lists):
             raise InvalidArgumentError("only the root may pass a list of tensors")
@@ -67,7 +67,7 @@ def roots_list(lists: Sequence[Tensors], own: Tensor, size: int, is_root: bool) 
 
 
 def shares(lists: Sequence[Tensors], own: Tensor, rank: int, size: int) -> list[Tensor]:
-    """The list of an all-gather or a reduce-scatter. As with NCCL, sizes may differ by rank."""
+    """Checks the list of an all-gather or a reduce-scatter. As in NCCL, sizes may vary by rank."""
     parts = _only_list(lists, size)
     one_kind([own, *parts])
     # NCCL counts values, and Gloo compares shapes.
@@ -81,14 +81,14 @@ def _holds_all(whole: Tensor, own: Tensor, size: int) -> bool:
         return False
     if not own.is_cpu or whole.dim() <= 1:
         return True
-    # A rank's part is a run of whole rows, and has their shape unless it is flat.
+    # A rank's part must be whole rows, and have their shape unless it is flat or stacked.
     rows, *row = whole.shape
     is_flat_or_stacked = own.dim() <= 1 or whole.shape == (size, *own.shape)
     return bool(rows % size == 0 and (is_flat_or_stacked or own.shape == (rows // size, *row)))
 
 
 def wholes(all_ranks: Tensors, owns: Tensors, size: int) -> None:
-    """Each of the first holds `size` times its partner, along the first dimension."""
+    """Checks that each of `all_ranks` holds `size` of its partner in `owns`, along dimension 0."""
     if len(all_ranks) != len(owns):
         raise InvalidArgumentError(f"one list has {len(all_ranks)} tensors, and one {len(owns)}")
     for whole, own in zip(all_ranks, owns, strict=True):
@@ -102,7 +102,7 @@ def wholes(all_ranks: Tensors, owns: Tensors, size: int) -> None:
 
 
 def splits(tensor: Tensor, rows: Sequence[int], size: int, role: str) -> None:
-    """One side of an all-to-all. With no `rows`, the parts are equal."""
+    """Checks the split sizes of an all-to-all's input or output. Empty `rows` means equal parts."""
     if tensor.dim() == 0:
         raise InvalidArgumentError(f"{role} has no dimension to split")
     length = tensor.shape[0]

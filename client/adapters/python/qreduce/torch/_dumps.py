@@ -25,7 +25,7 @@ _has_written = False
 
 
 def _type_names(shapes: Shapes) -> list[str]:
-    """Such as "Float", which PyTorch spells out only in a tensor's legacy type."""
+    """Names such as "Float", which PyTorch exposes only in a tensor's legacy type string."""
     return [_type_name(dtype) for _, dtype in shapes]
 
 
@@ -120,7 +120,7 @@ def _with_our_reset(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def install() -> None:
-    """Which of these exist depends on PyTorch's release and build."""
+    """Wraps PyTorch's dump and reset functions. Which exist depends on its release and build."""
     for name in ("_dump_fr_trace", "_dump_nccl_trace"):
         for form in (name, f"{name}_json"):
             if hasattr(bindings, form):
@@ -132,7 +132,7 @@ def install() -> None:
 
 
 def _respell_as_nccl(entry: Trace) -> None:
-    """torchfrtrace refuses names that it does not know, and takes a list for one tensor."""
+    """Rewrites an entry for torchfrtrace, which knows only NCCL's names and no tensor lists."""
     title = entry["profiling_name"].removeprefix("qreduce:")
     entry["profiling_name"] = f"nccl:{'all_reduce_barrier' if title == 'barrier' else title}"
     sides = entry["input_sizes"], entry["output_sizes"]
@@ -142,7 +142,7 @@ def _respell_as_nccl(entry: Trace) -> None:
 
 
 def write_after_failure(failure: Error) -> None:
-    """Writes the file that NCCL's watchdog would, once, if the settings ask for it."""
+    """Writes the dump that NCCL's watchdog would write, once, if the environment asks for it."""
     global _has_written
     asked = setting("TORCH_FR_DUMP_ON_TIMEOUT", "TORCH_NCCL_DUMP_ON_TIMEOUT") or "0"
     if _has_written or not ring() or asked.lower() in ("0", "n", "no", "f", "false"):

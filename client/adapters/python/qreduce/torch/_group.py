@@ -27,7 +27,7 @@ from ._work import Work
 Tensors = list[Tensor]
 
 _CPU = torch.device("cpu")
-# dist.all_reduce only waits for the handle of a synchronous call, so one serves for them all.
+# dist.all_reduce only waits on a synchronous call's Work and drops it, so one Work serves all.
 _ALL_REDUCE = inspect.unwrap(dist.all_reduce).__code__
 _ENDED = Work([])
 
@@ -37,7 +37,11 @@ class ProcessGroup(RunningGroup):
     """What `init_process_group("qreduce")`, `new_group` and `split_group` make."""
 
     def _route(self, tensors: Tensors, opts: Any, whole: Any, most: int = 1) -> Queue | None:
-        """`whole` has the call's tensors of the side whose size is the same on every rank."""
+        """The queue for a call, or None if it goes to Gloo or NCCL.
+
+        `whole` is the call's inputs or outputs, whichever have the same size on every rank. `most`
+        is the longest list of tensors that qreduce takes.
+        """
         if len(tensors) > most or (HAS_CONFIG and getattr(opts, "config", None) is not None):
             return None
         queue = self._queue_for(tensors)
@@ -220,7 +224,7 @@ class ProcessGroup(RunningGroup):
         self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None
     ) -> dist.Work:
         opts, outs, parts = opts or dist.AllToAllOptions(), [*output_tensors], [*input_tensors]
-        # Its size may differ from rank to rank, so that cannot decide.
+        # An all-to-all's size may differ between ranks, so it must not decide the route.
         if (queue := self._route(parts, opts, None, len(parts))) is None:
             return self._pass_on("alltoall", "all_to_all", parts, outs, parts, opts)
         _checks.one_for_each_rank(parts, self._size)
@@ -259,7 +263,7 @@ class ProcessGroup(RunningGroup):
 
     @also(_short_forms.barrier)
     def barrier(self, opts: Any = None) -> dist.Work:
-        """It ends after all the collectives before it, whichever library has them."""
+        """Completes after all earlier collectives, whether qreduce, Gloo or NCCL ran them."""
         opts = opts or dist.BarrierOptions()
         device = opts.device or _CPU
         if self._host is None:

@@ -17,9 +17,9 @@ _QUANTIZED = (torch.float16, torch.bfloat16, torch.float32)
 
 
 class QuantizationState:
-    """With `error_feedback`, what the codec lost in one step is added to the next gradient.
+    """With `error_feedback`, one step's quantization error is added to the next gradient.
 
-    That takes a float32 for each parameter. A group that spans nodes stays exact.
+    That costs a float32 for each parameter. A group that spans nodes stays exact.
     """
 
     def __init__(
@@ -36,11 +36,11 @@ class QuantizationState:
         self._alone: Communicator | None = None
 
     def reset(self) -> None:
-        """Forgets what was lost so far. For a step that was skipped although it was finite."""
+        """Drops the accumulated error. Call it after skipping a step with finite gradients."""
         self._lost.clear()
 
     def _lost_of(self, bucket: dist.GradBucket) -> Tensor:
-        # DDP lays its buckets out anew after the first step.
+        # DDP rebuilds its buckets after the first step.
         layout = [id(parameter) for parameter in bucket.parameters()]
         if bucket.index() not in self._lost or self._lost[bucket.index()][0] != layout:
             gradients = bucket.buffer()
@@ -56,10 +56,11 @@ class QuantizationState:
         lost[: len(gradients)] += gradients
         share = comm.reduce_scatter(lost, codec=self.codec)
         sums = comm.all_gather(share, codec=self.codec)
-        # A rank loses what the codec takes from the shares that it sends, and from its own sum.
+        # A rank's error is that of quantizing the shares that it sends, and its own sum. An
+        # all-gather in a group of one rank is a round trip through the codec.
         lost -= self._alone.all_gather(lost, codec=self.codec)
         torch.sub(share, sums.chunk(comm.world)[comm.rank], out=lost.chunk(comm.world)[comm.rank])
-        # A step that overflowed is skipped, and must not spoil the next.
+        # A step that overflowed is skipped, so its error must not carry over to the next.
         lost.masked_fill_(~sums.isfinite().all(), 0)
         gradients.copy_(sums[: len(gradients)].div_(comm.world))
 

@@ -61,7 +61,8 @@ class Inner:
             self.nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size, own)
         self.group = dist.ProcessGroup(store, rank, size)
         self.register_with(self.group)
-        # Where collectives have run since the last barrier. All ranks have the same kinds here.
+        # The devices on which Gloo or NCCL has run collectives since the last barrier, by type. All
+        # ranks have the same types.
         self._used: dict[str, torch.device] = {}
         self._in_gloo: list[dist.Work] = []
         self._own_calls = 0
@@ -73,19 +74,19 @@ class Inner:
             group._register_backend(_CUDA, _NCCL, self.nccl)
 
     def start_gloo(self) -> None:
-        """The store may end with the rank that serves it."""
+        """Connects all ranks up front, since the store may go when the rank hosting it exits."""
         self.gloo.barrier().wait()
         self._own_calls += self.calls()
 
     def start_nccl(self, device: torch.device) -> None:
-        """Its first call makes its communicator, which must not happen in a graph capture."""
+        """Makes NCCL create its communicator up front: that must not happen in a graph capture."""
         before, opts = self.calls(), dist.AllreduceOptions()
         opts.asyncOp = False
         self.group.allreduce([torch.zeros(1, device=device)], opts)
         self._own_calls += self.calls() - before
 
     def calls(self) -> int:
-        """Those that the user has made."""
+        """The number of Gloo and NCCL calls that the user has made, without the warm-up calls."""
         backends = [one for one in (self.gloo, self.nccl) if one is not None]
         return int(sum(one._get_sequence_number_for_group() for one in backends) - self._own_calls)
 
@@ -112,7 +113,7 @@ class Inner:
         return JointWork(works) if len(works) > 1 else works[0] if works else None
 
     def shutdown(self) -> None:
-        # NCCL waits for its calls itself. A call's failure stays in its handle.
+        # NCCL waits for its calls itself, but Gloo does not. A failure stays in the call's Work.
         while self._in_gloo:
             with contextlib.suppress(RuntimeError):
                 self._in_gloo.pop().wait()

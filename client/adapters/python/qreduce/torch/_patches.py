@@ -1,4 +1,4 @@
-"""The places where PyTorch's Python tests for an exact class or for a backend's name."""
+"""Patches for where PyTorch's Python code tests for an exact class or for a backend's name."""
 
 import functools
 from collections.abc import Callable

@@ -12,9 +12,10 @@ is_on = torch.autograd._profiler_enabled
 
 
 class Range:
-    """On the CPU it ends on another thread, which makes it an asynchronous event, like Gloo's.
+    """A profiler range around one call.
 
-    On a GPU it covers the launches, so that the profiler credits it with the kernels.
+    On the CPU it ends on another thread, which makes it an asynchronous event, like Gloo's. On a
+    GPU it covers the launches, so that the profiler attributes the kernels to it.
     """
 
     def __init__(self, title: str, inputs: Sequence[Tensor], on_gpu: bool) -> None:
@@ -22,7 +23,7 @@ class Range:
         self._thread = threading.get_ident()
         self._ended: Future[None] | None = None
         if on_gpu:
-            # Kernels are credited only to an operator, and through it to the ranges around it.
+            # Kernels are attributed only to an operator, and through it to enclosing ranges.
             self._launches = torch._C._profiler._RecordFunctionFast("qreduce_launch")
             self._launches.__enter__()
         else:

@@ -1,4 +1,4 @@
-"""Where a group's calls run on each kind of device."""
+"""The queues that run a group's calls in order: one for the CPU, and one for its GPU."""
 
 import atexit
 import contextlib
@@ -20,13 +20,13 @@ from ._work import GpuWork, HostWork, Work
 
 Task = Callable[[Communicator], object]
 
-# A shorter call takes less time than its way to another stream.
+# A smaller call takes less time than handing it to another stream would.
 _OVERLAP_BYTES = 1 << 20
 _EXIT_GRACE_SECONDS = 2
 
 
 class HostQueue:
-    """Asynchronous calls go to a thread. The others do too, while it has work."""
+    """Runs asynchronous calls on a worker thread, and blocking ones too while that is busy."""
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
@@ -56,7 +56,7 @@ class HostQueue:
         return work
 
     def in_turn(self, task: Task) -> None:
-        """Runs it after the calls that are queued, and does not wait for them."""
+        """Runs `task` after the calls that are queued, without waiting for them."""
         self.run(task, [], [], not self.is_free())
 
     def _serve(self) -> None:
@@ -70,7 +70,7 @@ class HostQueue:
             return self._queue.task_done()
         failure = None
         try:
-            # It may write to tensors that were made in this mode.
+            # The task may write to inference tensors, which is allowed only in this mode.
             with torch.inference_mode():
                 queued[0](self.comm)
         except Exception as raised:
@@ -79,7 +79,7 @@ class HostQueue:
         queued[1].end(failure)
 
     def _end_at_exit(self) -> None:
-        # Leaving waits for the call that is under way, whose peers may never come.
+        # Closing waits for the call in progress, whose peers may never come.
         deadline = time.monotonic() + _EXIT_GRACE_SECONDS
         while not self.is_free() and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -96,14 +96,15 @@ class HostQueue:
 
 
 class GpuQueue:
-    """Long asynchronous calls go to a stream of the queue's own, and so run beside compute."""
+    """Runs large asynchronous calls on a stream of its own, so that they overlap with compute."""
 
     def __init__(self, comm: Communicator, max_bytes: float) -> None:
         self.comm = comm
         self.max_bytes = max_bytes  # NCCL gets the calls from this size on
         self.shares_calls = 0 < max_bytes < math.inf
-        # The communicator orders only its own calls. Where NCCL gets some, the queue's stream
-        # orders the asynchronous ones of both, and the next blocking call waits for that stream.
+        # The communicator orders only its own calls. If NCCL gets some too (`shares_calls`), the
+        # queue's stream orders the asynchronous calls of both. `is_ahead` then says that the next
+        # blocking call must wait for that stream.
         self.is_ahead = False
         self.ordinal = comm.info.ordinal
         self._stream = torch.cuda.Stream(self.ordinal, priority=-1)
@@ -162,7 +163,7 @@ class GpuQueue:
             raise
 
     def close(self) -> None:
-        # Nothing else may tell of a failure in the last call.
+        # This may be the only chance to report a failure of the last call.
         with contextlib.closing(self.comm):
             try:
                 self.synchronize()

@@ -28,7 +28,7 @@ Stack = list[tuple[CodeType, int]]
 Entry = tuple[int, "Log", int, str, Shapes, Shapes, bool, float, int, Stack | None]
 
 _DEFAULT_ENTRIES = 2000
-# Clear of the numbers that PyTorch gives Gloo's and NCCL's groups.
+# Log ids start well above those that PyTorch gives Gloo's and NCCL's groups.
 _ids = itertools.count(1 << 16)
 
 
@@ -63,7 +63,7 @@ def _callers() -> Stack:
 
 
 class Log:
-    """Numbers one group's calls, and knows how far they have succeeded on each device."""
+    """Numbers one group's calls, and tracks the last that has succeeded on each device."""
 
     def __init__(self, name: str, global_ranks: list[int], global_rank: int) -> None:
         self.id = next(_ids)
@@ -98,18 +98,18 @@ class Log:
             self.poll_gpu()
 
     def poll_gpu(self) -> None:
-        """Moves `gpu_done` on, without waiting."""
+        """Advances `gpu_done`, without waiting."""
         comm, done = self._gpu() if self._gpu else None, self.gpu_done
         if comm is None or torch.cuda.is_current_stream_capturing():
             return
-        # IndexError: a dump may take the events from another thread.
+        # IndexError: a dump on another thread may pop the events first.
         with contextlib.suppress(Error, IndexError):
             while self._events and self._events[0][1].query():
                 done = self._events.popleft()[0]
             if not self.is_detailed:
                 last, gpu = self._last_on_gpu, comm.info.ordinal
                 done = last if _stream(self.last_stream, gpu).query() else done
-            # A call that failed has ended too.
+            # A failed call completes its event too, so check before counting it as done.
             comm.check()
             self.gpu_done = done
 

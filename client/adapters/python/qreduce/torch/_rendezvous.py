@@ -1,7 +1,7 @@
 """How the ranks of a new group find each other in a store that may hold an earlier run's keys.
 
-torchrun's store outlives a restart, and a group's prefix is the same in every attempt. So all that
-follows the first keys goes under a random token, which only a living rank 0 hands out.
+torchrun's store outlives a restart, and a group's prefix is the same in every attempt. So each rank
+posts a nonce, a live rank 0 answers it with a random token, and all later keys go under that token.
 """
 
 import secrets
@@ -19,7 +19,7 @@ _LONGEST_PAUSE_SECONDS = 0.1
 
 
 def _card(rank: int) -> str:
-    """This rank's daemon, or why it has none."""
+    """This rank's card: its daemon's id, or "none" and the reason why it has no daemon."""
     try:
         return str(_native.probe())
     except Error as failure:
@@ -28,7 +28,10 @@ def _card(rank: int) -> str:
 
 
 def _lead(store: dist.Store, size: int, timeout: timedelta) -> str:
-    """Answers each rank's nonce until the rank has used the token. A stale nonce never does."""
+    """Rank 0's side: answers every nonce with the token, until all ranks have posted cards.
+
+    A stale nonce is answered too, but no card follows from it.
+    """
     token, peers = secrets.token_hex(16), range(1, size)
     deadline, pause = time.monotonic() + timeout.total_seconds(), _FIRST_PAUSE_SECONDS
     store.set(f"{token}/card0", _card(0))
@@ -58,7 +61,7 @@ def _follow(store: dist.Store, rank: int, timeout: timedelta) -> str:
 
 
 def meet(store: dist.Store, rank: int, size: int, timeout: timedelta) -> tuple[str, list[str]]:
-    """A token that no earlier group had, and each rank's card."""
+    """Returns a token that no earlier group had, and each rank's card."""
     store = dist.PrefixStore("qreduce", store)
     token = _lead(store, size, timeout) if rank == 0 else _follow(store, rank, timeout)
     cards = [f"{token}/card{peer}" for peer in range(size)]

@@ -1,4 +1,4 @@
-"""What surrounds each of a group's calls: its timeout, its profiler range and its record."""
+"""What wraps each of a group's calls: its timeout, profiler range and flight-recorder entry."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +20,7 @@ from ._recorder import shapes
 from ._untraced import untraced
 from ._work import GpuWork, Work
 
-# Newer releases pass NCCL's settings for one call in it.
+# Newer releases of PyTorch pass per-call NCCL settings in `opts.config`.
 HAS_CONFIG = hasattr(dist.AllreduceOptions, "config")
 
 _SUM = dist.ReduceOp.SUM
@@ -32,7 +32,7 @@ _OP_NUMBERS = {
 
 
 def tensors_in(value: object) -> list[Tensor]:
-    """Those of nested lists. Anything else is left for the call's own checks."""
+    """The tensors in nested lists. Anything else is left for the call's own checks."""
     if isinstance(value, list | tuple):
         return [tensor for part in value for tensor in tensors_in(part)]
     return [value] if isinstance(value, Tensor) else []
@@ -89,7 +89,7 @@ class RunningGroup(GroupBase):
         return work
 
     def _pass_on(self, method: str, title: str, inputs: list[Tensor], *arguments: Any) -> Any:
-        """Gives a call to Gloo or NCCL. The last argument is its options."""
+        """Passes a call to Gloo or NCCL. The last argument must be the call's options."""
         call = partial(self._inner.collective, method, title, inputs, *arguments)
         gpu, used = self._gpu, tensors_in(arguments)
         if gpu is None or not gpu.shares_calls or not used:
@@ -99,7 +99,7 @@ class RunningGroup(GroupBase):
         return gpu.run_in_nccl(call, used, arguments[-1].asyncOp and not self._is_coalescing)
 
     def _reduced_at_once(self, tensor: Tensor, opts: Any) -> bool:
-        """The commonest call, in as little Python as it can be. False if it has not been made."""
+        """The fast path for a blocking all-reduce of one tensor. False if it did not apply."""
         if type(tensor) is not Tensor or tensor.layout is not torch.strided:
             return False
         dtype, log = tensor.dtype, self._log

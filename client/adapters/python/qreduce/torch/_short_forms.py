@@ -1,6 +1,7 @@
-"""The overloads of a group's methods that take plain values in place of options.
+"""The "short forms" of a group's methods: overloads that take plain values in place of options.
 
-Each function here has such a signature, and returns the arguments of the long form.
+Each function named for a collective has the short signature, and returns the arguments of the long
+form, which takes an options object.
 """
 
 import functools
@@ -33,7 +34,7 @@ _OPTIONS = (
 
 
 def formerly(**new_names: str) -> Callable[[Method], Method]:
-    """Keeps the keywords that a method was released with, beside PyTorch's own."""
+    """Also accepts the keyword names of earlier qreduce releases. Pass them as old="new"."""
 
     def decorate(method: Method) -> Method:
         @untraced
@@ -47,7 +48,7 @@ def formerly(**new_names: str) -> Callable[[Method], Method]:
 
 
 def value_for_options(method: Method) -> Method:
-    """As released, an operation or a root may be named `opts`, or follow options that are None."""
+    """Accepts an op or a root as `opts=`, or after `opts` of None, as earlier releases did."""
 
     @untraced
     @functools.wraps(method)
@@ -64,6 +65,8 @@ def value_for_options(method: Method) -> Method:
 
 
 def also(short_form: Callable[..., Arguments]) -> Callable[[Method], Method]:
+    """A decorator that lets a method also be called with the signature of `short_form`."""
+
     def decorate(long_form: Method) -> Method:
         @untraced
         @functools.wraps(long_form)

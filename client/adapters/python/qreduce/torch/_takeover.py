@@ -14,15 +14,15 @@ from .._communicator import Communicator
 def join(
     store: dist.Store, rank: int, size: int, device: torch.device, make: Callable[[], Communicator]
 ) -> tuple[Communicator, float]:
-    """Calls `make`, and adds the size from which calls go to NCCL. All ranks get the same."""
+    """Joins by calling `make`. Also returns the size from which calls go to NCCL on all ranks."""
     keys = [f"gpu{peer}" for peer in range(size)]
     if dist.is_nccl_available() and os.environ.get("QREDUCE_TORCH_TAKE_ALL", "0") in ("", "0"):
         store.set(keys[rank], str(torch.cuda.get_device_properties(device).uuid))
-        # Setting does not wait for the store.
+        # `set` is asynchronous, so read the key back to be sure that it is stored before the join.
         store.get(keys[rank])
     comm = make()
-    # Every rank has joined, so a key that is missing now will never come: that rank takes all
-    # calls, as older releases do. And NCCL refuses ranks that share a GPU.
+    # Every rank has joined, so a missing key will never come: that rank gives NCCL no calls, like
+    # an older qreduce, and the others must match it. NCCL also refuses ranks that share a GPU.
     if not store.check(keys) or len(set(store.multi_get(keys))) < size:
         return comm, math.inf
     most = comm.info.takeover_max_bytes

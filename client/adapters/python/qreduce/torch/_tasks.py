@@ -21,12 +21,12 @@ OPS = {
     ReduceOp.PREMUL_SUM: "sum",
 }
 NUMBERS = {getattr(torch, name): number for number, name in enumerate(DTYPES)}
-# PyTorch adds truth values with "or".
+# Reductions of bool, run on uint8. PyTorch's sum of bools is a logical "or".
 _LOGIC = {"sum": "max", "max": "max", "min": "min", "prod": "min"}
 
 
 class Reduction:
-    """`name` is empty if qreduce does not serve this operation on this type."""
+    """A ReduceOp on a dtype. `name` is qreduce's name for it, or empty if it is unsupported."""
 
     def __init__(self, op: Any, dtype: torch.dtype) -> None:
         kind = op.op
@@ -91,7 +91,7 @@ def _deal(whole: Tensor, parts: Sequence[Tensor]) -> None:
 
 
 def all_gather(comm: Communicator, parts: Sequence[Tensor], wholes: Sequence[Tensor]) -> None:
-    # These are weights and activations, which a codec for sums must leave alone.
+    # Gathered tensors are weights and activations, so the group's codec for sums must not apply.
     for part, whole in zip(parts, wholes, strict=True):
         comm.all_gather(part, whole, codec="exact")
 
@@ -104,7 +104,7 @@ def all_gather_list(comm: Communicator, own: Tensor, parts: Sequence[Tensor]) ->
 
 
 def exchange(comm: Communicator, sent: dict[int, Tensor], received: dict[int, Tensor]) -> None:
-    """Both go by the peer's rank, in order."""
+    """An unequal all-to-all. `sent` and `received` are keyed by the peer's rank."""
     nothing = [*sent.values(), *received.values()][0].new_empty(0)
     sends, receives = (
         [side.get(rank, nothing) for rank in range(comm.world)] for side in (sent, received)

@@ -1,4 +1,4 @@
-"""The handles of calls."""
+"""The Work handles that a group's calls return."""
 
 import threading
 import time
@@ -25,7 +25,7 @@ _LARGE_BYTES = 1 << 16
 
 @untraced
 class Work(dist.Work):
-    """A call that has ended."""
+    """A call that has already completed. Also the base of the other handles."""
 
     _is_consumed = False
     _registered: Sequence[Tensor] = ()
@@ -38,8 +38,8 @@ class Work(dist.Work):
     def __del__(self) -> None:
         if not hold_for_cpp(self) or not self._is_consumed:
             return
-        # C++ is most likely about to let go, which is only noticed at the next call. Large outputs
-        # must not take up memory until then.
+        # C++ will most likely release this Work soon, but that is only noticed at the next call.
+        # Hold large outputs weakly, so that they do not take up memory until then.
         if any(tensor.nbytes >= _LARGE_BYTES for tensor in self._outputs):
             self._weak_outputs = [weakref.ref(tensor) for tensor in self._outputs]
             self._outputs = []
@@ -144,7 +144,7 @@ class HostWork(Work):
         return self._failure
 
     def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
-        # Only what a callback raises reaches C++ as an error.
+        # C++ sees a future as failed only if a callback raised, so raise the failure from one.
         @untraced
         def checked(_: object) -> list[Tensor]:
             self._await(None)
@@ -164,7 +164,7 @@ class GpuWork(Work):
         self.event = stream.record_event()
 
     def _await(self, timeout: timedelta | None) -> None:
-        """As with NCCL, it holds the current stream; the thread too, if there is a timeout."""
+        """As in NCCL, blocks the current stream; with a timeout, the calling thread too."""
         deadline = time.monotonic() + timeout.total_seconds() if timeout else None
         while deadline is not None and not self.event.query():
             if time.monotonic() > deadline:
@@ -195,7 +195,7 @@ class GpuWork(Work):
 
 @untraced
 class JointWork(Work):
-    """Several calls of Gloo and NCCL as one."""
+    """One handle for several Gloo and NCCL calls."""
 
     def __init__(self, parts: list[dist.Work]) -> None:
         super().__init__([])
