@@ -28,7 +28,7 @@ typedef QR_ENUM(qr_status){
     QR_INVALID_ARGUMENT = 1,
     QR_UNSUPPORTED = 2,
     QR_NO_DAEMON = 3,
-    QR_VERSION_MISMATCH = 4, /* library and daemon have no protocol version in common */
+    QR_VERSION_MISMATCH = 4, /* no protocol version suits the daemon and all ranks */
     QR_DENIED = 5,
     QR_OUT_OF_MEMORY = 6,
     QR_MISMATCH = 7, /* ranks disagree on a call or on the options of a join */
@@ -37,7 +37,7 @@ typedef QR_ENUM(qr_status){
     QR_DAEMON_LOST = 10,
     QR_ABORTED = 11,
     QR_DEVICE_ERROR = 12,
-    QR_DECLINED = 13 /* no failure: see qr_decline */
+    QR_DECLINED = 13 /* not a failure: see qr_decline */
 } qr_status;
 
 typedef QR_ENUM(qr_dtype){QR_F16 = 0, QR_BF16 = 1, QR_F32 = 2, QR_F64 = 3,
@@ -45,12 +45,12 @@ typedef QR_ENUM(qr_dtype){QR_F16 = 0, QR_BF16 = 1, QR_F32 = 2, QR_F64 = 3,
 
 typedef QR_ENUM(qr_op){QR_SUM = 0, QR_AVG = 1, QR_MIN = 2, QR_MAX = 3, QR_PROD = 4} qr_op;
 
-/* A lossy codec serves the sum, average and all-gather of f16, bf16 and f32. */
+/* A lossy codec applies to the sum, average and all-gather of f16, bf16 and f32. */
 typedef QR_ENUM(qr_codec){QR_CODEC_AUTO = 0, /* the group's codec where it is faster, else exact */
                           QR_CODEC_EXACT = 1, QR_CODEC_Q8 = 2,  QR_CODEC_Q6 = 3, QR_CODEC_Q4 = 4,
                           QR_CODEC_Q3 = 5,    QR_CODEC_FP8 = 6, QR_CODEC_FP6 = 7} qr_codec;
 
-/* The comments give the values in `in` and in `out`, with W ranks. */
+/* The comments give the number of values in `in` and in `out`, with W ranks. */
 typedef QR_ENUM(qr_collective){
     QR_ALL_REDUCE = 0,     /* count, count */
     QR_REDUCE_SCATTER = 1, /* W * count, count */
@@ -73,7 +73,7 @@ typedef QR_ENUM(qr_executor){
 } qr_executor;
 
 typedef QR_ENUM(qr_link){
-    QR_LINK_AUTO = 0, /* peer if real writes prove that it works, else host */
+    QR_LINK_AUTO = 0, /* peer if the topology suits it and test writes arrive, else host */
     QR_LINK_PEER = 1, /* staging in GPU memory */
     QR_LINK_HOST = 2  /* staging in host memory */
 } qr_link;
@@ -83,8 +83,9 @@ typedef QR_ENUM(qr_algorithm){QR_ALGORITHM_AUTO = 0, QR_ALGORITHM_ONE_SHOT = 1,
 
 typedef struct qr_comm qr_comm;
 
-/* A field that is zero takes its value from the variable named beside it, if that is set. All
- * ranks of a group must end up with the same values in the first six. */
+/* A field that is zero takes its value from the environment variable named beside it, if that is
+ * set. A value after a semicolon is the default. All ranks of a group must end up with the same
+ * values from `backend` to `max_blocks`. */
 typedef struct qr_comm_options {
   uint32_t struct_size;
   qr_backend backend;      /* QREDUCE_BACKEND */
@@ -92,15 +93,15 @@ typedef struct qr_comm_options {
   qr_link link;            /* QREDUCE_LINK */
   qr_algorithm algorithm;  /* QREDUCE_ALGORITHM */
   qr_codec codec;          /* QREDUCE_CODEC: what QR_CODEC_AUTO may use; exact by default */
-  uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: thread blocks a rank, to leave room for compute */
+  uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: blocks per rank, to leave room for compute */
   uint32_t timeout_ms;     /* QREDUCE_TIMEOUT_MS: the longest wait for a peer; 600,000 */
   uint32_t saturate;       /* QREDUCE_SATURATE: 1 sets qr_call.saturate in every call */
   uint32_t on_wait_us;     /* the time between two calls of `on_wait`; 50,000 */
   const char* device;      /* QREDUCE_DEVICE: a GPU's ordinal or UUID; the thread's current GPU */
   const char* job;         /* QREDUCE_JOB: keeps jobs apart; the launcher's job id */
   const char* runtime_dir; /* QREDUCE_RUNTIME_DIR: the daemon's folder; /run/qreduce */
-  /* A thread that waits for peers inside a function of this communicator calls this now and then,
-   * to serve a network or to look for a signal. If it returns non-zero, the group is aborted. */
+  /* Called periodically by a thread that waits for peers in a function of this communicator, to
+   * make network progress or check for a signal. If it returns non-zero, the group is aborted. */
   int (*on_wait)(void* context);
   void* on_wait_context;
   /* QREDUCE_ORDER_GRAPHS: 1 runs graph replays and other calls in the order of their launch, even
@@ -109,10 +110,10 @@ typedef struct qr_comm_options {
   uint32_t reserved; /* must be zero */
 } qr_comm_options;
 
-/* What follows an all-reduce in a transformer, on rows of qr_call.columns values:
+/* A residual add and RMSNorm fused after an all-reduce, on rows of qr_call.columns values:
  *   residual_out = sum + residual
  *   out          = residual_out / sqrt(mean(residual_out^2) + epsilon) * weight
- * All but FP8 output have the call's type, and all lie on the communicator's device. */
+ * The arrays have the call's dtype, except FP8 output, and lie on the communicator's device. */
 typedef struct qr_norm {
   uint32_t struct_size;
   float epsilon;
@@ -124,7 +125,7 @@ typedef struct qr_norm {
   uint32_t reserved;      /* must be zero */
 } qr_norm;
 
-/* A field from `root` on must be zero unless the collective takes it. */
+/* `root` and every later field must be zero unless the collective uses it. */
 typedef struct qr_call {
   uint32_t struct_size;
   qr_collective collective;
@@ -133,17 +134,17 @@ typedef struct qr_call {
   qr_codec codec;
   uint32_t saturate; /* 1: an infinite sum, average or product becomes the type's largest value */
   const void* in;
-  /* It may equal `in`; and in a reduce-scatter or an all-gather, the smaller of the two may be this
-   * rank's share of the larger. Neither holds with `split_k`, a transposed layout, FP8 output or
-   * unequal shares. They may not overlap otherwise. */
+  /* In place: `out` may equal `in`, or in a reduce-scatter or an all-gather the smaller of the two
+   * may be this rank's share of the larger. Neither is allowed with `split_k`, a transposed layout,
+   * FP8 output or unequal shares. No other overlap is allowed. */
   void* out;
   uint64_t count; /* of values */
-  int32_t root;   /* broadcast and reduce. Other ranks' `in`, or `out`, is ignored. */
+  int32_t root;   /* other ranks' `in` (broadcast) or `out` (reduce) is ignored */
   /* All-reduce, reduce-scatter and reduce: `in` is this many slabs of f32 values. They are added in
    * order and rounded to `dtype`, and that is this rank's input. */
   uint32_t split_k;
-  uint64_t slab_pitch; /* values from one slab to the next; by default a slab's, gaps included */
-  /* All-gather's `out` and reduce-scatter's `in` are then [rows, W, columns], and not
+  uint64_t slab_pitch; /* values between slab starts; by default a slab's size with row gaps */
+  /* If set, all-gather's `out` and reduce-scatter's `in` are [rows, W, columns], and not
    * [W, rows, columns]. `count` is rows * columns. Also the row length of a norm. */
   uint64_t columns;
   uint64_t row_pitch;  /* values from one such row to the next; W * columns by default */
@@ -162,13 +163,13 @@ typedef struct qr_comm_info {
   uint32_t struct_size; /* set by the caller */
   int32_t rank;
   int32_t world;
-  /* The plan. Only `algorithm` can be AUTO, which means a choice by size. */
+  /* What the daemon chose. Only `algorithm` can be AUTO, which means a choice by size. */
   qr_backend backend;
   qr_executor executor;
   qr_link link;
   qr_algorithm algorithm;
   qr_codec codec;
-  uint32_t blocks; /* thread blocks a rank at most */
+  uint32_t blocks; /* the most thread blocks per rank */
   uint32_t timeout_ms;
   uint64_t staging_bytes;   /* memory that the group adds to each rank */
   uint64_t codec_min_bytes; /* QR_CODEC_AUTO uses `codec` from this size */
@@ -176,16 +177,16 @@ typedef struct qr_comm_info {
   uint64_t calls;
   uint64_t bytes;
   qr_status failure; /* as qr_comm_status returns it */
-  int32_t culprit;   /* the lowest rank that was lost, late, different or aborted; else -1 */
+  int32_t culprit;   /* the lowest rank that was lost, late, mismatched or aborted; else -1 */
   char device[40];   /* the GPU's UUID; empty on the CPU */
-  uint64_t takeover_max_bytes; /* up to this size, the plan expects to beat the vendor's library */
-  int32_t ordinal;             /* the GPU's, in this process; -1 on the CPU */
-  /* 1 once a call or replay of this rank has met `failure`. Until then, all that have ended are
-   * right. */
+  uint64_t takeover_max_bytes; /* up to this size, qreduce should be faster than NCCL or RCCL */
+  int32_t ordinal;             /* the GPU's ordinal in this process; -1 on the CPU */
+  /* 1 once `failure` has affected a call or graph replay of this rank. While it is 0, every
+   * completed call has a correct result. */
   uint32_t has_failed_call;
 } qr_comm_info;
 
-/* As a stream: the calling thread's own, which CUDA and HIP both name so. */
+/* The calling thread's default stream: equal to cudaStreamPerThread and hipStreamPerThread. */
 #define QR_STREAM_PER_THREAD ((void*)2)
 
 /* Checks the options, and that the daemon answers. Processes that get the same `daemon_id`, which
@@ -217,7 +218,7 @@ QR_API qr_status qr_comm_synchronize(qr_comm* comm, void* stream);
  * All must be in the same graph capture, or in none. On the CPU it does nothing. */
 QR_API qr_status qr_comm_join_streams(qr_comm* comm, void* const* streams, size_t count);
 
-/* Sets the longest wait for a peer, for this rank's calls from now on. 0 restores the join's. */
+/* Sets the longest wait for a peer in this rank's later calls. 0 restores the join's timeout. */
 QR_API qr_status qr_comm_set_timeout(qr_comm* comm, uint32_t timeout_ms);
 
 QR_API qr_status qr_comm_get_info(qr_comm* comm, qr_comm_info* info);
@@ -252,12 +253,13 @@ QR_API qr_status qr_barrier(qr_comm* comm, void* stream);
 QR_API qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1,
                             size_t d2, size_t element_bytes, void* stream);
 
-/* Stands in for whatever call the peers make next. That call, and this, return QR_DECLINED on every
- * rank; nothing is written, and the group goes on. It lets ranks agree to take another way, at no
- * cost to the calls where none declines. Only for the CPU's inline executor. */
+/* Called in place of the collective that the peers call next, to cancel it. Every rank gets
+ * QR_DECLINED, nothing is written, and the group stays usable. So one rank can make all fall back
+ * to another library, at no cost to calls that no rank declines.
+ * Only for the CPU's inline executor. */
 QR_API qr_status qr_decline(qr_comm* comm);
 
-/* Whose memory this is: a GPU's, with its ordinal, or else QR_BACKEND_CPU and -1. */
+/* Where `memory` lies: a GPU's back end and ordinal, or QR_BACKEND_CPU and -1 for the host. */
 QR_API qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device);
 
 /* Copies between any two kinds of memory, on QR_STREAM_PER_THREAD, and waits for the copy. */

@@ -1,4 +1,4 @@
-// qreduce for C++17 and later: owners for the handles of qreduce.h, and exceptions for its
+// qreduce for C++17 and later: RAII classes for the handles of qreduce.h, and exceptions for its
 // statuses.
 #ifndef QREDUCE_HPP_
 #define QREDUCE_HPP_
@@ -28,7 +28,8 @@ inline void check(qr_status status) {
   if (status != QR_OK) throw Error(status, qr_last_error());
 }
 
-// A group buffer. The rank stays in the group while one of its buffers lives.
+// A buffer from qr_buffer_alloc. The rank stays in the group until all its Buffers are destroyed,
+// even if the Communicator is destroyed first.
 class Buffer {
  public:
   Buffer() = default;
