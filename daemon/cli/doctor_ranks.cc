@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <optional>
 #include <random>
 
 #include "daemon/cli/process.h"

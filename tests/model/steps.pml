@@ -1,4 +1,4 @@
-/* The flags and the reuse of slots in the tiles form, on the CPU and on GPUs.
+/* The flags and the reuse of slots in staged calls, on the CPU and on GPUs.
  *
  * Each rank makes the same calls, of any shapes. In step s it sends into area s % DEPTH, waits until
  * every rank has published s steps, reads what was sent in step s - 1, and publishes. Two-shot also

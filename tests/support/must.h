@@ -1,15 +1,9 @@
 #pragma once
 
-#include <stdexcept>
-
-#include "proto/base/result.h"
+#include "client/tools/must.h"
 
 namespace qr::test {
 
-template <class T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message);
-  return std::move(*result);
-}
+using client::must;
 
 }  // namespace qr::test

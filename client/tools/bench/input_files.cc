@@ -59,9 +59,8 @@ Contents contents_of(const std::string& path, qr_dtype raw_type) {
         header ? Contents{dtype_of(header->type), header->count, header->data_offset}
                : Contents{raw_type, size / value_bytes(raw_type), 0};
     const size_t data_bytes = size - contents.offset;
-    const size_t value_bytes = value_bytes(contents.dtype);
-    if (contents.count > 0 && data_bytes % value_bytes == 0 &&
-        data_bytes / value_bytes == contents.count)
+    const size_t width = value_bytes(contents.dtype);
+    if (contents.count > 0 && data_bytes % width == 0 && data_bytes / width == contents.count)
       return contents;
     throw std::invalid_argument(
         fmt::format("has {} bytes of data, which is not {} {} values", data_bytes,

@@ -11,10 +11,6 @@
 namespace qr::bench {
 namespace {
 
-using Array;
-using Promise;
-using Verdict;
-
 qr_collective collective_of(Form form) {
   if (form <= Form::kAllToAll) return static_cast<qr_collective>(form);
   if (form == Form::kGatherRows) return QR_ALL_GATHER;
