@@ -7,7 +7,6 @@
 
 namespace qr {
 
-// Routes, layouts and kernels read the properties. `kind` and `path` are for the planner and users.
 struct Link {
   LinkKind kind;
   Path path;               // between the two GPUs that are farthest apart
