@@ -121,10 +121,9 @@ Result<> Arguments::read_call(const qr_call& request) {
   call.slabs = request.split_k;
   call.is_unequal = request.send_counts != nullptr || request.receive_counts != nullptr;
   if (request.norm != nullptr) call.norm = NormOutput::kSameType;
+  // The communicator resolves kAuto from its plan, once the call is known to be valid.
   if (codec != Codec::kAuto) call.codec = codec;
-  QR_TRY(validate(call, world_));
-  call.codec = codec;
-  return Ok{};
+  return validate(call, world_);
 }
 
 Result<> Arguments::read_sides(const qr_call& request) {

@@ -64,13 +64,13 @@ class Communicator {
   Result<> run(Task& task, uint64_t input_bytes, void* stream);
   Result<uint64_t> agree_on_counts(const Task& task, uint64_t input_bytes);
   void count_call(const Call& call, const Signature& signature, uint64_t input_bytes);
-  Result<> run_steps(const ResolvedCall& resolved, void* stream);
-  Result<> hand_off(const Task& task, const Signature& signature, void* stream);
+  Result<> run_phases(const ResolvedCall& resolved, void* stream);
+  Result<> hand_off(const ResolvedCall& resolved, const Task& task, void* stream);
   Error fail(const Task& task, const Error& cause, void* stream);
   Result<> decline();
   Result<> permute(const qr_call& request, void* stream);
-  template <class Steps>
-  Result<> in_stream_order(void* stream, Steps steps);
+  template <class Phases>
+  Result<> in_stream_order(void* stream, Phases phases);
 
   // Members are destroyed in reverse order, so memory is unmapped before the session closes.
   const uint64_t generation_ = fork_generation();

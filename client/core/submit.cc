@@ -1,4 +1,4 @@
-// A call's path from its arguments to an executor: check it, resolve it, and run its steps. Except
+// A call's path from its arguments to an executor: check it, resolve it, and run its phases. Except
 // on failure, this path takes no lock and allocates nothing.
 #include <algorithm>
 
@@ -38,13 +38,13 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
   const bool can_overflow = reduces(call.collective) && is_float(call.dtype) &&
                             call.op != Op::kMin && call.op != Op::kMax;
   call.saturate = can_overflow && (request.saturate != 0 || settings_.saturate);
-  if (call.codec == Codec::kAuto) call.codec = automatic_codec(plan_, call);
+  if (request.codec == QR_CODEC_AUTO) call.codec = automatic_codec(plan_, call);
   QR_TRY(check_policy(plan_, call));
 
   const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
   const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
-  // Buffer ids go in the signature only if every rank has an input and an output. Without them the
-  // call is staged.
+  // A call with a root, or an unequal all-to-all, is always staged: some ranks may lack an input or
+  // an output, and so could not sign the same buffers.
   if (!has_root(call.collective) && !call.is_unequal) {
     call.in_buffer = in_buffer;
     call.out_buffer = out_buffer;
@@ -64,12 +64,12 @@ Result<> Communicator::submit(const qr_call& request, void* stream) {
   return fail(arguments.task(), queued.error(), stream);
 }
 
-template <class Steps>
-Result<> Communicator::in_stream_order(void* stream, Steps steps) {
-  if (streams_ == nullptr) return steps();
+template <class Phases>
+Result<> Communicator::in_stream_order(void* stream, Phases phases) {
+  if (streams_ == nullptr) return phases();
   QR_TRY(streams_->begin_call(stream));
-  const Result<> queued = steps();
-  // Also after a failure, since some of the steps may have been queued.
+  const Result<> queued = phases();
+  // Also after a failure, since some of the phases may have been queued.
   const Result<> ended = streams_->end_call(stream);
   return queued ? ended : queued;
 }
@@ -80,7 +80,7 @@ Result<> Communicator::run(Task& task, uint64_t input_bytes, void* stream) {
   if (task.call.is_unequal) task.call.count = QR_TRY(agree_on_counts(task, input_bytes));
   const ResolvedCall resolved = resolver_.resolve(task);
   if (!task.call.is_unequal) count_call(task.call, resolved.signature, input_bytes);
-  return in_stream_order(stream, [&] { return run_steps(resolved, stream); });
+  return in_stream_order(stream, [&] { return run_phases(resolved, stream); });
 }
 
 // Returns the largest share of any rank, which an unequal all-to-all needs to choose its route.
@@ -102,12 +102,12 @@ void Communicator::count_call(const Call& call, const Signature& signature, uint
   store_release(own.saved_bytes, own.saved_bytes + values * size_of(call.dtype) - wire_bytes);
 }
 
-Result<> Communicator::run_steps(const ResolvedCall& resolved, void* stream) {
+Result<> Communicator::run_phases(const ResolvedCall& resolved, void* stream) {
   if (resolved.slab_sum) QR_TRY(executor_->sum_slabs(*resolved.slab_sum, stream));
   if (resolved.exchange) {
-    QR_TRY(plan_.executor == Executor::kInline
+    QR_TRY(resolved.dispatch == Dispatch::kInline
                ? executor_->exchange(resolved, *resolved.exchange, stream)
-               : hand_off(*resolved.exchange, resolved.signature, stream));
+               : hand_off(resolved, *resolved.exchange, stream));
   }
   return resolved.norm ? executor_->normalize(resolved.task, *resolved.norm, stream) : Ok{};
 }
@@ -127,9 +127,9 @@ Error Communicator::fail(const Task& task, const Error& cause, void* stream) {
 }
 
 // Posts work requests to the daemon. Plain memory goes through the bounce buffer, piece by piece.
-Result<> Communicator::hand_off(const Task& task, const Signature& signature, void* stream) {
+Result<> Communicator::hand_off(const ResolvedCall& resolved, const Task& task, void* stream) {
   const Call& call = task.call;
-  const bool bounces = !call.in_group_buffers();
+  const bool bounces = resolved.dispatch == Dispatch::kBounce;
   const uint64_t piece_count = bounces ? bounce_count(plan_, call) : call.count;
   RankPage& own = control_->own();
 
@@ -139,7 +139,7 @@ Result<> Communicator::hand_off(const Task& task, const Signature& signature, vo
     HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
     if (posted_ > kRequestSlots) QR_TRY(control_->await_daemon(posted_ - kRequestSlots, calls_));
     WorkRequest& slot = own.requests[(posted_ - 1) % kRequestSlots];
-    slot.signature = signature;
+    slot.signature = resolved.signature;
     slot.in_offset = bounces ? 0 : task.in.offset;
     slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
     slot.count = piece.count;

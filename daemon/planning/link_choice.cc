@@ -55,7 +55,7 @@ std::string why_link(const Plan& plan, const Survey& survey) {
   }
   std::string reason = describe_path(survey);
   if (plan.link_is_fixed != 0) reason = "it was asked for, and " + reason;
-  if (!has_pcie_peers(plan.link)) return reason;
+  if (!plan.link.has_pcie_peers()) return reason;
   return reason + (plan.link.pushes ? "; ranks push, as reads over PCIe are slow"
                                     : "; ranks pull, as their library cannot push");
 }
@@ -76,8 +76,8 @@ Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Sur
     return error(Status::kUnsupported, "{}; use the host link", why_link(plan, survey));
   if (asked == LinkKind::kAuto)
     is_peer = is_peer && plan.fallback == Fallback::kNone && !crosses_root_complex(survey);
-  plan.link = make_link(plan.backend, is_peer ? LinkKind::kPeer : LinkKind::kHost, survey.farthest);
-  if (plan.version == 1) plan.link.pushes = false;
+  plan.link = make_link(plan.backend, is_peer ? LinkKind::kPeer : LinkKind::kHost, survey.farthest,
+                        plan.version > 1);
   return Ok{};
 }
 
@@ -92,7 +92,7 @@ uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus)
     return 256 * kKiB;
   if (is_lossy(plan.codec)) return kNoLimit;
   // NCCL's ring moves as many bytes, so we win only while the latency of its many steps dominates.
-  if (has_pcie_peers(plan.link)) return kMiB;
+  if (plan.link.has_pcie_peers()) return kMiB;
   // With more than two GPUs, large calls are bandwidth-bound, and NCCL can reduce in the switch.
   return gpus <= 2 ? kNoLimit : 8 * kMiB;
 }

@@ -9,8 +9,6 @@ namespace qr::daemon {
 // Sets `plan.link`. Fails if the link was requested explicitly and cannot work.
 Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Survey& survey);
 
-constexpr bool has_pcie_peers(const Link& link) { return link.stages_on_gpus && link.crosses_pcie; }
-
 // The largest message for which the inline executor on `gpus` GPUs is expected to beat NCCL.
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus);
 

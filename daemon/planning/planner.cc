@@ -127,7 +127,7 @@ Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
     resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
   const std::scoped_lock lock(measured_mutex_);
   if (const auto found = measured_.find(setting); found != measured_.end()) return found->second;
-  return default_tuning(setting, resident_blocks, has_pcie_peers(plan.link));
+  return default_tuning(setting, resident_blocks, plan.link.has_pcie_peers());
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
@@ -145,6 +145,9 @@ void Planner::adopt_measurements(TuningTable measured) {
 Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
                             const std::shared_ptr<ControlBlock>& group, const Survey& survey) {
   const uint16_t version = QR_TRY(common_version(joins));
+  if (version == 1 && !survey.hidden.empty()) {
+    return error(Status::kVersionMismatch, "{}; such a group needs a newer library", survey.hidden);
+  }
   const GroupOptions asked = QR_TRY(common_options(joins));
   const GroupOptions options = QR_TRY(apply(policy, asked));
   const BlockBudget::Needs gpus = gpus_of(joins);

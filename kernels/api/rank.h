@@ -37,12 +37,12 @@ class RankExecutor : public Interface {
   // Refuses memory or a stream that the device cannot use, before anything is queued.
   virtual Result<> check(std::span<const Region> regions, void* stream) = 0;
 
-  virtual Result<> sum_slabs(const Task& task, void* stream) = 0;
+  virtual Result<> sum_slabs(const SlabPhase& phase, void* stream) = 0;
   // The exchange under the inline executor.
   virtual Result<> exchange(const ResolvedCall& resolved, const Task& task, void* stream) = 0;
   // A piece of it under the daemon executor: the prologue, the wait for the daemon, the epilogue.
   virtual Result<> hand_off(const Task& task, const HandOff& piece, void* stream) = 0;
-  virtual Result<> normalize(const Task& task, NormStep step, void* stream) = 0;
+  virtual Result<> normalize(const Task& task, NormPhase phase, void* stream) = 0;
 
   virtual Result<> permute(const Permutation& permutation, void* stream) = 0;
 };

@@ -97,8 +97,7 @@ float sum_of_squares(Dtype dtype, const std::byte* row, size_t row_bytes) {
 // An in-place call is never streamed, since its output lines have just been read into the cache.
 Writes writes_of(const Task& task) {
   const bool is_large = task.call.size_bytes() * task.epilogue.layout.shares >= 4 * kMiB;
-  const bool is_plain =
-      task.epilogue.layout.row_bytes == 0 && task.epilogue.norm.residual == nullptr;
+  const bool is_plain = task.epilogue.layout.row_bytes == 0 && !task.epilogue.norm.exists();
   return is_large && is_plain && task.out.data != nullptr && task.out.data != task.in.data
              ? Writes::kStreamed
              : Writes::kCached;
@@ -116,7 +115,7 @@ void load(const Task& task, Range range, std::byte* to) {
 void store(const Task& task, Range range, const std::byte* from, Reads reads) {
   each_row(task.out, task.epilogue.layout, range,
            [&](uint64_t offset, size_t at, size_t size_bytes) {
-             if (task.epilogue.norm.residual != nullptr)
+             if (task.epilogue.norm.exists())
                return add_residual(task, offset, size_bytes, from + at);
              if (task.out.data + offset != from + at)
                copy(task.out.data + offset, from + at, size_bytes, writes_of(task), reads);
@@ -133,7 +132,7 @@ const std::byte* view(const Task& task, Range range, std::byte* scratch) {
 
 std::byte* target(const Task& task, Range range, std::byte* scratch) {
   if (task.out.data == nullptr || task.epilogue.layout.row_bytes != 0 ||
-      task.epilogue.norm.residual != nullptr)
+      task.epilogue.norm.exists())
     return scratch;
   return task.out.data + offset_of(task.out, task.epilogue.layout, range.share, range.position);
 }

@@ -44,7 +44,7 @@ Pipeline::Pipeline(const Workspace& space, const Task& task, const Route& route,
 Range Pipeline::share(uint32_t tile, uint32_t number) const {
   const size_t size = call_.size_bytes();
   const size_t position =
-      std::min(size, size_t{tile} * route_.tile_bytes + size_t{number} * route_.share_step);
+      std::min(size, size_t{tile} * route_.tile_bytes + size_t{number} * route_.share_stride);
   return {number, position, std::min<size_t>(route_.share_bytes, size - position)};
 }
 

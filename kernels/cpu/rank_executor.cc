@@ -33,7 +33,8 @@ class CpuRankExecutor final : public RankExecutor {
                  "before joining, or name its back end (QREDUCE_BACKEND)");
   }
 
-  Result<> sum_slabs(const Task& task, void*) override {
+  Result<> sum_slabs(const SlabPhase& phase, void*) override {
+    const Task& task = phase.task;
     const DefaultFloatMode mode;
     const uint64_t size_bytes = task.call.size_bytes();
     for (uint64_t at = 0; at < size_bytes; at += space_.scratch_bytes) {
@@ -76,7 +77,7 @@ class CpuRankExecutor final : public RankExecutor {
     return Ok{};
   }
 
-  Result<> normalize(const Task& task, NormStep, void*) override {
+  Result<> normalize(const Task& task, NormPhase, void*) override {
     const DefaultFloatMode mode;
     cpu::normalize(task);
     return Ok{};

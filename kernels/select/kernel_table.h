@@ -41,11 +41,11 @@ constexpr KernelKey kernel_key(const Call& call, uint32_t world, Algorithm algor
   return {call.collective, call.dtype, call.codec, algorithm, protocol, fusion, is_plain, world};
 }
 
-// Of values below 32.
+// A bit set of values below 32. Empty braces give the set of all values.
 template <class T>
 class Set {
  public:
-  constexpr Set() = default;  // all values
+  constexpr Set() = default;
   constexpr Set(std::initializer_list<T> values) : bits_(0) {
     for (const T value : values) bits_ |= 1U << static_cast<uint32_t>(value);
   }
@@ -162,7 +162,7 @@ class KernelTable {
     add(with(row, row.prologue, Io::kDense), {Algorithm::kOneShot}, protocol, shape);
   }
 
-  // What models mostly ask for gets short kernels, which keep more loads in flight.
+  // Float sums, the common case, get specialized kernels, which keep more loads in flight.
   constexpr void add_plain_sums(Dtype dtype) {
     const auto for_worlds = [dtype](Set<uint32_t> worlds) {
       return KernelRow{.dtypes = {dtype}, .only_plain_sums = true, .worlds = worlds};

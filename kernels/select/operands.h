@@ -38,13 +38,16 @@ struct Slabs {
 
 // A residual add and RMSNorm. The call's output receives the new residual, and `out` the norm.
 struct Norm {
-  const std::byte* residual;  // null: there is no norm
+  const std::byte* residual;
   const std::byte* weight;
   const float* fp8_scale;  // null: 1
   std::byte* out;
   uint32_t row_bytes;
   float epsilon;
   bool is_fp8;
+
+  // False also in an empty call, whose pointers are all null.
+  constexpr bool exists() const { return residual != nullptr; }
 };
 
 struct Prologue {

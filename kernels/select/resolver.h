@@ -8,22 +8,35 @@
 
 namespace qr {
 
-// The norm of a call, as a step of its own after the exchange.
-struct NormStep {
-  // The sums, if the step must also add the residual. Null if the call's output has it already.
+// Sums split-K slabs, without peers.
+struct SlabPhase {
+  Task task;
+  bool is_aligned;  // and without a norm, so that the specialized kernel can do it
+};
+
+struct NormPhase {
+  // The sums, if the phase must also add the residual. Null if the call's output has it already.
   const std::byte* sums;
+};
+
+// Who runs the exchange.
+enum class Dispatch : uint8_t {
+  kInline,
+  kDaemon,  // on the call's group buffers
+  kBounce,  // the daemon, on pieces that the rank copies through the bounce buffer
 };
 
 struct ResolvedCall {
   const Task& task;  // as the caller gave it
   Signature signature;
-  Route route{};      // for the inline executor; the daemon routes the pieces that it is sent
-  KernelId kernel{};  // of the exchange, for the inline executor on a GPU
+  Dispatch dispatch;
+  Route route;      // for the inline executor; the daemon routes the pieces that it is sent
+  KernelId kernel;  // of the exchange, for the inline executor on a GPU
 
-  // The steps, in order.
-  std::optional<Task> slab_sum{};  // sums split-K slabs, without peers
-  std::optional<Task> exchange{};
-  std::optional<NormStep> norm{};
+  // The phases, in order.
+  std::optional<SlabPhase> slab_sum;
+  std::optional<Task> exchange;
+  std::optional<NormPhase> norm;
 };
 
 class Resolver {
@@ -34,13 +47,30 @@ class Resolver {
   ResolvedCall resolve(const Task& task);
 
  private:
-  KernelId fuse(ResolvedCall& resolved, Task& exchange) const;
+  // What follows from a call's signature alone.
+  struct Candidates {
+    Route route{};
+    KernelId plain{};
+    KernelId general{};
+    std::optional<KernelId> with_slabs{};
+    std::optional<KernelId> with_norm{};
+  };
+
+  // What the exchange's kernel leaves to other phases, and through which memory.
+  struct Split {
+    KernelId kernel{};
+    std::byte* summed_slabs = nullptr;  // if an earlier phase sums the slabs
+    std::byte* sums = nullptr;          // if a later phase adds the residual
+    bool fuses_norm = false;
+  };
+
+  Candidates candidates_for(const Call& call) const;
+  Split split(const Task& task) const;
 
   const Plan& plan_;
   // A cache of one call, since routing costs as much as a small all-reduce on the CPU.
   std::optional<Signature> signature_;
-  Route route_{};
-  KernelId plain_kernel_{};
+  Candidates candidates_;
 };
 
 }  // namespace qr

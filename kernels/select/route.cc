@@ -129,33 +129,36 @@ Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
   const uint64_t shares_per_tile = choice.algorithm == Algorithm::kOneShot ? 1 : plan.world;
   const uint64_t grid = grid_of(plan, call, choice.protocol);
   // An empty call still has a tile, to carry its signature.
-  const uint64_t column = ceil_div(std::max<uint64_t>(call.size_bytes(), 1), shares_per_tile);
+  const uint64_t bytes_per_rank =
+      ceil_div(std::max<uint64_t>(call.size_bytes(), 1), shares_per_tile);
 
   uint64_t granule =
       is_lossy(call.codec) ? uint64_t{kCodecRowValues} * size_of(call.dtype) : kChunkBytes;
   uint64_t largest = largest_share_bytes(plan, call, choice);
-  const uint64_t rows = norm_granule(plan, call, choice);
+  const uint64_t norm_granule_bytes = norm_granule(plan, call, choice);
   const bool is_small = choice.protocol == Protocol::kLl || choice.algorithm == Algorithm::kOneShot;
   const uint64_t norm_tile = is_small ? kSmallTileBytes : kNormRowChunks * kChunkBytes;
-  const uint64_t largest_of_rows =
-      rows == 0 ? 0 : std::min(largest, norm_tile / shares_per_tile) / rows * rows;
-  const bool suits_norm = largest_of_rows != 0 &&
-                          (choice.protocol != Protocol::kLl || column <= grid * largest_of_rows);
+  const uint64_t largest_norm_share = norm_granule_bytes == 0
+                                          ? 0
+                                          : std::min(largest, norm_tile / shares_per_tile) /
+                                                norm_granule_bytes * norm_granule_bytes;
+  const bool suits_norm = largest_norm_share != 0 && (choice.protocol != Protocol::kLl ||
+                                                      bytes_per_rank <= grid * largest_norm_share);
   if (suits_norm) {
-    granule = rows;
-    largest = largest_of_rows;
+    granule = norm_granule_bytes;
+    largest = largest_norm_share;
   }
   const uint64_t smallest = std::min(largest, smallest_share_bytes(call, choice));
 
   // The fewest rounds that hold the message, and then equal shares, so that blocks end together.
-  const uint64_t rounds = ceil_div(column, grid * largest);
-  const uint64_t even = ceil_div(column, grid * rounds);
-  uint64_t share = round_up(std::max(even, std::min(smallest, column)), granule);
+  const uint64_t rounds = ceil_div(bytes_per_rank, grid * largest);
+  const uint64_t even = ceil_div(bytes_per_rank, grid * rounds);
+  uint64_t share = round_up(std::max(even, std::min(smallest, bytes_per_rank)), granule);
   // With many rounds, whole passes matter more than an even last round.
   if (rounds > 2)
     share = std::min(largest, round_up(share, std::lcm<uint64_t>(granule, kPassBytes)));
 
-  const uint64_t tiles = ceil_div(column, share);
+  const uint64_t tiles = ceil_div(bytes_per_rank, share);
   const uint64_t blocks = std::min(grid, tiles);
   return {
       .algorithm = choice.algorithm,
@@ -164,7 +167,7 @@ Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
       .blocks = static_cast<uint32_t>(blocks),
       .share_bytes = static_cast<uint32_t>(share),
       .tile_bytes = static_cast<uint32_t>(share * shares_per_tile),
-      .share_step = shares_per_tile > 1 ? static_cast<uint32_t>(share) : 0,
+      .share_stride = shares_per_tile > 1 ? static_cast<uint32_t>(share) : 0,
       .rounds = static_cast<uint32_t>(tiles / blocks),
       .longer_blocks = static_cast<uint32_t>(tiles % blocks),
   };

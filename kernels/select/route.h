@@ -20,7 +20,7 @@ struct Route {
   uint32_t blocks;
   uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
   uint32_t tile_bytes;
-  uint32_t share_step;  // from one rank's share of a tile to the next's: 0 in one-shot
+  uint32_t share_stride;  // from one rank's share of a tile to the next's: 0 in one-shot
   // Tiles go to the blocks in turn: each has `rounds`, and the first `longer_blocks` one more.
   uint32_t rounds;
   uint32_t longer_blocks;
@@ -28,9 +28,11 @@ struct Route {
   constexpr uint32_t tiles_of(uint32_t block) const {
     return rounds + (block < longer_blocks ? 1 : 0);
   }
-  // These two are in the terms of schedule.h, for a staged protocol.
+  // These two are in the terms of schedule.h. A zero-copy call is a single step.
   constexpr uint32_t last_stage() const { return algorithm == Algorithm::kOneShot ? 1 : 2; }
-  constexpr uint32_t steps() const { return tiles_of(0) + last_stage(); }
+  constexpr uint32_t steps() const {
+    return protocol == Protocol::kZeroCopy ? 1 : tiles_of(0) + last_stage();
+  }
 };
 
 // `in_group_buffers` says that every rank's input and output lie in memory that all can map.

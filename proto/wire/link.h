@@ -16,21 +16,23 @@ struct Link {
   bool pushes;             // data for all ranks is written to each; none reads from a peer
   bool maps_peer_buffers;  // each rank maps its peers' group buffers, and not just its own
   uint8_t reserved;
+
+  constexpr bool has_pcie_peers() const { return stages_on_gpus && crosses_pcie; }
 };
 static_assert(sizeof(Link) == 8);
 
-// `kind` must not be kAuto.
-constexpr Link make_link(BackendKind backend, LinkKind kind, Path path) {
+// `kind` must not be kAuto. A library of protocol version 1 cannot push.
+constexpr Link make_link(BackendKind backend, LinkKind kind, Path path, bool can_push = true) {
   const bool on_gpus = backend != BackendKind::kCpu;
   const bool is_peer = kind == LinkKind::kPeer;
-  const bool has_pcie_peers = is_peer && path >= Path::kPcieSwitch;
+  const bool is_over_pcie = is_peer ? path >= Path::kPcieSwitch : on_gpus;
   return {
       .kind = kind,
       .path = path,
       .stages_on_gpus = is_peer,
       .staging_is_remote = on_gpus && !is_peer,
-      .crosses_pcie = has_pcie_peers || (on_gpus && !is_peer),
-      .pushes = has_pcie_peers,
+      .crosses_pcie = is_over_pcie,
+      .pushes = is_peer && is_over_pcie && can_push,
       .maps_peer_buffers = is_peer || !on_gpus,
       .reserved = 0,
   };

@@ -161,7 +161,7 @@ bool measure(const float* in, float* out, size_t count) {
 
 int main() {
   using namespace qr::gpu;
-  constexpr size_t kCount = size_t{kBlocks} * kThreads * qr::kRunValues;
+  constexpr size_t kCount = size_t{kBlocks} * qr::kThreads * qr::kRunValues;
   float* in = nullptr;
   if (cudaMallocHost(&in, 2 * kCount * sizeof(float)) != cudaSuccess) {
     std::puts("skipped: there is no NVIDIA GPU");

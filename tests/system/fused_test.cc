@@ -180,7 +180,18 @@ TEST_P(Fused, RandomNormsGiveTheNewResidualAndItsNormalizedRows) {
   }
 }
 
-// The batches take different wire forms, and the misaligned one a kernel of its own.
+TEST_P(Fused, AnEmptyBatchReadsNoWeightsAndTheGroupGoesOn) {
+  Stage stage(join(), 1 << 16);
+  const qr_norm norm{.struct_size = sizeof(qr_norm), .epsilon = kEpsilon};
+  for (const uint32_t split_k : {0U, 2U})
+    stage.run({.dtype = QR_BF16, .split_k = split_k, .columns = 4096, .norm = &norm});
+  const auto inputs = inputs_of_all(QR_BF16, 4096, 1);
+  const Placed values = stage.put(inputs[rank_]);
+  stage.run({.dtype = QR_BF16, .in = values.data, .out = values.data, .count = 4096});
+  EXPECT_TRUE(values.read() == exact_all_reduce(inputs, QR_SUM));
+}
+
+// The batches take different protocols, and the misaligned one a kernel of its own.
 TEST_P(Fused, ANormalizedRowHasTheSameBitsInEveryBatch) {
   constexpr size_t kColumns = 5120;
   constexpr size_t kRows = 400;

@@ -223,6 +223,8 @@ TEST_F(Planning, AGroupOfOlderLibrariesGetsTheirVersionAndDoesNotPush) {
   EXPECT_EQ(plan.version, 1);
   EXPECT_FALSE(plan.link.pushes);
   EXPECT_THAT(reason, testing::HasSubstr("cannot push"));
+  // They cannot make their own buffers, as ranks on a GPU that the daemon does not see must.
+  EXPECT_EQ(settle(joins, {}, {.hidden = "not seen"}).error().status, Status::kVersionMismatch);
 }
 
 TEST_F(Planning, RanksWithNoVersionInCommonAreRefusedByName) {

@@ -1,4 +1,4 @@
-// Which steps a fused call becomes. tests/system checks what they compute.
+// Which phases a fused call becomes. tests/system checks what they compute.
 #include "kernels/select/resolver.h"
 
 #include <gtest/gtest.h>
@@ -35,7 +35,7 @@ class Resolving : public testing::Test {
   }
 
   // In order, with the fusion of the exchange's kernel.
-  std::string steps() {
+  std::string phases() {
     const ResolvedCall resolved = Resolver(plan).resolve(task);
     std::string text = resolved.slab_sum ? "slabs " : "";
     const Set<Fusion> fusions = row_of(resolved.kernel).fusions;
@@ -52,21 +52,21 @@ class Resolving : public testing::Test {
   Task task = plain_task({.dtype = Dtype::kBf16, .count = 8 * uint64_t{4096}}, 4);
 };
 
-TEST_F(Resolving, AnAlignedStepIsFusedIntoTheExchange) {
-  EXPECT_EQ(steps(), "exchange");
+TEST_F(Resolving, AnAlignedPhaseIsFusedIntoTheExchange) {
+  EXPECT_EQ(phases(), "exchange");
   add_slabs();
-  EXPECT_EQ(steps(), "exchange+slabs");
+  EXPECT_EQ(phases(), "exchange+slabs");
   add_norm();
-  EXPECT_EQ(steps(), "slabs exchange+norm");
+  EXPECT_EQ(phases(), "slabs exchange+norm");
 }
 
 TEST_F(Resolving, AMisalignedOneRunsBesideThePlainKernel) {
   add_slabs();
   task.in.data += 4;
-  EXPECT_EQ(steps(), "slabs exchange");
+  EXPECT_EQ(phases(), "slabs exchange");
   add_norm();
   task.epilogue.norm.weight += 2;
-  EXPECT_EQ(steps(), "slabs exchange add+norm");
+  EXPECT_EQ(phases(), "slabs exchange add+norm");
 }
 
 TEST_F(Resolving, WithNoScratchMemoryTheGeneralKernelAddsTheResidual) {
@@ -74,16 +74,23 @@ TEST_F(Resolving, WithNoScratchMemoryTheGeneralKernelAddsTheResidual) {
   task.epilogue.norm.weight += 2;
   task.epilogue.norm.residual = task.out.data;
   task.epilogue.norm.is_fp8 = true;
-  EXPECT_EQ(steps(), "exchange+any norm");
+  EXPECT_EQ(phases(), "exchange+any norm");
+}
+
+TEST_F(Resolving, AnEmptyCallHasNoWeightsToRead) {
+  add_norm();
+  task.call.count = 0;
+  task.epilogue.norm = {};
+  EXPECT_EQ(phases(), "exchange");
 }
 
 TEST_F(Resolving, OnlyInlineGpuKernelsFuseTheNorm) {
   add_norm();
   plan.executor = Executor::kDaemon;
-  EXPECT_EQ(steps(), "exchange norm");
+  EXPECT_EQ(phases(), "exchange norm");
   plan.world = 1;
   add_slabs();
-  EXPECT_EQ(steps(), "slabs  norm");
+  EXPECT_EQ(phases(), "slabs  norm");
 }
 
 }  // namespace

@@ -61,8 +61,8 @@ class TuningRank {
     const auto calls = std::clamp<uint64_t>(64 * kMiB / trial.size_bytes, 3, by_graph ? 64 : 8);
     const auto work = [&](void* stream) {
       for (uint64_t i = 0; i < calls; ++i) {
-        check(qr_all_reduce(comm_->get(), in, in + kMaxTrialBytes, trial.size_bytes / 2, QR_BF16,
-                            QR_SUM, static_cast<qr_codec>(trial.codec), stream));
+        qreduce::check(qr_all_reduce(comm_->get(), in, in + kMaxTrialBytes, trial.size_bytes / 2,
+                                     QR_BF16, QR_SUM, static_cast<qr_codec>(trial.codec), stream));
       }
     };
     std::vector<double> times = must(stopwatch_->time_us(work, by_graph, 5));

@@ -24,7 +24,7 @@ QR_COLD void poison_output(const KernelArgs& args) {
       Rows(call.epilogue.layout, out + extent.offset, tile.offset())
           .fill(share, tile.bytes_before(extent.size_bytes), call.nan_pattern);
     }
-    if (norm.out == nullptr) continue;
+    if (!norm.exists()) continue;
     const uint32_t shift = norm.is_fp8 ? size_of(call.dtype) / 2 : 0;
     Rows({}, norm.out, tile.offset() >> shift)
         .fill(0, tile.size_bytes() >> shift, norm.is_fp8 ? kE4m3Nans : call.nan_pattern);
@@ -39,7 +39,7 @@ void collective(QR_KERNEL_ARGUMENT(KernelArgs) args) {
   if (this_block() >= args.call.route.blocks) return;
   Context context(args, kWorld != 0 ? kWorld : args.group.world);
   Algorithm::run(context);
-  if (context.agree()) {
+  if (context.sync_ok()) {
     context.save_counters();
   } else {
     poison_output(args);

@@ -16,31 +16,42 @@ class LossyAlgorithm {
     SimpleProtocol protocol(context);
     // Stop if the group has failed. A failure empties the protocol's slots, but these stages write
     // through raw addresses.
-    if (!context.agree()) return;
+    if (!context.sync_ok()) return;
     run_steps(protocol, context.call.route.last_stage(), [&](uint32_t stage, uint32_t round) {
       run_stage(context, protocol, stage, Tile(context.call, round));
     });
   }
 
  private:
-  static QR_DEVICE bool splits(const CallView& call) {
+  static QR_DEVICE bool sends_shares(const CallView& call) {
     return call.route.algorithm == Algorithm::kTwoShot || scatters(call.collective);
   }
 
   // What stage `number` sends, and the next stage receives.
   static QR_DEVICE Exchange exchange_of(const CallView& call, uint32_t number) {
     if (number != 0) return Exchange::kSums;
-    return splits(call) ? Exchange::kShares : Exchange::kInputs;
+    return sends_shares(call) ? Exchange::kShares : Exchange::kInputs;
   }
 
-  static QR_DEVICE Stage kind_of(const Context& context, uint32_t number) {
+  static QR_DEVICE Stage describe_stage(const Context& context, uint32_t number) {
     const CallView& call = context.call;
     const uint32_t rank = context.rank;
     const uint32_t world = context.world;
-    if (number == 0) return {rank + 1, splits(call) ? world - 1 : 1, 0, true, false, true};
-    if (number == 2 || gathers(call.collective)) return {rank, world, 1, false, false, false};
-    if (splits(call)) return {rank, 1, world - 1, true, true, call.route.last_stage() == 2};
-    return {0, 1, world, false, true, false};
+    if (number == 0) {
+      return {.origin = rank + 1,
+              .shares = sends_shares(call) ? world - 1 : 1,
+              .loads = true,
+              .sends = true};
+    }
+    if (number == 2 || gathers(call.collective))
+      return {.origin = rank, .shares = world, .wires = 1};
+    if (!sends_shares(call)) return {.origin = 0, .shares = 1, .wires = world, .sums = true};
+    return {.origin = rank,
+            .shares = 1,
+            .wires = world - 1,
+            .loads = true,
+            .sums = true,
+            .sends = call.route.last_stage() == 2};
   }
 
   static QR_DEVICE bool is_plain(const Layout& layout, const std::byte* data) {
@@ -59,7 +70,7 @@ class LossyAlgorithm {
     std::byte* const out = call.buffers[context.rank].out;
     const Exchange received = exchange_of(call, number - 1);
     const Exchange sent = exchange_of(call, number);
-    Stage stage = kind_of(context, number);
+    Stage stage = describe_stage(context, number);
     if (stage.shares == 0 || (!stage.sends && out == nullptr)) return;
 
     // Every share of a tile is padded with zeros to the length of the first, so that accesses to
@@ -72,8 +83,7 @@ class LossyAlgorithm {
     const bool is_whole = tile.size_bytes() == call.route.tile_bytes;
     stage.loads_plainly =
         stage.loads && is_whole && prologue.slabs.count == 0 && is_plain(prologue.layout, in);
-    stage.stores_plainly =
-        is_whole && epilogue.norm.residual == nullptr && is_plain(epilogue.layout, out);
+    stage.stores_plainly = is_whole && !epilogue.norm.exists() && is_plain(epilogue.layout, out);
     // The rank that sums a share reads its own values from its input, and not from staging.
     const uint32_t from = stage.rank_at(
         turn + (stage.sums && stage.loads && !stage.loads_plainly ? 1 : 0), context.world);
@@ -86,7 +96,7 @@ class LossyAlgorithm {
     }
     stage.targets = {stage.sends ? protocol.send_address(sent, share)
                                  : tile.start(out, share) + share * epilogue.layout.share_pitch};
-    if (link.pushes && sent != Exchange::kShares) stage.copies = context.world;
+    stage.copies = protocol.copies(sent);
     if (link.staging_is_remote && sent != Exchange::kShares)
       stage.local_copy = protocol.local_send_address();
 

@@ -70,11 +70,11 @@ class Primitives {
     const uint32_t share = kExchange == Exchange::kShares ? rank_ : 0;
     const TileEpilogue epilogue(context_, tile);
     passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) {
-      Raw ahead[1][kPackets];
-      epilogue.prepare(0, first, ahead[0]);
+      Raw prefetched[1][kPackets];
+      epilogue.prepare(0, first, prefetched[0]);
       Raw raw[1][kPackets];
       sum_sources<kExchange>(tile, share, first, raw[0]);
-      store(epilogue, [](int) { return Source{0, 1}; }, first, raw, ahead);
+      store(epilogue, [](int) { return Source{0, 1}; }, first, raw, prefetched);
     });
     discard<kExchange>(tile.share_bytes(0));
   }
@@ -84,12 +84,12 @@ class Primitives {
     const uint32_t size_bytes = tile.share_bytes(rank_);
     const TileEpilogue epilogue(context_, tile);
     passes<kPackets>(size_bytes, [&](uint32_t first) {
-      Raw ahead[kPackets];
-      if constexpr (!kGathersOwnSum) epilogue.prepare(rank_, first, ahead);
+      Raw prefetched[kPackets];
+      if constexpr (!kGathersOwnSum) epilogue.prepare(rank_, first, prefetched);
       Raw raw[kPackets];
       sum_sources<Exchange::kShares>(tile, rank_, first, raw);
       protocol_.template send_to_all<Exchange::kSums>(size_bytes, first, raw);
-      if constexpr (!kGathersOwnSum) epilogue.store(rank_, first, raw, ahead);
+      if constexpr (!kGathersOwnSum) epilogue.store(rank_, first, raw, prefetched);
     });
     discard<Exchange::kShares>(size_bytes);
   }
@@ -102,10 +102,11 @@ class Primitives {
     const TileEpilogue epilogue(context_, tile);
     each_peer_batch<kSources, !kGathersOwnSum && !kLoadsOwn>(
         tile, epilogue, [&](uint32_t first, auto source_of) {
-          Raw ahead[kSources][kPackets];
+          Raw prefetched[kSources][kPackets];
           QR_UNROLL
           for (int i = 0; i < kSources; ++i) {
-            if (source_of(i).size_bytes != 0) epilogue.prepare(source_of(i).rank, first, ahead[i]);
+            if (source_of(i).size_bytes != 0)
+              epilogue.prepare(source_of(i).rank, first, prefetched[i]);
           }
           Raw raw[kSources][kPackets];
           const auto peer_of = [&](int i) -> Source {
@@ -115,7 +116,7 @@ class Primitives {
           if constexpr (kLoadsOwn) {
             if (source_of(0).rank == rank_) TilePrologue(context_, tile).load(rank_, first, raw[0]);
           }
-          store(epilogue, source_of, first, raw, ahead);
+          store(epilogue, source_of, first, raw, prefetched);
         });
     discard<kExchange>(tile.share_bytes(0));
   }
@@ -125,15 +126,15 @@ class Primitives {
 
   template <int kShares, class Sources>
   QR_DEVICE void store(const TileEpilogue& epilogue, Sources source_of, uint32_t first,
-                       Raw (&raw)[kShares][kPackets], Raw (&ahead)[kShares][kPackets]) const {
+                       Raw (&raw)[kShares][kPackets], Raw (&prefetched)[kShares][kPackets]) const {
     if (!protocol_.may_store()) return;
     if constexpr (TileEpilogue::kTakesWholeTile) {
-      epilogue.store_tile(source_of, raw, ahead);
+      epilogue.store_tile(source_of, raw, prefetched);
     } else {
       QR_UNROLL
       for (int i = 0; i < kShares; ++i) {
         if (source_of(i).size_bytes != 0)
-          epilogue.store(source_of(i).rank, first, raw[i], ahead[i]);
+          epilogue.store(source_of(i).rank, first, raw[i], prefetched[i]);
       }
     }
   }
@@ -158,8 +159,8 @@ class Primitives {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
         if constexpr (kIsLl) return {distance + i, 1};
-        const uint32_t ahead = rank_ + distance + i;
-        const uint32_t peer = ahead < world_ ? ahead : ahead - world_;
+        const uint32_t unwrapped = rank_ + distance + i;
+        const uint32_t peer = unwrapped < world_ ? unwrapped : unwrapped - world_;
         return {peer, io.bytes(peer)};
       };
       passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });

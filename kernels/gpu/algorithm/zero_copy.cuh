@@ -65,7 +65,7 @@ struct ZeroCopy {
       if (mine.word == kOutOffsetWord)
         places.out[mine.peer] = context.call.buffers[mine.peer].out + offset;
     }
-    if (!context.agree()) return false;
+    if (!context.sync_ok()) return false;
     admit_next_kernel();
     return true;
   }
@@ -127,7 +127,7 @@ struct ZeroCopy {
       Raw result[kPackets];
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) result[j] = {{sums[j].finish(rule)}};
-      const uint32_t outputs = context.call.route.share_step != 0 ? context.world : 1;
+      const uint32_t outputs = context.call.route.share_stride != 0 ? context.world : 1;
       QR_NO_UNROLL
       for (uint32_t i = 0, to = context.rank; i < outputs; ++i) {
         tile.share<Sharing::kBuffer>(places.out[to], context.rank).store(first, result);

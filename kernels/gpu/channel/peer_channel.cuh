@@ -37,12 +37,12 @@ class PeerChannel {
   }
 
   // Two 64-bit words that each arrive whole, so data that carries its own flag needs no signal.
-  // Callers put a constant in `further`, which then costs no arithmetic.
-  QR_DEVICE void put_words(uint32_t offset, uint32_t further, const Atom& words) const {
-    store_word_pair(address(offset) + further, words);
+  // A constant `immediate` is added to the address by the instruction itself.
+  QR_DEVICE void put_words(uint32_t offset, uint32_t immediate, const Atom& words) const {
+    store_word_pair(address(offset) + immediate, words);
   }
-  QR_DEVICE Atom get_words(uint32_t offset, uint32_t further) const {
-    return load_word_pair(address(offset) + further);
+  QR_DEVICE Atom get_words(uint32_t offset, uint32_t immediate) const {
+    return load_word_pair(address(offset) + immediate);
   }
 
   // ---- Flags. Each direction counts its steps, and goes on counting in the next kernel.

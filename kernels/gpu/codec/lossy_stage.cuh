@@ -29,10 +29,10 @@ struct Addresses {
 struct Stage {
   uint32_t origin;
   uint32_t shares;
-  uint32_t wires;  // how many it decodes for each share, from consecutive ranks
-  bool loads;
-  bool sums;
-  bool sends;  // encodes the result into staging; if false, stores it to the output
+  uint32_t wires = 0;  // how many it decodes for each share, from consecutive ranks
+  bool loads = false;
+  bool sums = false;
+  bool sends = false;  // encodes the result into staging; if false, stores it to the output
   uint32_t round = 0;
   uint32_t passes = 0;  // how many this thread makes; the same for its whole warp
   // The fast paths: every share is complete, aligned and contiguous, and nothing is fused.

@@ -51,7 +51,7 @@ class TileNorm : public ResidualEpilogue<Float> {
         const uint32_t share = source_of(i / kPackets).rank;
         const uint32_t at = strided_from(threadIdx.x)(i % kPackets);
         if (at >= Base::bytes(share)) continue;
-        body(share * call_.route.share_step + at, sums[i / kPackets][i % kPackets].atom[0],
+        body(share * call_.route.share_stride + at, sums[i / kPackets][i % kPackets].atom[0],
              residuals[i / kPackets][i % kPackets].atom[0]);
       }
     });
@@ -126,7 +126,7 @@ class SpreadNorm : public TileNorm<Float> {
     QR_UNROLL
     for (int share = 0; share < kShares; ++share) {
       if (threadIdx.x * kAtomBytes >= Base::bytes(share)) break;
-      spread[share * Base::call_.route.share_step / kAtomBytes + threadIdx.x] =
+      spread[share * Base::call_.route.share_stride / kAtomBytes + threadIdx.x] =
           sums[share][0].atom[0];
     }
     sync_block();

@@ -43,7 +43,7 @@ struct SlabInput : TileIo {
 
   template <int kPackets>
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[kPackets]) const {
-    std::byte* const start = in_ + 2 * (tile_.offset() + share * call_.route.share_step);
+    std::byte* const start = in_ + 2 * (tile_.offset() + share * call_.route.share_stride);
     sum_slabs<Float, kPackets>(call_, start, bytes(share), first, packets);
   }
 };
@@ -68,7 +68,7 @@ class SummedTile : public TileIo {
   QR_DEVICE void load(uint32_t share, uint32_t first, Packet<1> (&packets)[1]) const {
     packets[0] = {};
     if (first * kAtomBytes >= bytes(share)) return;
-    packets[0] = sums_[share * call_.route.share_step / kAtomBytes + first];
+    packets[0] = sums_[share * call_.route.share_stride / kAtomBytes + first];
   }
 
  private:

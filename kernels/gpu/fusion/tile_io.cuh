@@ -113,12 +113,12 @@ struct Any : TileIo {
   using TileIo::TileIo;
 
   QR_DEVICE AnyLoad input() const {
-    return {call_.prologue, call_.dtype,           call_.rule.saturate, in_,
-            tile_.offset(), call_.route.share_step};
+    return {call_.prologue,          call_.dtype, call_.rule.saturate, in_, tile_.offset(),
+            call_.route.share_stride};
   }
   QR_DEVICE AnyStore output() const {
     return {call_.epilogue, call_.dtype,    call_.rule.saturate,
-            out_,           tile_.offset(), call_.route.share_step};
+            out_,           tile_.offset(), call_.route.share_stride};
   }
 
   template <int kPackets>

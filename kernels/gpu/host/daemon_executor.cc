@@ -45,8 +45,7 @@ class GpuDaemonExecutor final : public DaemonExecutor {
     KernelArgs args{view_, view_of_call(plain_task(task.call, world), task.route, world)};
     for (uint32_t rank = 0; rank < world; ++rank)
       args.call.buffers[rank] = {const_cast<std::byte*>(task.in[rank]), task.out[rank]};
-    const uint32_t steps = task.route.protocol == Protocol::kZeroCopy ? 1 : task.route.steps();
-    for (uint32_t step = 0; step < steps; ++step) {
+    for (uint32_t step = 0; step < task.route.steps(); ++step) {
       if (step > 0 && gpus_.size() > 1) QR_TRY(join_gpus());
       args.call.only_step = step;
       for (const GpuRanks& each : gpus_) {

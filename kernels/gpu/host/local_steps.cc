@@ -89,16 +89,16 @@ Result<> LocalSteps::poison(const Task& task) const {
     QR_TRY(move(move_to_output(task, share, 0, size_bytes)));
   }
   const Norm& norm = task.epilogue.norm;
-  if (norm.out == nullptr) return Ok{};
+  if (!norm.exists()) return Ok{};
   return move(norm.is_fp8 ? MoveArgs{norm.out, nullptr, task.call.count, kE4m3Nans}
                           : MoveArgs{norm.out, nullptr, size_bytes, nan_pattern(task.call.dtype)});
 }
 
-Result<> LocalSteps::sum_slabs(const Task& task) const {
+Result<> LocalSteps::sum_slabs(const SlabPhase& phase) const {
+  const Task& task = phase.task;
   MoveArgs args = move_to_output(task, 0, 0, task.call.size_bytes());
   take_input(args, task, 0, 0);
-  const bool is_aligned = has_aligned_slabs(task) && alignment_of(args.to) == kAtomBytes;
-  if (!is_aligned || task.epilogue.norm.residual != nullptr) return move(args);
+  if (!phase.is_aligned) return move(args);
   return launch(for_type(LocalKernel::kSlabsF16, args.dtype),
                 ceil_div<uint64_t>(args.size_bytes, kSlabsBlockBytes), &args, true);
 }

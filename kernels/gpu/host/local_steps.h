@@ -20,7 +20,7 @@ class LocalSteps {
 
   // Sums the split-K slabs of a single share into the output, and adds the residual if there is
   // one.
-  Result<> sum_slabs(const Task& task) const;
+  Result<> sum_slabs(const SlabPhase& phase) const;
   // If `sums` is not null, the residual is first added to those.
   Result<> normalize(const Task& task, const std::byte* sums) const;
   Result<> permute(const Permutation& permutation) const;

@@ -131,14 +131,14 @@ class GpuRankExecutor final : public StreamExecutor {
     return local.store(task, piece, copy, own);
   }
 
-  Result<> sum_slabs(const Task& task, void* stream) override {
+  Result<> sum_slabs(const SlabPhase& phase, void* stream) override {
     const auto scope = gpu_->make_current();
-    return local_steps(stream).sum_slabs(task);
+    return local_steps(stream).sum_slabs(phase);
   }
 
-  Result<> normalize(const Task& task, NormStep step, void* stream) override {
+  Result<> normalize(const Task& task, NormPhase phase, void* stream) override {
     const auto scope = gpu_->make_current();
-    return local_steps(stream).normalize(task, step.sums);
+    return local_steps(stream).normalize(task, phase.sums);
   }
 
   Result<> permute(const Permutation& permutation, void* stream) override {
@@ -200,7 +200,7 @@ class GpuRankExecutor final : public StreamExecutor {
   // (see local_copy_bytes()).
   Result<> make_private_state() {
     BlockState first{};
-    first.ll_rounds = group_.plan.first_counter;
+    first.ll_epoch = group_.plan.first_counter;
     std::ranges::fill(first.steps, group_.plan.first_counter);
     const std::vector<BlockState> blocks(group_.plan.tuning.blocks, first);
     const size_t block_bytes = std::span(blocks).size_bytes();

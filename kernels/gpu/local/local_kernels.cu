@@ -39,7 +39,7 @@ QR_KERNEL(kThreads) void move(QR_KERNEL_ARGUMENT(MoveArgs) args) {
       AnyLoad(prologue, args.dtype, args.saturate, args.from, args.from_position + at, 0)
           .load(0, size, strided_from(threadIdx.x), packets);
     }
-    if (epilogue.layout.row_bytes == 0 && epilogue.norm.residual == nullptr) {
+    if (epilogue.layout.row_bytes == 0 && !epilogue.norm.exists()) {
       Span<Sharing::kBuffer>(args.to + args.to_position + at, size).store(threadIdx.x, packets);
     } else {
       AnyStore(epilogue, args.dtype, args.saturate, args.to, args.to_position + at, 0)

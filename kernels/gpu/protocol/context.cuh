@@ -13,7 +13,7 @@ struct Context : Waiter {
   const uint32_t rank;
   const uint32_t world;  // a constant in the kernels that are compiled for one
   uint64_t calls_before = 0;
-  uint64_t ll_rounds = 0;
+  uint64_t ll_epoch = 0;
   uint32_t ring_area = 0;
 
   QR_DEVICE Context(const KernelArgs& arguments, uint32_t ranks)
@@ -26,17 +26,17 @@ struct Context : Waiter {
     if (!is_inline()) return;
     const BlockState& state = state_of_this_block(group);
     calls_before = state.calls;
-    ll_rounds = state.ll_rounds;
+    ll_epoch = state.ll_epoch;
     ring_area = state.ring_area;
   }
 
-  // Or else the daemon has launched this kernel, which must then neither signal nor wait.
+  // False if the daemon launched this kernel, which must then neither signal nor wait.
   QR_DEVICE bool is_inline() const { return group.state != nullptr; }
 
   QR_DEVICE PeerChannel channel(uint32_t peer) const { return {group, rank, peer}; }
 
   // A block barrier after which all threads have the same `ok`. Returns it.
-  QR_DEVICE bool agree() {
+  QR_DEVICE bool sync_ok() {
     ok = all_of_block(ok);
     return ok;
   }
@@ -46,7 +46,7 @@ struct Context : Waiter {
     if (!is_inline() || threadIdx.x != 0) return;
     BlockState& state = state_of_this_block(group);
     state.calls = calls_before + 1;
-    state.ll_rounds = ll_rounds;
+    state.ll_epoch = ll_epoch;
     state.ring_area = ring_area;
   }
 };

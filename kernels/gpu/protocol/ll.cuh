@@ -1,8 +1,8 @@
-// The LL protocol, for small messages: each 64-bit word holds 32 bits of data and the round's flag,
+// The LL protocol, for small messages: each 64-bit word holds 32 bits of data and the call's flag,
 // so data needs no fence and is usable as it arrives. Exact values only, and one tile a block.
 //
-// Rounds alternate between two sets of slots. A peer whose handshake for this round has arrived has
-// finished the last round, so nobody still reads the set that the next one writes.
+// LL calls alternate between two sets of slots. A peer whose handshake for this call has arrived
+// has finished the last one, so nobody still reads the set that the next one writes.
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
@@ -14,7 +14,7 @@ namespace qr::gpu {
 class LlProtocol {
   static_assert(kLlShareBytes == kPassBytes, "a thread has one atom of a share");
 
-  // Flags repeat after 2^31 rounds. Wiping the slots far more often leaves no word that old.
+  // Flags repeat after 2^31 calls. Wiping the slots far more often leaves no word that old.
   static constexpr uint32_t kWipeEvery = 1U << 20;
 
  public:
@@ -24,7 +24,7 @@ class LlProtocol {
   static constexpr int kUnrolledSteps = 3;
 
   QR_DEVICE explicit LlProtocol(Context& context)
-      : context_(context), flag_(static_cast<uint32_t>(context.ll_rounds++) | kSignBit) {}
+      : context_(context), flag_(static_cast<uint32_t>(context.ll_epoch++) | kSignBit) {}
 
   // ---- The schedule.
 
@@ -46,7 +46,7 @@ class LlProtocol {
     if (compared_) return !any_of_warp(!context_.ok);
     compared_ = true;
     await_handshake<false>(context_);
-    if (!context_.agree()) return false;
+    if (!context_.sync_ok()) return false;
     admit_next_kernel();
     if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_next_set();
     return true;
@@ -107,14 +107,14 @@ class LlProtocol {
     channel.put_words(at, kLlShareBytes, {{data.word[2], flag_, data.word[3], flag_}});
   }
 
-  QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender, uint32_t rounds_ahead = 0) const {
+  QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender, uint32_t calls_ahead = 0) const {
     const StagingLayout& layout = context_.group.layout;
-    const uint32_t set = (flag_ + rounds_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
+    const uint32_t set = (flag_ + calls_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
     return layout.ll_offset + this_block() * layout.ll_block_bytes +
            (set * context_.world + sender) * kLlSlotBytes + threadIdx.x * kAtomBytes;
   }
 
-  // A thread wipes only the words that it writes in the next round, so program order suffices.
+  // A thread wipes only the words that it writes in the next call, so program order suffices.
   QR_DEVICE void wipe_next_set() const {
     QR_NO_UNROLL
     for (uint32_t i = 0; i < 2 * context_.world; ++i) {

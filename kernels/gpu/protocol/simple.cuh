@@ -45,7 +45,7 @@ class SimpleProtocol {
     if (!context_.is_inline()) return true;
     if (step == 1) await_handshake<false>(context_);
     flags_.wait();
-    if (!context_.agree()) return false;
+    if (!context_.sync_ok()) return false;
     if (step == 1) admit_next_kernel();
     return true;
   }
@@ -79,7 +79,7 @@ class SimpleProtocol {
       for (int j = 0; j < kPackets; ++j)
         context_.channel(to).put(slot, first + j * kThreads, packets[j].atom[0]);
       to = to + 1 == context_.world ? 0 : to + 1;
-    } while (context_.group.link.pushes && to != context_.rank);
+    } while (is_pushed(kExchange) && to != context_.rank);
   }
 
   // What the sources sent in the step before.
@@ -122,7 +122,11 @@ class SimpleProtocol {
   QR_DEVICE std::byte* receive_address(Exchange exchange, uint32_t from) const {
     return channel_from(exchange, from).window(inbox(exchange, from, 0)).base;
   }
-  // The same two for the rank's local copy: see local_copy_bytes().
+  // To how many ranks' addresses each piece of data goes.
+  QR_DEVICE uint32_t copies(Exchange exchange) const {
+    return exchange != Exchange::kShares && is_pushed(exchange) ? context_.world : 1;
+  }
+  // The two addresses in the rank's local copy: see local_copy_bytes().
   QR_DEVICE std::byte* local_send_address() const { return local_slot(area()); }
   QR_DEVICE std::byte* local_receive_address() const { return local_slot(last_area()); }
 
@@ -151,7 +155,7 @@ class SimpleProtocol {
   // Shares take the sender's slot. A pulled sum does too, since no rank sends a share to itself;
   // pushed sums have W further slots. A pulled input starts at slot 0, and may fill all W.
   QR_DEVICE uint32_t slot_number(Exchange exchange, uint32_t sender) const {
-    const bool pushes = context_.group.link.pushes;
+    const bool pushes = is_pushed(exchange);
     if (exchange == Exchange::kInputs) return pushes ? sender : 0;
     return exchange == Exchange::kSums && pushes ? context_.world + sender : sender;
   }

@@ -9,7 +9,8 @@ namespace qr::gpu {
 class Tile {
  public:
   // This block's tile number `round`.
-  QR_DEVICE Tile(const CallView& call, uint32_t round) : Tile(call, round, call.route.share_step) {}
+  QR_DEVICE Tile(const CallView& call, uint32_t round)
+      : Tile(call, round, call.route.share_stride) {}
   // The same, where the compiler may know that every share number means the whole tile.
   static QR_DEVICE Tile undivided(const CallView& call, uint32_t round) { return {call, round, 0}; }
 
@@ -37,11 +38,11 @@ class Tile {
   }
 
  private:
-  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_step)
+  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_stride)
       : offset_((uint64_t{round} * call.route.blocks + this_block()) * call.route.tile_bytes),
         round_(round),
         share_bytes_(call.route.share_bytes),
-        share_step_(share_step) {
+        share_step_(share_stride) {
     const uint64_t rest = call.size_bytes - offset_;
     size_bytes_ =
         rest < call.route.tile_bytes ? static_cast<uint32_t>(rest) : call.route.tile_bytes;
