@@ -12,6 +12,7 @@
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "values.h"
 
@@ -307,6 +308,83 @@ void session() {
 #endif
 }
 
+// The same calls as program.F90's with-c.
+void with_fortran() {
+  constexpr int kCount = 3000;
+  const int world = size_of();
+  const auto all_are = [](const std::vector<double>& values, int wanted) {
+    return std::ranges::count(values, wanted) == kCount;
+  };
+  std::vector<double> own(kCount, rank_in() + 1);
+  MPI_Allreduce(MPI_IN_PLACE, own.data(), kCount, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  expect(all_are(own, world * (world + 1) / 2), "all-reduce");
+  std::vector<double> shares(own.size() * world, rank_in() + 1);
+  MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, shares.data(), kCount, MPI_DOUBLE,
+                MPI_COMM_WORLD);
+  MPI_Reduce_scatter_block(shares.data(), own.data(), kCount, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  expect(all_are(own, (rank_in() + 1) * world), "all-gather and reduce-scatter");
+  MPI_Bcast(own.data(), kCount, MPI_DOUBLE, 1, MPI_COMM_WORLD);
+  expect(all_are(own, 2 * world), "broadcast");
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+// One call of each, for three ranks. What MPI ignores on a rank is null there.
+void other_collectives() {
+  MPI_Comm comm = MPI_COMM_WORLD;
+  const std::vector<int> in(9, rank_in() + 1);
+  std::vector<int> out(9);
+  const auto gives = [&](const char* what, int index, int wanted) {
+    expect(std::exchange(out.at(index), 0) == wanted, what);
+  };
+  const int counts[] = {1, 2, 3};
+  const int offsets[] = {0, 1, 3};
+  const int twos[] = {2, 2, 2};
+  const int evens[] = {0, 2, 4};
+  const int byte_offsets[] = {0, 8, 16};
+  const MPI_Datatype types[] = {MPI_INT, MPI_INT, MPI_INT};
+  const int own = counts[rank_in()];
+  const bool is_root = rank_in() == 1;
+  MPI_Datatype at_root = is_root ? MPI_INT : MPI_DATATYPE_NULL;
+
+  MPI_Barrier(comm);
+  MPI_Reduce(in.data(), out.data(), 5, MPI_INT, MPI_SUM, 1, comm);
+  gives("reduce", 4, is_root ? 6 : 0);
+  MPI_Gather(in.data(), 2, MPI_INT, out.data(), 2, at_root, 1, comm);
+  gives("gather", 5, is_root ? 3 : 0);
+  MPI_Gatherv(in.data(), own, MPI_INT, out.data(), is_root ? counts : nullptr,
+              is_root ? offsets : nullptr, at_root, 1, comm);
+  gives("gatherv", 5, is_root ? 3 : 0);
+  MPI_Scatter(in.data(), 3, MPI_INT, out.data(), 3, MPI_INT, 0, comm);
+  gives("scatter", 2, 1);
+  MPI_Scatterv(in.data(), counts, offsets, MPI_INT, out.data(), own, MPI_INT, 0, comm);
+  gives("scatterv", 0, 1);
+  MPI_Allgatherv(in.data(), own, MPI_INT, out.data(), counts, offsets, MPI_INT, comm);
+  gives("allgatherv", 5, 3);
+  MPI_Alltoall(in.data(), 3, MPI_INT, out.data(), 3, MPI_INT, comm);
+  gives("alltoall", 8, 3);
+  MPI_Alltoallv(in.data(), twos, evens, MPI_INT, out.data(), twos, evens, MPI_INT, comm);
+  gives("alltoallv", 5, 3);
+  MPI_Alltoallw(in.data(), twos, byte_offsets, types, out.data(), twos, byte_offsets, types, comm);
+  gives("alltoallw", 5, 3);
+  MPI_Reduce_scatter(in.data(), out.data(), counts, MPI_INT, MPI_SUM, comm);
+  gives("reduce-scatter", 0, 6);
+  MPI_Scan(in.data(), out.data(), 7, MPI_INT, MPI_MAX, comm);
+  gives("scan", 6, own);
+  MPI_Exscan(in.data(), out.data(), 8, MPI_INT, MPI_MAX, comm);
+  if (rank_in() != 0) gives("exscan", 7, own - 1);
+
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(in.data(), out.data(), 9, MPI_INT, MPI_SUM, comm, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  gives("a non-blocking all-reduce", 8, 6);
+
+  MPI_Comm ring = MPI_COMM_NULL;
+  MPI_Cart_create(comm, 1, &counts[2], &counts[0], 0, &ring);
+  MPI_Neighbor_allgather(in.data(), 4, MPI_INT, out.data(), 4, MPI_INT, ring);
+  gives("the neighbors", 7, own % 3 + 1);
+  MPI_Comm_free(&ring);
+}
+
 void traffic() {
   std::vector<float> values = input_of<float>(rank_in(), 16 << 20);
   MPI_Allreduce(MPI_IN_PLACE, values.data(), 16 << 20, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
@@ -330,6 +408,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"mismatch", mismatch},
                                                  {"threads", threads},
                                                  {"large-counts", large_counts},
+                                                 {"with-fortran", with_fortran},
+                                                 {"other-collectives", other_collectives},
                                                  {"traffic", traffic}};
   const std::vector<std::string> names(argv + 1, argv + argc);
   int provided = 0;

@@ -1,55 +1,11 @@
-"""The drop-in, with the build's MPI and with those whose prefixes $QREDUCE_OTHER_MPIS lists."""
+"""The drop-in, under a program in C++."""
 
 import os
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
-from harness import BIN, BUILD, LIB, ROOT, must_run, run
-
-OTHERS = [prefix for prefix in os.environ.get("QREDUCE_OTHER_MPIS", "").split(":") if prefix]
-
-
-@dataclass
-class Mpi:
-    mpirun: Path | str = "mpirun"
-    program: Path = BIN / "qreduce-mpi-program"
-    library: Path = LIB / "libqreduce_mpi.so"
-
-    def launch(self, ranks, *checks, **variables):
-        preload = ("--mpi",) if self == Mpi() else ("--preload", self.library)
-        job = (self.mpirun, "-np", ranks, self.program, *checks)
-        variables = os.environ | variables | {"QREDUCE_MPI_REPORT": "1"}
-        return run(BIN / "qreduce", "run", *preload, "--", *job, env=variables)
-
-    def report(self, ranks, *checks):
-        """What all ranks say after "took"."""
-        result = self.launch(ranks, *checks)
-        if result.returncode == 77:
-            pytest.skip("there is no NVIDIA GPU")
-        assert result.returncode == 0, result.stderr
-        assert "warning" not in result.stderr
-        reports = re.findall(r"qreduce: rank \d+ took (.*)", result.stderr)
-        assert len(reports) == ranks
-        assert len(set(reports)) == 1
-        return reports[0]
-
-
-@pytest.fixture(scope="module", params=["", *OTHERS], ids=lambda path: Path(path).name or "own")
-def mpi(request, tmp_path_factory):
-    if not request.param:
-        return Mpi()
-    tools, folder = Path(request.param).resolve() / "bin", tmp_path_factory.mktemp("mpi")
-    # conda-forge's wrappers name a compiler of their own.
-    variables = os.environ | {"OMPI_CXX": "g++", "MPICH_CXX": "g++"}
-    settings = (f"-Dqreduce_DIR={BUILD}", f"-DMPI_CXX_COMPILER={tools}/mpicxx")
-    must_run("cmake", "-GNinja", "-S", ROOT / "client/mpi", "-B", folder, *settings, env=variables)
-    must_run("cmake", "--build", folder, env=variables)
-    source = Path(__file__).with_name("program.cc")
-    flags = ("-std=c++20", f"-Wl,-rpath,{tools.parent}/lib")
-    must_run(tools / "mpicxx", *flags, source, "-o", folder / "a.out", env=variables)
-    return Mpi(tools / "mpirun", folder / "a.out", folder / "libqreduce_mpi.so")
+from harness import must_run, run
 
 
 @pytest.mark.parametrize(("ranks", "taken"), [(2, 20), (3, 36)])
@@ -62,16 +18,16 @@ def test_it_takes_the_four_collectives(mpi, ranks, taken):
 
 
 @pytest.mark.parametrize(("ranks", "taken"), [(2, 70), (3, 108)])
-def test_gpu_memory_alone_and_beside_host_memory(ranks, taken):
-    assert Mpi().report(ranks, "gpu-memory").startswith(f"{taken} calls")
+def test_gpu_memory_alone_and_beside_host_memory(own_mpi, ranks, taken):
+    assert own_mpi.report(ranks, "gpu-memory").startswith(f"{taken} calls")
 
 
-def test_a_gpu_may_be_reset_between_calls_and_before_finalize():
-    assert Mpi().report(2, "gpu-reset").startswith("8 calls")
+def test_a_gpu_may_be_reset_between_calls_and_before_finalize(own_mpi):
+    assert own_mpi.report(2, "gpu-reset").startswith("8 calls")
 
 
-def test_eight_ranks_sum_in_rank_order_on_any_number_of_cores():
-    assert Mpi().report(8, "rank-order") == "1 calls and passed on 0"
+def test_eight_ranks_sum_in_rank_order_on_any_number_of_cores(own_mpi):
+    assert own_mpi.report(8, "rank-order") == "1 calls and passed on 0"
 
 
 def test_what_it_cannot_do_goes_to_mpi(mpi):
@@ -81,8 +37,28 @@ def test_what_it_cannot_do_goes_to_mpi(mpi):
     )
 
 
-def test_a_freed_communicator_makes_room_for_another():
-    assert Mpi().report(4, "communicators") == "1200 calls and passed on 0"
+def test_the_report_counts_every_collective_with_its_bytes_and_time(mpi):
+    result = mpi.launch(3, "other-collectives", "with-fortran")
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("took 4 calls and passed on 16: 16 of other collectives") == 3
+    assert result.stderr.count("collectives of rank 0") == 1
+    rows = re.findall(r"^qreduce: (\w+) +(\d+) +(\d+) +(\d+) +([\d.]+)$", result.stderr, re.M)
+    *seconds, whole = (float(row[4]) for row in rows)
+    assert seconds == sorted(seconds, reverse=True)
+    assert 0 < whole == pytest.approx(sum(seconds), abs=2e-5)
+
+    ints = {"Reduce": 5, "Gather": 2, "Gatherv": 1, "Scatter": 9, "Scatterv": 6, "Allgatherv": 6}
+    ints |= {"Alltoall": 9, "Alltoallv": 6, "Alltoallw": 6, "Reduce_scatter": 6, "Scan": 7}
+    ints |= {"Exscan": 8, "Iallreduce": 9, "Neighbor_allgather": 8}
+    doubles = {"Allreduce": 3000, "Allgather": 9000, "Reduce_scatter_block": 9000, "Bcast": 3000}
+    wanted = {f"MPI_{name}": (1, 0, 4 * count) for name, count in ints.items()}
+    wanted |= {f"MPI_{name}": (1, 1, 8 * count) for name, count in doubles.items()}
+    wanted |= {"MPI_Barrier": (2, 0, 0), "all": (20, 4, sum(row[2] for row in wanted.values()))}
+    assert {row[0]: tuple(map(int, row[1:4])) for row in rows} == wanted
+
+
+def test_a_freed_communicator_makes_room_for_another(own_mpi):
+    assert own_mpi.report(4, "communicators") == "1200 calls and passed on 0"
 
 
 def test_messages_move_while_a_rank_waits(mpi):
@@ -118,15 +94,15 @@ def test_without_a_daemon_the_job_runs_with_one_warning(mpi, tmp_path):
     assert str(tmp_path) in result.stderr
 
 
-def test_a_bad_variable_is_named_and_the_job_runs():
-    result = Mpi().launch(2, "sizes", QREDUCE_CODEC="q5")
+def test_a_bad_variable_is_named_and_the_job_runs(own_mpi):
+    result = own_mpi.launch(2, "sizes", QREDUCE_CODEC="q5")
     assert result.returncode == 0
     assert result.stderr.count("QREDUCE_CODEC") == 1
 
 
-def test_a_drop_in_for_another_kind_of_mpi_says_so(mpi):
+def test_a_drop_in_for_another_kind_of_mpi_says_so(mpi, own_mpi):
     if "HYDRA" not in run(mpi.mpirun, "--version").stdout:
         pytest.skip("this is the build's kind")
-    result = Mpi(mpi.mpirun, mpi.program).launch(2, "sizes")
+    result = replace(mpi, library=own_mpi.library).launch(2, "sizes")
     assert result.returncode != 0
     assert "was built for Open MPI" in result.stderr

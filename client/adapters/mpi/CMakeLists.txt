@@ -1,5 +1,20 @@
 add_library(qreduce_mpi SHARED
-  cluster.cc interface.cc memory.cc node.cc process.cc relay.cc request.cc team.cc)
+  cluster.cc interface.cc memory.cc node.cc process.cc relay.cc report.cc request.cc sizes.cc
+  team.cc)
+
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_REQUIRED_LIBRARIES MPI::MPI_CXX)
+  check_cxx_source_compiles(
+    "#include <mpi.h>\nstatic_assert(sizeof(MPI_Fint) == sizeof(int), \"\"); int main() {}"
+    QREDUCE_FORTRAN_INTEGER_IS_INT)
+endblock()
+if(QREDUCE_FORTRAN_INTEGER_IS_INT)
+  target_sources(qreduce_mpi PRIVATE fortran.cc)
+else()
+  message(WARNING "This MPI's Fortran INTEGER is not C's int, so Fortran bypasses the drop-in")
+endif()
+
 target_compile_features(qreduce_mpi PRIVATE cxx_std_20)
 target_include_directories(qreduce_mpi PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 target_link_libraries(qreduce_mpi PRIVATE qreduce::qreduce MPI::MPI_CXX)

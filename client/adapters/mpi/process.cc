@@ -1,5 +1,7 @@
 #include "client/adapters/mpi/process.h"
 
+#include <mpi.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -9,7 +11,7 @@
 #include <string_view>
 #include <thread>
 
-#include "client/core/variables.h"
+#include "qreduce.hpp"
 
 namespace qr::mpi {
 namespace {
@@ -20,20 +22,7 @@ using namespace std::chrono_literals;
 constexpr auto kAllStartWithin = 60s;
 constexpr auto kNap = 500us;
 
-// Indexed by Way.
-constexpr std::array kWays{"taken",
-                           "for the operation",
-                           "for the datatype",
-                           "on inter-communicators",
-                           "where MPI is faster",
-                           "without a daemon's group",
-                           "for bad arguments"};
-
-std::array<std::atomic<uint64_t>, kWays.size()> calls;
 std::atomic<bool> has_given_up;
-int world_rank = 0;
-
-const bool is_reporting = switch_variable("QREDUCE_MPI_REPORT").value_or(true);
 
 struct Probe {
   uint64_t id = 0;
@@ -69,8 +58,7 @@ void check_mpi_kind() {
   std::_Exit(EXIT_FAILURE);
 }
 
-void agree_on_daemons() {
-  PMPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
+void agree_on_daemons(int world_rank) {
   int first_without = probe().id == 0 ? world_rank : INT_MAX;
   MPI_Request request = MPI_REQUEST_NULL;
   PMPI_Iallreduce(MPI_IN_PLACE, &first_without, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
@@ -94,24 +82,6 @@ void give_up(const std::string& warning) {
 
 void warn(const std::string& warning) {
   (void)std::fprintf(stderr, "qreduce: warning: %s\n", warning.c_str());
-}
-
-void count_call(Way way) {
-  if (is_reporting) calls[static_cast<size_t>(way)].fetch_add(1, std::memory_order_relaxed);
-}
-
-void print_report() {
-  if (!is_reporting) return;
-  uint64_t passed = 0;
-  std::string reasons;
-  for (size_t way = 1; way < kWays.size(); ++way) {
-    if (calls[way] == 0) continue;
-    reasons += (passed == 0 ? ": " : ", ") + std::to_string(calls[way]) + " " + kWays[way];
-    passed += calls[way];
-  }
-  (void)std::fprintf(stderr, "qreduce: rank %d took %s calls and passed on %s%s\n", world_rank,
-                     std::to_string(calls[0]).c_str(), std::to_string(passed).c_str(),
-                     reasons.c_str());
 }
 
 }  // namespace qr::mpi

@@ -1,9 +1,8 @@
-// State that all communicators of this process share: its daemon, its one warning and its report.
+// State that all communicators of this process share: its daemon and its one warning.
 #pragma once
 
+#include <cstdint>
 #include <string>
-
-#include "client/adapters/mpi/request.h"
 
 namespace qr::mpi {
 
@@ -11,7 +10,7 @@ namespace qr::mpi {
 // (Open MPI or MPICH).
 void check_mpi_kind();
 // Call after MPI has started. Agrees with all of MPI_COMM_WORLD on whether qreduce can be used.
-void agree_on_daemons();
+void agree_on_daemons(int world_rank);
 
 // The id of this process's daemon, or 0 if it has none or has given up.
 uint64_t daemon_id();
@@ -19,9 +18,5 @@ uint64_t daemon_id();
 // `warning`, unless that is empty.
 void give_up(const std::string& warning);
 void warn(const std::string& warning);
-
-void count_call(Way way);
-// Prints only if QREDUCE_MPI_REPORT is on.
-void print_report();
 
 }  // namespace qr::mpi

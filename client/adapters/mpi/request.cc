@@ -51,6 +51,12 @@ std::vector<Number> list_numbers() {
                           MPI_UINT64_T, MPI_UINT8_T, MPI_UNSIGNED_CHAR});
   add(Family::kComplex, {MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_CXX_FLOAT_COMPLEX,
                          MPI_CXX_DOUBLE_COMPLEX, MPI_COMPLEX, MPI_DOUBLE_COMPLEX});
+  // Fortran's types of a given size are optional, and an MPI has all of these or none.
+#ifdef MPI_REAL8
+  add(Family::kFloat, {MPI_REAL4, MPI_REAL8});
+  add(Family::kSigned, {MPI_INTEGER1, MPI_INTEGER4, MPI_INTEGER8});
+  add(Family::kComplex, {MPI_COMPLEX8, MPI_COMPLEX16});
+#endif
 #ifdef MPIX_C_FLOAT16
   add(Family::kFloat, {MPIX_C_FLOAT16});
 #endif

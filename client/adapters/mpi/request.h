@@ -19,6 +19,7 @@ enum class Way : uint8_t {
   kSize,
   kNoGroup,
   kArguments,
+  kCollective,  // one that the drop-in never takes
 };
 
 struct Request {
