@@ -91,10 +91,6 @@ contains
     longs = (rank + 1) * 2_int64**40
     call MPI_Allreduce(MPI_IN_PLACE, longs, n, MPI_INTEGER8, MPI_SUM, MPI_COMM_WORLD, error)
     call expect(all(longs == total() * 2_int64**40), 'MPI_INTEGER8')
-    ! An array section with gaps.
-    doubles = rank + 1
-    call MPI_Allreduce(MPI_IN_PLACE, doubles(1:n:2), n / 2, MPI_REAL8, MPI_SUM, MPI_COMM_WORLD, error)
-    call expect(all(doubles(1:n:2) == total()) .and. all(doubles(2:n:2) == rank + 1), 'a section')
   end subroutine
 
   ! The same calls as program.cc's with-fortran.

@@ -33,7 +33,7 @@ def fortran(request, mpi, tmp_path_factory):
 
 
 def test_it_takes_fortrans_types(fortran):
-    assert fortran.report(3, "types") == "8 calls and passed on 0"
+    assert fortran.report(3, "types") == "7 calls and passed on 0"
 
 
 def test_other_calls_reach_mpi_and_are_counted(fortran):

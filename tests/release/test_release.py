@@ -84,9 +84,8 @@ def test_its_functions_are_all_exported(source):
 )
 def test_its_declarations_are_unchanged(source, file, declaration):
     def declared(root):
-        return {
-            " ".join(text.split()) for text in re.findall(declaration, (root / file).read_text())
-        }
+        code = re.sub(r"/\*.*?\*/", "", (root / file).read_text(), flags=re.S)
+        return {" ".join(text.split()) for text in re.findall(declaration, code)}
 
     assert len(declared(source)) > 50
     assert declared(source) - declared(ROOT) == set()

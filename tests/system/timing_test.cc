@@ -180,7 +180,8 @@ TEST_P(Timing, AGraphReplaysWithNewInputsAndALateRank) {
       replay();
       platform().compare(memory, variants.sum(call), size, stream.get());
     }
-    platform().synchronize();
+    EXPECT_TRUE(platform().all_were_equal())
+        << size << " bytes in " << (memory == plain.get() ? "plain memory" : "a group buffer");
   }
   step(comm, variants, 0, plain.get(), kLarge, stream.get());
   expect_all_right(comm);
