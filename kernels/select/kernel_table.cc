@@ -51,8 +51,9 @@ static_assert(
 }  // namespace
 
 KernelId kernel_for(const Call& call, uint32_t world, const Route& route, Fusion fusion) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): proved above
-  return *find_kernel(kernel_key(call, world, route.algorithm, route.protocol, fusion));
+  KernelKey key = kernel_key(call, world, route.algorithm, route.protocol, fusion);
+  key.may_push = route.pushes;
+  return *find_kernel(key);  // NOLINT(bugprone-unchecked-optional-access): proved above
 }
 
 }  // namespace qr

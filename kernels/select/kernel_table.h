@@ -33,6 +33,7 @@ struct KernelKey {
   Fusion fusion;
   bool is_plain_sum;
   uint32_t world;
+  bool may_push = true;
 };
 
 constexpr KernelKey kernel_key(const Call& call, uint32_t world, Algorithm algorithm,
@@ -83,6 +84,7 @@ struct KernelRow {
   Protocol protocol = Protocol::kSimple;
   Set<Fusion> fusions{Fusion::kNone};
   bool only_plain_sums = false;
+  bool only_pulls = false;
   Set<uint32_t> worlds{};
 
   // What it is built from. A thread keeps `packets` loads from each of `sources` ranks in flight.
@@ -98,7 +100,8 @@ struct KernelRow {
   constexpr bool serves(const KernelKey& key) const {
     return protocol == key.protocol && dtypes.has(key.dtype) && collectives.has(key.collective) &&
            worlds.has(key.world) && algorithms.has(key.algorithm) && codec == key.codec &&
-           fusions.has(key.fusion) && (key.is_plain_sum || !only_plain_sums);
+           fusions.has(key.fusion) && (key.is_plain_sum || !only_plain_sums) &&
+           !(key.may_push && only_pulls);
   }
 };
 
@@ -146,6 +149,9 @@ class KernelTable {
   constexpr void add_all_reduce(KernelRow row, Shape simple, Shape zero_copy) {
     row.file = KernelFile::kExact;
     row.collectives = {Collective::kAllReduce, Collective::kReduce, Collective::kBarrier};
+    // Addresses that suit both ways cost a fast link a few percent. A link that pushes is slow
+    // enough for the kernel of any world.
+    row.only_pulls = row.worlds.is_single();
     for (const Algorithm algorithm : {Algorithm::kOneShot, Algorithm::kTwoShot}) {
       add(row, {algorithm}, Protocol::kLl, {1, simple.sources});
       add(row, {algorithm}, Protocol::kSimple, simple);

@@ -164,6 +164,7 @@ Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
       .algorithm = choice.algorithm,
       .protocol = choice.protocol,
       .suits_norm = suits_norm,
+      .pushes = plan.link.pushes && choice.protocol == Protocol::kSimple,
       .blocks = static_cast<uint32_t>(blocks),
       .share_bytes = static_cast<uint32_t>(share),
       .tile_bytes = static_cast<uint32_t>(share * shares_per_tile),

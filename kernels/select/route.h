@@ -17,6 +17,7 @@ struct Route {
   Algorithm algorithm;  // one-shot for every collective that has a single exchange
   Protocol protocol;
   bool suits_norm;  // the tiles are cut so that a kernel can normalize them as it stores them
+  bool pushes;      // under Simple, data for all ranks is written to each, and not pulled
   uint32_t blocks;
   uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
   uint32_t tile_bytes;
@@ -42,7 +43,8 @@ Route route(const Plan& plan, const Call& call, bool in_group_buffers);
 // staging. The other fields follow from these. The top byte stays free, as in a Signature.
 constexpr uint64_t sign(const Route& route) {
   return route.share_bytes | uint64_t{route.blocks} << 32 |
-         static_cast<uint64_t>(route.algorithm) << 48 | static_cast<uint64_t>(route.protocol) << 52;
+         static_cast<uint64_t>(route.algorithm) << 48 |
+         static_cast<uint64_t>(route.protocol) << 52 | static_cast<uint64_t>(route.pushes) << 55;
 }
 
 }  // namespace qr

@@ -15,7 +15,7 @@ __global__ __launch_bounds__(kTransferThreads) void transfer(QR_KERNEL_ARGUMENT(
   const uint32_t rank = rank_of_this_block(args.group);
   const PeerChannel peer(args.group, rank, args.peer);
   const PeerChannel own(args.group, rank, rank);
-  Waiter waiter(args.group);
+  Waiter waiter{!has_failed(args.group)};
   uint64_t step = peer.last_signalled();
   uint32_t atoms = args.sends ? *args.atoms : 0;
   uint32_t done = 0;

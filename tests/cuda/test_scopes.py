@@ -61,7 +61,7 @@ PROBE = """
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
 void (*kernels[])(KernelArgs) = {
-    collective<TwoShot<Primitives<Sum, SimpleProtocol, Shape<1, 2>>>, 2>,
+    collective<TwoShot<Primitives<Sum, SimpleProtocol<>, Shape<1, 2>>>, 2>,
     collective<OneShot<Primitives<Sum, LlProtocol, Shape<1, 2>>>, 2>,
     collective<ZeroCopy<Sum, Shape<1, 2>>, 2>};
 """

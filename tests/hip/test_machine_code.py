@@ -136,7 +136,7 @@ PROBE = """
 using namespace qr::gpu;
 using Sum = FloatSum<F32, true>;
 void (*kernels[])(KernelArgs) = {
-    collective<TwoShot<Primitives<Sum, SimpleProtocol, Shape<2, 2>>>, 2>,
+    collective<TwoShot<Primitives<Sum, SimpleProtocol<>, Shape<2, 2>>>, 2>,
     collective<ZeroCopy<Sum, Shape<2, 2>>, 2>};
 """
 

@@ -78,8 +78,8 @@ TEST(Route, ItsSignatureTellsItFromAnotherPlans) {
     Plan other = any_plan();
     other.world = plan.world;
     const auto wire_of = [](const Route& way) {
-      return std::tuple(static_cast<int>(way.algorithm), static_cast<int>(way.protocol), way.blocks,
-                        way.share_bytes, way.tile_bytes, way.rounds, way.longer_blocks);
+      return std::tuple(static_cast<int>(way.algorithm), static_cast<int>(way.protocol), way.pushes,
+                        way.blocks, way.share_bytes, way.tile_bytes, way.rounds, way.longer_blocks);
     };
     const Route ours = route(plan, call, true);
     const Route theirs = route(other, call, true);
@@ -109,7 +109,8 @@ TEST(KernelTable, NoRowIsHiddenByEarlierOnes) {
         row.protocol,
         row.fusions.first(),
         row.only_plain_sums,
-        row.worlds.has(3) ? 3 : row.worlds.first()};
+        row.worlds.has(3) ? 3 : row.worlds.first(),
+        !row.only_pulls};
     EXPECT_EQ(find_kernel(key), static_cast<KernelId>(number)) << "row " << number;
   }
 }

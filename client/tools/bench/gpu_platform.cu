@@ -43,6 +43,15 @@ __global__ void copy_kernel(QR_KERNEL_ARGUMENT(Copy) args) {
   }
 }
 
+// For a kernel that reaches a collective's buffers with plain C++ accesses.
+template <auto kKernel, class Args>
+void launch_plain(unsigned blocks, Args args, Stream stream) {
+#ifdef QR_SIMULATED
+  must(sim::write_back_stores(native(stream)));
+#endif
+  launch<kKernel>(blocks, kBlockThreads, args, stream);
+}
+
 class GpuPlatform final : public Platform {
  public:
   explicit GpuPlatform(int ordinal) {
@@ -94,18 +103,18 @@ class GpuPlatform final : public Platform {
                       Stream stream) override {
     const size_t count = size_bytes / sizeof(uint4);
     if (blocks == 0) blocks = static_cast<unsigned>(count / kBlockThreads + 1);
-    launch<copy_kernel>(blocks, kBlockThreads,
-                        Copy{static_cast<uint4*>(to), static_cast<const uint4*>(from), count},
-                        stream);
+    launch_plain<copy_kernel>(
+        blocks, Copy{static_cast<uint4*>(to), static_cast<const uint4*>(from), count}, stream);
   }
   void delay(std::chrono::microseconds time, Stream stream) override {
     launch<delay_kernel>(1, 1, uint64_t{gpu::vendor::kUsualTicksPerUs} * time.count(), stream);
   }
   void compare(const void* a, const void* b, size_t size_bytes, Stream stream) override {
-    launch<compare_kernel>(32, kBlockThreads,
-                           Comparison{static_cast<const char*>(a), static_cast<const char*>(b),
-                                      size_bytes, static_cast<int*>(different_on_device_)},
-                           stream);
+    launch_plain<compare_kernel>(
+        32,
+        Comparison{static_cast<const char*>(a), static_cast<const char*>(b), size_bytes,
+                   static_cast<int*>(different_on_device_)},
+        stream);
   }
 
   void synchronize() override {

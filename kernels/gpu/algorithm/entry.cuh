@@ -35,9 +35,10 @@ QR_COLD void poison_output(const KernelArgs& args) {
 template <class Algorithm, uint32_t kWorld>
 QR_KERNEL(kThreads* kMaxPackedBlocks)
 void collective(QR_KERNEL_ARGUMENT(KernelArgs) args) {
-  await_previous_kernel();
   if (this_block() >= args.call.route.blocks) return;
-  Context context(args, kWorld != 0 ? kWorld : args.group.world);
+  await_previous_kernel();
+  Context context(args, kWorld != 0 ? kWorld : args.group.world,
+                  Algorithm::kIsAlwaysInline || args.group.state != nullptr);
   Algorithm::run(context);
   if (context.sync_ok()) {
     context.save_counters();

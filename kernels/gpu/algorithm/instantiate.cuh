@@ -42,9 +42,11 @@ struct KernelOfRow {
   using RowShape = Shape<kRow.packets, kRow.sources>;
   using Copy = std::conditional_t<kCollective == Collective::kBroadcast, RootsValue, void>;
   using Sum = std::conditional_t<reduces(kCollective), SumOf<kDtype, kRow.only_plain_sums>, Copy>;
-  using Staged = Primitives<
-      Sum, std::conditional_t<kRow.protocol == Protocol::kLl, LlProtocol, SimpleProtocol>, RowShape,
-      TileIoOf<kRow.prologue, true, Float>, TileIoOf<kRow.epilogue, false, Float>>;
+  using Staged = Primitives<Sum,
+                            std::conditional_t<kRow.protocol == Protocol::kLl, LlProtocol,
+                                               SimpleProtocol<!kRow.only_pulls>>,
+                            RowShape, TileIoOf<kRow.prologue, true, Float>,
+                            TileIoOf<kRow.epilogue, false, Float>>;
   static constexpr Exchange kExchange =
       scatters(kCollective) ? Exchange::kShares : Exchange::kInputs;
 

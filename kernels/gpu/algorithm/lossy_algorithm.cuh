@@ -12,13 +12,15 @@ namespace qr::gpu {
 template <Codec kCodec, int kValueBytes>
 class LossyAlgorithm {
  public:
+  static constexpr bool kIsAlwaysInline = false;
+
   static QR_DEVICE void run(Context& context) {
-    SimpleProtocol protocol(context);
+    SimpleProtocol<> protocol(context);
     // Stop if the group has failed. A failure empties the protocol's slots, but these stages write
     // through raw addresses.
     if (!context.sync_ok()) return;
     run_steps(protocol, context.call.route.last_stage(), [&](uint32_t stage, uint32_t round) {
-      run_stage(context, protocol, stage, Tile(context.call, round));
+      run_stage(context, protocol, stage, Tile::divided(context.call, round));
     });
   }
 
@@ -59,7 +61,7 @@ class LossyAlgorithm {
            (reinterpret_cast<uintptr_t>(data) | layout.share_pitch) % kAtomBytes == 0;
   }
 
-  static QR_DEVICE void run_stage(const Context& context, const SimpleProtocol& protocol,
+  static QR_DEVICE void run_stage(const Context& context, const SimpleProtocol<>& protocol,
                                   uint32_t number, const Tile& tile) {
     constexpr uint32_t kPassRows = kThreads / kRowRuns;
     const CallView& call = context.call;

@@ -27,12 +27,15 @@ QR_DEVICE void run_steps(ProtocolType& protocol, LastStage last_stage, RunStage 
 //   kShares   reduce-scatter           all-to-all
 template <class Primitives, Exchange kExchange = Exchange::kInputs, bool kSums = true>
 struct OneShot {
+  using Position = typename Primitives::Protocol::Position;
+  static constexpr bool kIsAlwaysInline = Primitives::Protocol::kIsLl;
+
   static QR_DEVICE void run(Context& context) {
     typename Primitives::Protocol protocol(context);
     const Primitives primitives(context, protocol);
     run_steps(protocol, StageNumber<1>(),
               [&]<uint32_t kStage>(StageNumber<kStage>, uint32_t round) {
-                const Tile tile = Tile::undivided(context.call, round);
+                const Tile tile = Tile::undivided<Position>(context.call, round);
                 if constexpr (kStage == 0 && kExchange == Exchange::kInputs) {
                   primitives.send_input(tile);
                 } else if constexpr (kStage == 0) {
@@ -49,12 +52,15 @@ struct OneShot {
 // A reduce-scatter and an all-gather: rank r sums share r of each tile, and sends the sum to all.
 template <class Primitives>
 struct TwoShot {
+  using Position = typename Primitives::Protocol::Position;
+  static constexpr bool kIsAlwaysInline = Primitives::Protocol::kIsLl;
+
   static QR_DEVICE void run(Context& context) {
     typename Primitives::Protocol protocol(context);
     const Primitives primitives(context, protocol);
     run_steps(protocol, StageNumber<2>(),
               [&]<uint32_t kStage>(StageNumber<kStage>, uint32_t round) {
-                const Tile tile(context.call, round);
+                const Tile tile = Tile::divided<Position>(context.call, round);
                 if constexpr (kStage == 0) {
                   primitives.send_shares(tile);
                 } else if constexpr (kStage == 1) {

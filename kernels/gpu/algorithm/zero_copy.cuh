@@ -12,6 +12,8 @@ namespace qr::gpu {
 // With `Sum = void`, values are copied and not reduced.
 template <class Sum, class Shape>
 struct ZeroCopy {
+  static constexpr bool kIsAlwaysInline = false;
+
   static QR_DEVICE void run(Context& context) {
     QR_SHARED(of_blocks, Places[kMaxPackedBlocks]);
     Places& places = of_blocks[threadIdx.y];
@@ -22,10 +24,10 @@ struct ZeroCopy {
       if constexpr (std::is_void_v<Sum>) {
         copy_shares(context, places, Tile::undivided(context.call, round));
       } else {
-        reduce_own_share(context, places, Tile(context.call, round));
+        reduce_own_share(context, places, Tile::divided(context.call, round));
       }
     }
-    if (!context.is_inline()) return;
+    if (!context.is_inline) return;
     // The exit barrier: the peers have read this rank's input, and written its output.
     flags.signal();
     flags.wait();
@@ -46,7 +48,7 @@ struct ZeroCopy {
   // Waits until every rank's input is ready, and learns where the inputs and outputs lie.
   static QR_DEVICE bool entry_barrier(Context& context, Places& places) {
     uint64_t offset = 0;
-    if (context.is_inline()) {
+    if (context.is_inline) {
       // Pairs with the peers' acquire below. Stream order makes the input visible to this kernel,
       // and only a release at system scope passes that on to another GPU.
       send_handshake<true>(context);

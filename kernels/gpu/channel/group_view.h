@@ -13,7 +13,7 @@ namespace qr::gpu {
 // replay a call without the host.
 struct alignas(32) BlockState {
   uint64_t calls;
-  uint64_t ll_epoch;
+  uint32_t ll_epoch;    // counts the calls under LL
   uint32_t ring_area;   // that the next step writes
   uint64_t last_check;  // when a stalled thread last read the abort flags, in clock ticks
   uint64_t awake_ms_at_stall;

@@ -38,6 +38,8 @@ QR_DEVICE RankPage& own_page(const GroupView& group) {
   return reinterpret_cast<RankPage*>(group.page + 1)[rank_of_this_block(group)];
 }
 
+QR_DEVICE bool has_failed(const GroupView& group) { return group.state->failed != 0; }
+
 // Ends all waits of this rank. True for the first thread to call. The atomic is on private memory.
 QR_DEVICE bool mark_failed(const GroupView& group) {
   if (atomicExch(&group.state->failed, 1U) != 0) return false;
@@ -146,9 +148,6 @@ struct Waiter {
   bool ok;
   // Set when a wait takes the slow path.
   bool has_stalled = false;
-
-  QR_DEVICE explicit Waiter(const GroupView& group)
-      : ok(group.state == nullptr || group.state->failed == 0) {}
 
   // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the
   // group fails first, or the deadline passes, it clears `ok` instead.

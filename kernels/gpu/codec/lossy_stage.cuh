@@ -53,7 +53,7 @@ struct Stage {
 template <int kAtoms>
 QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
                                 uint32_t at) {
-  const Any io(args.call, rank_of_this_block(args.group), Tile(args.call, round));
+  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, round));
   constexpr int kBatch = 4;
   Packet<kAtoms> run{};
   QR_NO_UNROLL
@@ -74,7 +74,7 @@ QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t
 template <int kAtoms>
 QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, uint32_t at,
                        Packet<kAtoms> run) {
-  const Any io(args.call, rank_of_this_block(args.group), Tile(args.call, round));
+  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, round));
   Packet<1> atoms[kAtoms];
   QR_UNROLL
   for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];

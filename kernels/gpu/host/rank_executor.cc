@@ -200,7 +200,7 @@ class GpuRankExecutor final : public StreamExecutor {
   // (see local_copy_bytes()).
   Result<> make_private_state() {
     BlockState first{};
-    first.ll_epoch = group_.plan.first_counter;
+    first.ll_epoch = static_cast<uint32_t>(group_.plan.first_counter);
     std::ranges::fill(first.steps, group_.plan.first_counter);
     const std::vector<BlockState> blocks(group_.plan.tuning.blocks, first);
     const size_t block_bytes = std::span(blocks).size_bytes();

@@ -12,26 +12,26 @@ struct Context : Waiter {
   const CallView& call;
   const uint32_t rank;
   const uint32_t world;  // a constant in the kernels that are compiled for one
+  // False if the daemon launched this kernel, which must then neither signal nor wait.
+  const bool is_inline;
   uint64_t calls_before = 0;
-  uint64_t ll_epoch = 0;
+  uint32_t ll_epoch = 0;
   uint32_t ring_area = 0;
 
-  QR_DEVICE Context(const KernelArgs& arguments, uint32_t ranks)
-      : Waiter(arguments.group),
+  QR_DEVICE Context(const KernelArgs& arguments, uint32_t ranks, bool launched_inline)
+      : Waiter{!launched_inline || !has_failed(arguments.group)},
         args(arguments),
         group(arguments.group),
         call(arguments.call),
         rank(rank_of_this_block(group)),
-        world(ranks) {
-    if (!is_inline()) return;
+        world(ranks),
+        is_inline(launched_inline) {
+    if (!is_inline) return;
     const BlockState& state = state_of_this_block(group);
     calls_before = state.calls;
     ll_epoch = state.ll_epoch;
     ring_area = state.ring_area;
   }
-
-  // False if the daemon launched this kernel, which must then neither signal nor wait.
-  QR_DEVICE bool is_inline() const { return group.state != nullptr; }
 
   QR_DEVICE PeerChannel channel(uint32_t peer) const { return {group, rank, peer}; }
 
@@ -43,7 +43,7 @@ struct Context : Waiter {
 
   // Call after a block barrier, so that every thread has read the old counters.
   QR_DEVICE void save_counters() const {
-    if (!is_inline() || threadIdx.x != 0) return;
+    if (!is_inline || threadIdx.x != 0) return;
     BlockState& state = state_of_this_block(group);
     state.calls = calls_before + 1;
     state.ll_epoch = ll_epoch;

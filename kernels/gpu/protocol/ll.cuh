@@ -11,6 +11,27 @@
 
 namespace qr::gpu {
 
+// Where this thread's words from `sender` lie, in the call with this flag.
+QR_DEVICE uint32_t ll_offset(const StagingLayout& layout, uint32_t world, uint32_t flag,
+                             Exchange exchange, uint32_t sender) {
+  const uint32_t set = flag % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
+  return layout.ll_offset + this_block() * layout.ll_block_bytes +
+         (set * world + sender) * kLlSlotBytes + threadIdx.x * kAtomBytes;
+}
+
+// A thread wipes only the words that it writes itself in that call, so program order suffices.
+QR_COLD void wipe_ll_slots(const GroupView& group, uint32_t flag) {
+  const uint32_t rank = rank_of_this_block(group);
+  QR_NO_UNROLL
+  for (uint32_t i = 0; i < 2 * group.world; ++i) {
+    const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
+    const uint32_t at = ll_offset(group.layout, group.world, flag, exchange, rank);
+    const PeerChannel channel(group, rank, i / 2);
+    channel.put_words(at, 0, {});
+    channel.put_words(at, kLlShareBytes, {});
+  }
+}
+
 class LlProtocol {
   static_assert(kLlShareBytes == kPassBytes, "a thread has one atom of a share");
 
@@ -22,9 +43,10 @@ class LlProtocol {
   // code is far shorter, which decides the time of a small call.
   static constexpr bool kIsLl = true;
   static constexpr int kUnrolledSteps = 3;
+  using Position = uint32_t;  // within a message
 
   QR_DEVICE explicit LlProtocol(Context& context)
-      : context_(context), flag_(static_cast<uint32_t>(context.ll_epoch++) | kSignBit) {}
+      : context_(context), flag_(context.ll_epoch++ | kSignBit) {}
 
   // ---- The schedule.
 
@@ -48,7 +70,7 @@ class LlProtocol {
     await_handshake<false>(context_);
     if (!context_.sync_ok()) return false;
     admit_next_kernel();
-    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_next_set();
+    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_ll_slots(context_.group, flag_ + 1);
     return true;
   }
 
@@ -76,9 +98,9 @@ class LlProtocol {
       // All loads are in flight before the first is looked at.
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        const uint32_t further = source_of(i).size_bytes != 0 ? i * kLlSlotBytes : 0;
-        low[i] = own.get_words(first, further);
-        high[i] = own.get_words(first, further + kLlShareBytes);
+        const uint32_t immediate = source_of(i).size_bytes != 0 ? i * kLlSlotBytes : 0;
+        low[i] = own.get_words(first, immediate);
+        high[i] = own.get_words(first, immediate + kLlShareBytes);
       }
       uint32_t stale = 0;
       QR_UNROLL
@@ -107,22 +129,8 @@ class LlProtocol {
     channel.put_words(at, kLlShareBytes, {{data.word[2], flag_, data.word[3], flag_}});
   }
 
-  QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender, uint32_t calls_ahead = 0) const {
-    const StagingLayout& layout = context_.group.layout;
-    const uint32_t set = (flag_ + calls_ahead) % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
-    return layout.ll_offset + this_block() * layout.ll_block_bytes +
-           (set * context_.world + sender) * kLlSlotBytes + threadIdx.x * kAtomBytes;
-  }
-
-  // A thread wipes only the words that it writes in the next call, so program order suffices.
-  QR_DEVICE void wipe_next_set() const {
-    QR_NO_UNROLL
-    for (uint32_t i = 0; i < 2 * context_.world; ++i) {
-      const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
-      const uint32_t at = offset(exchange, context_.rank, 1);
-      context_.channel(i / 2).put_words(at, 0, {});
-      context_.channel(i / 2).put_words(at, kLlShareBytes, {});
-    }
+  QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender) const {
+    return ll_offset(context_.group.layout, context_.world, flag_, exchange, sender);
   }
 
   Context& context_;

@@ -5,7 +5,7 @@
 // its peers have signalled step s - 2, in which they last read it.
 //
 // Shares are pushed to their owner. Data for all ranks is written once, to the sender's own
-// staging, and pulled. If the link pushes, it is written to every rank, which reads only its own
+// staging, and pulled. If the route pushes, it is written to every rank, which reads only its own
 // staging.
 #pragma once
 
@@ -15,13 +15,15 @@
 
 namespace qr::gpu {
 
+template <bool kMayPush = true>
 class SimpleProtocol {
  public:
   static constexpr bool kIsLl = false;
   static constexpr int kUnrolledSteps = 1;
+  using Position = uint64_t;  // within a message
 
   QR_DEVICE explicit SimpleProtocol(Context& context) : context_(context), flags_(context) {
-    if (context.is_inline()) {
+    if (context.is_inline) {
       send_handshake(context);
     } else {
       context.ring_area = context.call.only_step % kRingDepth;
@@ -33,16 +35,14 @@ class SimpleProtocol {
   QR_DEVICE uint32_t tiles() const { return context_.call.route.tiles_of(this_block()); }
 
   // The steps that this launch runs, of the `steps` that the block's tiles take.
-  QR_DEVICE uint32_t first_step() const {
-    return context_.is_inline() ? 0 : context_.call.only_step;
-  }
+  QR_DEVICE uint32_t first_step() const { return context_.is_inline ? 0 : context_.call.only_step; }
   QR_DEVICE uint32_t end_step(uint32_t steps) const {
-    return context_.is_inline() ? steps : min(steps, first_step() + 1);
+    return context_.is_inline ? steps : min(steps, first_step() + 1);
   }
 
   // Until the peers have finished the step before `step`. False if the group has failed.
   QR_DEVICE bool wait(uint32_t step) {
-    if (!context_.is_inline()) return true;
+    if (!context_.is_inline) return true;
     if (step == 1) await_handshake<false>(context_);
     flags_.wait();
     if (!context_.sync_ok()) return false;
@@ -51,7 +51,7 @@ class SimpleProtocol {
   }
 
   QR_DEVICE void signal() {
-    if (context_.is_inline()) flags_.signal();
+    if (context_.is_inline) flags_.signal();
     context_.ring_area = area() == kRingDepth - 1 ? 0 : area() + 1;
   }
 
@@ -136,7 +136,7 @@ class SimpleProtocol {
 
   // Pushed data lies in the receiver's staging, and pulled data in the sender's.
   QR_DEVICE bool is_pushed(Exchange exchange) const {
-    return exchange == Exchange::kShares || context_.group.link.pushes;
+    return exchange == Exchange::kShares || (kMayPush && context_.call.route.pushes);
   }
   QR_DEVICE PeerChannel channel_to(Exchange exchange, uint32_t to) const {
     return context_.channel(is_pushed(exchange) ? to : context_.rank);
@@ -162,8 +162,9 @@ class SimpleProtocol {
 
   QR_DEVICE Slot slot(uint32_t in_area, uint32_t number, uint32_t size_bytes) const {
     const StagingLayout& layout = context_.group.layout;
+    const uint32_t area_slots = kMayPush ? layout.area_slots : context_.world;
     const uint32_t offset = layout.ring_offset + this_block() * layout.ring_block_bytes +
-                            (in_area * layout.area_slots + number) * layout.slot_bytes;
+                            (in_area * area_slots + number) * layout.slot_bytes;
     // Empty after a failure. The ring no longer advances, so a put could overwrite data that a late
     // peer is reading.
     return {offset, context_.ok ? round_up(size_bytes, kAtomBytes) : 0};

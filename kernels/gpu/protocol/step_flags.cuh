@@ -8,7 +8,7 @@ namespace qr::gpu {
 class StepFlags {
  public:
   QR_DEVICE explicit StepFlags(Context& context)
-      : context_(context), step_(context.is_inline() && has_peer() ? peer().last_signalled() : 0) {}
+      : context_(context), step_(context.is_inline && has_peer() ? peer().last_signalled() : 0) {}
 
   // Every thread must call. Says that the whole block has finished a step's reads and writes.
   QR_DEVICE void signal() {

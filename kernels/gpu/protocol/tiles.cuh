@@ -8,11 +8,16 @@ namespace qr::gpu {
 
 class Tile {
  public:
-  // This block's tile number `round`.
-  QR_DEVICE Tile(const CallView& call, uint32_t round)
-      : Tile(call, round, call.route.share_stride) {}
+  // This block's tile number `round`. A 32-bit `Position` gives shorter code, for small messages.
+  template <class Position = uint64_t>
+  static QR_DEVICE Tile divided(const CallView& call, uint32_t round) {
+    return {call, round, call.route.share_stride, Position{}};
+  }
   // The same, where the compiler may know that every share number means the whole tile.
-  static QR_DEVICE Tile undivided(const CallView& call, uint32_t round) { return {call, round, 0}; }
+  template <class Position = uint64_t>
+  static QR_DEVICE Tile undivided(const CallView& call, uint32_t round) {
+    return {call, round, 0, Position{}};
+  }
 
   QR_DEVICE uint32_t round() const { return round_; }
   QR_DEVICE uint64_t offset() const { return offset_; }
@@ -24,12 +29,12 @@ class Tile {
   }
 
   QR_DEVICE uint32_t share_bytes(uint32_t number) const {
-    const uint32_t start = number * share_step_;
+    const uint32_t start = number * share_stride_;
     return start < size_bytes_ ? min(share_bytes_, size_bytes_ - start) : 0;
   }
 
   QR_DEVICE std::byte* start(std::byte* message, uint32_t number) const {
-    return message + offset_ + number * share_step_;
+    return message + offset_ + number * share_stride_;
   }
 
   template <Sharing kSharing = Sharing::kPrivate>
@@ -38,20 +43,20 @@ class Tile {
   }
 
  private:
-  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_stride)
-      : offset_((uint64_t{round} * call.route.blocks + this_block()) * call.route.tile_bytes),
-        round_(round),
-        share_bytes_(call.route.share_bytes),
-        share_step_(share_stride) {
-    const uint64_t rest = call.size_bytes - offset_;
-    size_bytes_ =
-        rest < call.route.tile_bytes ? static_cast<uint32_t>(rest) : call.route.tile_bytes;
+  template <class Position>
+  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_stride, Position)
+      : round_(round), share_bytes_(call.route.share_bytes), share_stride_(share_stride) {
+    const uint32_t tile_bytes = call.route.tile_bytes;
+    const Position offset = (Position{round} * call.route.blocks + this_block()) * tile_bytes;
+    const Position rest = static_cast<Position>(call.size_bytes) - offset;
+    offset_ = offset;
+    size_bytes_ = rest < tile_bytes ? static_cast<uint32_t>(rest) : tile_bytes;
   }
 
   uint64_t offset_;
   uint32_t round_;
   uint32_t share_bytes_;
-  uint32_t share_step_;
+  uint32_t share_stride_;
   uint32_t size_bytes_;
 };
 

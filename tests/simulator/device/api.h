@@ -118,6 +118,9 @@ const Stream* find_stream(simStream_t stream);
 simError_t launch(const void* kernel, dim3 grid, dim3 block, const void* argument,
                   size_t argument_bytes, uint32_t shared_bytes, simStream_t stream);
 
+// Lets the next kernel see earlier ones' stores with plain C++ accesses, which bypass the caches.
+simError_t write_back_stores(simStream_t stream);
+
 // Event nodes, which act on the event at each replay.
 simError_t wait_in_graph(simStream_t stream, simEvent_t event);
 simError_t record_at_end_of_graph(simStream_t stream, simEvent_t event, simGraphNode_t& node);

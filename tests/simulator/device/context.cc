@@ -95,6 +95,11 @@ simError_t launch(const void* kernel, dim3 grid, dim3 block, const void* argumen
   });
 }
 
+simError_t write_back_stores(simStream_t stream) {
+  // Anything but a kernel does that.
+  return submit(stream, [](Stream& on) { on.push({[] { return Progress::kDone; }}); });
+}
+
 simError_t signal_and_wait(simStream_t stream, uint64_t* signal, uint64_t* awaited,
                            uint64_t value) {
   return submit(stream, [=](Stream& on) {
