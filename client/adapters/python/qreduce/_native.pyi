@@ -16,7 +16,8 @@ def finish(member: Member, /) -> None: ...
 def info(
     member: Member, /
 ) -> tuple[
-    tuple[int, int, int, int, int], tuple[int, int, int, int, int, int, int, int, int, int, str, int]
+    tuple[int, int, int, int, int],
+    tuple[int, int, int, int, int, int, int, int, int, int, str, int],
 ]: ...
 def join(
     group: str,
