@@ -13,6 +13,8 @@ from harness import BUILD, run
 PYTHON = os.environ.get("QREDUCE_TEST_PYTHON", sys.executable)
 SETTINGS = {"PYTHONPATH": str(BUILD / "python"), "OMP_NUM_THREADS": "1"}
 SETTINGS |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+# NCCL's kernels of all ranks must fit on one GPU together.
+SETTINGS |= {"NCCL_MAX_CTAS": "8"}
 
 
 def require(*modules):

@@ -54,7 +54,7 @@ def test_a_job_on_nccl_runs_through_the_drop_in():
     if not ON_GPU:
         pytest.skip("it needs a GPU")
     preload = f"{LIB / 'libqreduce_nccl.so'}:{os.environ.get('LD_PRELOAD', '')}"
-    variables = {"LD_PRELOAD": preload, "QREDUCE_NCCL_REPORT": "1", "NCCL_MAX_CTAS": "8"}
+    variables = {"LD_PRELOAD": preload, "QREDUCE_NCCL_REPORT": "1"}
     variables |= {"QREDUCE_MAX_BLOCKS": "16", "QREDUCE_TIMEOUT_MS": "60000"}
     results = run_ranks(2, HERE / "each_rank/jobs.py", "on_nccl", each=lambda _: variables)
     expect_success(results)
@@ -66,7 +66,7 @@ def test_a_job_on_nccl_runs_through_the_drop_in():
 def test_nccl_gets_the_calls_past_the_plans_size_unless_a_rank_takes_all(taker):
     if not ON_GPU:
         pytest.skip("it needs a GPU")
-    common = {"QREDUCE_MAX_BLOCKS": "8", "QREDUCE_EXECUTOR": "inline", "NCCL_MAX_CTAS": "8"}
+    common = {"QREDUCE_MAX_BLOCKS": "8", "QREDUCE_EXECUTOR": "inline"}
 
     def variables(rank):
         return common | {"QREDUCE_TORCH_TAKE_ALL": str(int(rank == taker))}

@@ -142,7 +142,10 @@ def test_the_other_librarys_calls_end_first(end):
 @needs_gpu
 def test_nccls_calls_end_before_a_barrier(group):
     own = torch.ones(1 << 20, device=DEVICE).to(torch.float8_e4m3fn)
+    # On a shared GPU, loading a kernel while NCCL waits for a late rank can block that rank too.
+    torch.cuda._sleep(1)
     dist.all_reduce(own, dist.ReduceOp.MAX, group)
+    torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(200_000_000)
         work = dist.all_reduce(own, dist.ReduceOp.MAX, group, async_op=True)
