@@ -98,7 +98,9 @@ TEST_P(Surroundings, CountersMayPassTheirPowersOfTwo) {
 TEST_P(Surroundings, BrokenPeerAccessMovesAllRanksToTheHostLink) {
   if (!on_gpu()) GTEST_SKIP() << "the CPU has no peer link";
   const auto usual = shared_with_ranks<qr_link>();
-  Job(2, options(), [&](Rank& me) { *usual = me.join().info().link; });
+  {
+    const Job job(2, options(), [&](Rank& me) { *usual = me.join().info().link; });
+  }
   if (*usual != QR_LINK_PEER) GTEST_SKIP() << "these GPUs take the host link anyway";
   start_daemon({"--broken-peer-access"});
   Job(2, options(), [](Rank& me) {

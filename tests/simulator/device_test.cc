@@ -16,7 +16,7 @@ using testing::HasSubstr;
 template <class Args>
 simError_t launch(void (*kernel)(const Args&), uint32_t blocks, uint32_t threads, Args args,
                   uint32_t shared_bytes = 0, simStream_t stream = nullptr) {
-  return sim::launch(reinterpret_cast<const void*>(kernel), blocks, threads, &args, sizeof args,
+  return sim::launch(reinterpret_cast<const void*>(kernel), blocks, threads, &args, sizeof(Args),
                      shared_bytes, stream);
 }
 

@@ -10,7 +10,7 @@
 #define QR_COLLECTIVES(ROW)                                                                \
   ROW(Allgather, allgather, 7, serve_all_gather, from_each<peers>)                         \
   ROW(Allgatherv, allgatherv, 8, pass, all_gather_v<peers>)                                \
-  ROW(Allreduce, allreduce, 6, serve_all_reduce, reduced)                                  \
+  ROW(Allreduce, allreduce, 6, serve_reduction, reduced)                                   \
   ROW(Alltoall, alltoall, 7, pass, from_each<peers>)                                       \
   ROW(Alltoallv, alltoallv, 9, pass, all_to_all_v<peers>)                                  \
   ROW(Bcast, bcast, 5, serve_broadcast, broadcast)                                         \

@@ -117,7 +117,7 @@ using namespace qr::mpi;  // NOLINT(google-build-using-namespace)
   void mpi_##name##_f08_ parameters { set_error(error, result); }
 #endif
 
-#define QR_ADDRESS(f, i) void* argument##i
+#define QR_ADDRESS(f, i) void* argument##i  // NOLINT(bugprone-macro-parentheses)
 #define QR_FORMS(Name, name, count, ...)                                          \
   QR_DEFINE(name, (QR_LIST_##count(QR_ADDRESS, ), void* error),                   \
             call<MPI_##Name>(std::array{QR_ARGUMENTS(count)}))                    \

@@ -9,19 +9,14 @@ namespace {
 
 int world_rank = 0;
 
-template <class Run, class Size, class... Arguments>
-int run_and_count(const char* function, Run run, Size size, Arguments... arguments) {
-  if (!is_reporting) return run(arguments...).code;
+template <class Run, class Size>
+int run_and_count(const char* function, Run run, Size size) {
+  if (!is_reporting) return run().code;
   const auto start = std::chrono::steady_clock::now();
-  const auto [code, way] = run(arguments...);
+  const auto [code, way] = run();
   const auto time = std::chrono::steady_clock::now() - start;
-  if (way) count_call(function, *way, code == MPI_SUCCESS ? size(arguments...) : 0, time);
+  if (way) count_call(function, *way, code == MPI_SUCCESS ? size() : 0, time);
   return code;
-}
-
-template <auto kOriginal>
-auto pass_with(MPI_Request* request) {
-  return [request](auto... arguments) { return pass<kOriginal>(arguments..., request); };
 }
 
 template <class Start>
@@ -86,15 +81,17 @@ int MPI_Session_finalize(MPI_Session* session) {
 #define QR_PARAMETER(function, i) Parameter<function, i> argument##i
 
 // `suffix` is _c for the large-count forms, which the report counts with the others.
-#define QR_FORMS(suffix, Name, name, count, runner, size)                                      \
-  int MPI_##Name##suffix(QR_LIST_##count(QR_PARAMETER, PMPI_##Name##suffix)) {                 \
-    return run_and_count("MPI_" #Name, runner<PMPI_##Name##suffix>, sizes::size,               \
-                         QR_ARGUMENTS(count));                                                 \
-  }                                                                                            \
-  int MPI_I##name##suffix(QR_LIST_##count(QR_PARAMETER, PMPI_I##name##suffix),                 \
-                          MPI_Request* request) {                                              \
-    return run_and_count("MPI_I" #name, pass_with<PMPI_I##name##suffix>(request), sizes::size, \
-                         QR_ARGUMENTS(count));                                                 \
+#define QR_FORMS(suffix, Name, name, count, runner, size)                                        \
+  int MPI_##Name##suffix(QR_LIST_##count(QR_PARAMETER, PMPI_##Name##suffix)) {                   \
+    return run_and_count(                                                                        \
+        "MPI_" #Name, [&] { return runner<PMPI_##Name##suffix>(QR_ARGUMENTS(count)); },          \
+        [&] { return sizes::size(QR_ARGUMENTS(count)); });                                       \
+  }                                                                                              \
+  int MPI_I##name##suffix(QR_LIST_##count(QR_PARAMETER, PMPI_I##name##suffix),                   \
+                          MPI_Request* request) {                                                \
+    return run_and_count(                                                                        \
+        "MPI_I" #name, [&] { return pass<PMPI_I##name##suffix>(QR_ARGUMENTS(count), request); }, \
+        [&] { return sizes::size(QR_ARGUMENTS(count)); });                                       \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 #define QR_PLAIN_FORMS(...) QR_FORMS(, __VA_ARGS__)

@@ -71,7 +71,7 @@ std::string table() {
     rows.push_back(row);
     total.add(row);
   }
-  std::ranges::stable_sort(rows, std::greater(), &Row::time);
+  std::ranges::sort(rows, std::greater(), &Row::time);
   rows.push_back(total);
 
   std::array<char, 160> line{};

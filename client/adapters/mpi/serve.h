@@ -51,42 +51,40 @@ Outcome serve(MPI_Comm comm, const void* send, void* receive, Describe describe,
   return {way == Way::kTaken ? MPI_SUCCESS : pass_on(send, receive), way};
 }
 
-template <auto kOriginal, qr_collective kCollective>
-inline constexpr auto serve_reduction = [](const void* send, void* receive, auto count,
-                                           MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+template <auto kOriginal, qr_collective kCollective = QR_ALL_REDUCE>
+Outcome serve_reduction(const void* send, void* receive, auto count, MPI_Datatype type, MPI_Op op,
+                        MPI_Comm comm) {
   return serve(
       comm, send, receive, [&] { return reduction(kCollective, send, receive, count, type, op); },
       [&](const void* from, void* to) { return kOriginal(from, to, count, type, op, comm); });
-};
+}
 
 template <auto kOriginal>
-inline constexpr auto serve_all_reduce = serve_reduction<kOriginal, QR_ALL_REDUCE>;
+Outcome serve_reduce_scatter(auto... arguments) {
+  return serve_reduction<kOriginal, QR_REDUCE_SCATTER>(arguments...);
+}
 
 template <auto kOriginal>
-inline constexpr auto serve_reduce_scatter = serve_reduction<kOriginal, QR_REDUCE_SCATTER>;
-
-template <auto kOriginal>
-inline constexpr auto serve_all_gather = [](const void* send, auto send_count,
-                                            MPI_Datatype send_type, void* receive, auto count,
-                                            MPI_Datatype type, MPI_Comm comm) {
+Outcome serve_all_gather(const void* send, auto send_count, MPI_Datatype send_type, void* receive,
+                         auto count, MPI_Datatype type, MPI_Comm comm) {
   return serve(
       comm, send, receive,
       [&] { return all_gather(send, send_count, send_type, receive, count, type); },
       [&](const void* from, void* to) {
         return kOriginal(from, send_count, send_type, to, count, type, comm);
       });
-};
+}
 
 template <auto kOriginal>
-inline constexpr auto serve_broadcast =
-    [](void* buffer, auto count, MPI_Datatype type, int root, MPI_Comm comm) {
-      return serve(
-          comm, MPI_IN_PLACE, buffer, [&] { return broadcast(buffer, count, type, root); },
-          [&](const void*, void* to) { return kOriginal(to, count, type, root, comm); });
-    };
+Outcome serve_broadcast(void* buffer, auto count, MPI_Datatype type, int root, MPI_Comm comm) {
+  return serve(
+      comm, MPI_IN_PLACE, buffer, [&] { return broadcast(buffer, count, type, root); },
+      [&](const void*, void* to) { return kOriginal(to, count, type, root, comm); });
+}
 
 template <auto kOriginal>
-inline constexpr auto pass =
-    [](auto... arguments) { return Outcome{kOriginal(arguments...), Way::kCollective}; };
+Outcome pass(auto... arguments) {
+  return {kOriginal(arguments...), Way::kCollective};
+}
 
 }  // namespace qr::mpi

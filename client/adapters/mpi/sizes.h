@@ -28,76 +28,73 @@ inline uint64_t beside_root(MPI_Count count, MPI_Datatype type, int root) {
   return root == MPI_PROC_NULL ? 0 : bytes_of(count, type);
 }
 
-inline constexpr auto nothing = [](MPI_Comm) { return uint64_t{0}; };
+inline uint64_t nothing(MPI_Comm) { return 0; }
 
-inline constexpr auto broadcast = [](auto, MPI_Count count, MPI_Datatype type, int root, MPI_Comm) {
+uint64_t broadcast(auto, MPI_Count count, MPI_Datatype type, int root, MPI_Comm) {
   return beside_root(count, type, root);
-};
+}
 
-inline constexpr auto reduce = [](auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op, int root,
-                                  MPI_Comm) { return beside_root(count, type, root); };
+uint64_t reduce(auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op, int root, MPI_Comm) {
+  return beside_root(count, type, root);
+}
 
-inline constexpr auto reduced = [](auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op,
-                                   MPI_Comm) { return bytes_of(count, type); };
+uint64_t reduced(auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op, MPI_Comm) {
+  return bytes_of(count, type);
+}
 
-inline constexpr auto reduce_scatter = [](auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op,
-                                          MPI_Comm comm) {
+uint64_t reduce_scatter(auto, auto, MPI_Count count, MPI_Datatype type, MPI_Op, MPI_Comm comm) {
   return bytes_of(count * local_ranks(comm), type);
-};
+}
 
-inline constexpr auto reduce_scatter_v = [](auto, auto, const auto* counts, MPI_Datatype type,
-                                            MPI_Op, MPI_Comm comm) {
+uint64_t reduce_scatter_v(auto, auto, const auto* counts, MPI_Datatype type, MPI_Op,
+                          MPI_Comm comm) {
   return bytes_of(total(counts, local_ranks(comm)), type);
-};
+}
 
-inline constexpr auto gather = [](auto, MPI_Count own_count, MPI_Datatype own_type, auto,
-                                  MPI_Count count, MPI_Datatype type, int root, MPI_Comm comm) {
+uint64_t gather(auto, MPI_Count own_count, MPI_Datatype own_type, auto, MPI_Count count,
+                MPI_Datatype type, int root, MPI_Comm comm) {
   return is_root(root, comm) ? bytes_of(count * peers(comm), type)
                              : beside_root(own_count, own_type, root);
-};
+}
 
-inline constexpr auto gather_v = [](auto, MPI_Count own_count, MPI_Datatype own_type, auto,
-                                    const auto* counts, auto, MPI_Datatype type, int root,
-                                    MPI_Comm comm) {
+uint64_t gather_v(auto, MPI_Count own_count, MPI_Datatype own_type, auto, const auto* counts, auto,
+                  MPI_Datatype type, int root, MPI_Comm comm) {
   return is_root(root, comm) ? bytes_of(total(counts, peers(comm)), type)
                              : beside_root(own_count, own_type, root);
-};
+}
 
-inline constexpr auto scatter = [](auto all, MPI_Count count, MPI_Datatype type, auto own,
-                                   MPI_Count own_count, MPI_Datatype own_type, int root,
-                                   MPI_Comm comm) {
+uint64_t scatter(auto all, MPI_Count count, MPI_Datatype type, auto own, MPI_Count own_count,
+                 MPI_Datatype own_type, int root, MPI_Comm comm) {
   return gather(own, own_count, own_type, all, count, type, root, comm);
-};
+}
 
-inline constexpr auto scatter_v = [](auto all, const auto* counts, auto offsets, MPI_Datatype type,
-                                     auto own, MPI_Count own_count, MPI_Datatype own_type, int root,
-                                     MPI_Comm comm) {
+uint64_t scatter_v(auto all, const auto* counts, auto offsets, MPI_Datatype type, auto own,
+                   MPI_Count own_count, MPI_Datatype own_type, int root, MPI_Comm comm) {
   return gather_v(own, own_count, own_type, all, counts, offsets, type, root, comm);
-};
+}
 
 template <auto kSources>
-inline constexpr auto from_each =
-    [](auto, auto, auto, auto, MPI_Count count, MPI_Datatype type, MPI_Comm comm) {
-      return bytes_of(count * kSources(comm), type);
-    };
+uint64_t from_each(auto, auto, auto, auto, MPI_Count count, MPI_Datatype type, MPI_Comm comm) {
+  return bytes_of(count * kSources(comm), type);
+}
 
 template <auto kSources>
-inline constexpr auto all_gather_v =
-    [](auto, auto, auto, auto, const auto* counts, auto, MPI_Datatype type, MPI_Comm comm) {
-      return bytes_of(total(counts, kSources(comm)), type);
-    };
+uint64_t all_gather_v(auto, auto, auto, auto, const auto* counts, auto, MPI_Datatype type,
+                      MPI_Comm comm) {
+  return bytes_of(total(counts, kSources(comm)), type);
+}
 
 template <auto kSources>
-inline constexpr auto all_to_all_v =
-    [](auto, auto, auto, auto, auto, const auto* counts, auto, MPI_Datatype type, MPI_Comm comm) {
-      return bytes_of(total(counts, kSources(comm)), type);
-    };
+uint64_t all_to_all_v(auto, auto, auto, auto, auto, const auto* counts, auto, MPI_Datatype type,
+                      MPI_Comm comm) {
+  return bytes_of(total(counts, kSources(comm)), type);
+}
 
 template <auto kSources>
-inline constexpr auto all_to_all_w = [](auto, auto, auto, auto, auto, const auto* counts, auto,
-                                        const MPI_Datatype* types, MPI_Comm comm) {
+uint64_t all_to_all_w(auto, auto, auto, auto, auto, const auto* counts, auto,
+                      const MPI_Datatype* types, MPI_Comm comm) {
   return std::inner_product(counts, counts + kSources(comm), types, uint64_t{0}, std::plus<>(),
                             bytes_of);
-};
+}
 
 }  // namespace qr::mpi::sizes

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "proto/base/limits.h"
 #include "tests/simulator/device/gpu.h"

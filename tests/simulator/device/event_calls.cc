@@ -1,6 +1,7 @@
 // The runtime's events and graphs.
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 #include "tests/simulator/device/context.h"
 
