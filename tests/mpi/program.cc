@@ -188,6 +188,32 @@ void mixed_types() {
   four_collectives(MPI_COMM_WORLD, kCount, false, {});
 }
 
+// Rank 1 names the same bytes by a contiguous type. Then by one without gaps that swaps each pair.
+void contiguous_types() {
+  constexpr int kPairs = 3000;
+  const int backwards[] = {1, 0};
+  MPI_Datatype pairs[2] = {};
+  MPI_Type_contiguous(2, MPI_INT, &pairs[0]);
+  MPI_Type_create_indexed_block(2, 1, backwards, MPI_INT, &pairs[1]);
+  for (const int swaps : {0, 1}) {
+    MPI_Datatype whole = MPI_DATATYPE_NULL;
+    MPI_Datatype copy = MPI_DATATYPE_NULL;
+    MPI_Type_contiguous(kPairs, pairs[swaps], &whole);
+    MPI_Type_commit(&whole);
+    MPI_Type_dup(whole, &copy);
+    const bool is_derived = rank_in() == 1;
+    const std::vector<int> sent = input_of<int>(0, size_t{2} * kPairs);
+    for (MPI_Datatype type : {whole, copy, copy}) {
+      std::vector<int> values = input_of<int>(rank_in(), sent.size());
+      MPI_Bcast(values.data(), is_derived ? 1 : 2 * kPairs, is_derived ? type : MPI_INT, 0,
+                MPI_COMM_WORLD);
+      for (size_t i = 0; i < sent.size(); ++i)
+        expect(values[i] == sent[is_derived ? i ^ swaps : i], "a type without gaps");
+    }
+    for (MPI_Datatype* type : {&pairs[swaps], &whole, &copy}) MPI_Type_free(type);
+  }
+}
+
 void user_operation() {
   MPI_User_function* const keep_first = [](void* in, void* in_out, int* count, MPI_Datatype*) {
     std::copy_n(static_cast<int*>(in), *count, static_cast<int*>(in_out));
@@ -401,6 +427,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"types", types},
                                                  {"rank-order", rank_order},
                                                  {"mixed-types", mixed_types},
+                                                 {"contiguous-types", contiguous_types},
                                                  {"user-operation", user_operation},
                                                  {"inter-communicator", inter_communicator},
                                                  {"communicators", communicators},

@@ -37,6 +37,10 @@ def test_what_it_cannot_do_goes_to_mpi(mpi):
     )
 
 
+def test_it_takes_contiguous_types_but_not_those_that_permute(mpi):
+    assert mpi.report(3, "contiguous-types") == "3 calls and passed on 3: 3 for the datatype"
+
+
 def test_the_report_counts_every_collective_with_its_bytes_and_time(mpi):
     result = mpi.launch(3, "other-collectives", "with-fortran")
     assert result.returncode == 0, result.stderr

@@ -82,7 +82,7 @@ std::optional<qr_op> op_of(MPI_Op op, const Number& number) {
   return std::nullopt;
 }
 
-bool is_predefined(MPI_Datatype type) {
+int combiner_of(MPI_Datatype type) {
   int combiner = MPI_UNDEFINED;
 #if MPI_VERSION >= 4
   MPI_Count unused = 0;
@@ -91,7 +91,38 @@ bool is_predefined(MPI_Datatype type) {
   int unused = 0;
   PMPI_Type_get_envelope(type, &unused, &unused, &unused, &combiner);
 #endif
-  return combiner == MPI_COMBINER_NAMED;
+  return combiner;
+}
+
+bool is_predefined(int combiner) {
+  return combiner == MPI_COMBINER_NAMED || combiner == MPI_COMBINER_F90_REAL ||
+         combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
+}
+
+// The one type that a duplicate or a contiguous type was made of.
+MPI_Datatype element_of(MPI_Datatype type) {
+  MPI_Datatype element = MPI_DATATYPE_NULL;
+  int count = 0;
+  MPI_Aint unused = 0;
+#if MPI_VERSION >= 4
+  MPI_Count large_count = 0;
+  PMPI_Type_get_contents_c(type, 1, 0, 1, 1, &count, &unused, &large_count, &element);
+#else
+  PMPI_Type_get_contents(type, 1, 0, 1, &count, &unused, &element);
+#endif
+  return element;
+}
+
+// Whether the type lists its values in the order of their addresses. Having no gaps does not show
+// that, since a type may also permute them.
+bool is_in_order(MPI_Datatype type) {
+  const int combiner = combiner_of(type);
+  if (combiner != MPI_COMBINER_DUP && combiner != MPI_COMBINER_CONTIGUOUS)
+    return is_predefined(combiner);
+  MPI_Datatype element = element_of(type);
+  const bool result = is_in_order(element);
+  if (!is_predefined(combiner_of(element))) PMPI_Type_free(&element);
+  return result;
 }
 
 // Returns the size in bytes. Ranks may describe the same bytes by different types, so only the size
@@ -106,7 +137,7 @@ size_t read_bytes(MPI_Count count, MPI_Datatype type, Request& request) {
   MPI_Count lower_bound = 0;
   MPI_Count extent = 0;
   PMPI_Type_get_extent_x(type, &lower_bound, &extent);
-  if (extent != size || !is_predefined(type)) request.objection = Way::kDatatype;
+  if (extent != size || !is_in_order(type)) request.objection = Way::kDatatype;
   return count * size;
 }
 
