@@ -11,3 +11,6 @@ target_link_libraries(qreduce-service-bench PRIVATE qr_jobs)
 
 add_executable(qreduce-mpi-loop mpi_loop.cc)
 target_link_libraries(qreduce-mpi-loop PRIVATE MPI::MPI_CXX)
+
+add_executable(qreduce-mpi-calls mpi_calls.cc)
+target_link_libraries(qreduce-mpi-calls PRIVATE MPI::MPI_CXX CLI11::CLI11)
