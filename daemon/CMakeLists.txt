@@ -1,6 +1,7 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 find_package(tomlplusplus REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
@@ -16,12 +17,13 @@ add_library(qr_daemon STATIC
   control/control_service.cc control/grpc_refusal.cc control/metrics.cc control/user_server.cc
   daemon.cc executor/executor_thread.cc group/events.cc group/group.cc group/group_description.cc
   group/group_memory.cc group/group_resources.cc group/policies.cc group/registry.cc group/replies.cc
-  planning/block_budget.cc planning/link_choice.cc planning/planner.cc planning/survey.cc
-  service/acceptor.cc service/headroom.cc service/syscall_interrupter.cc service/log.cc
-  service/quotas.cc service/spare_threads.cc service/systemd.cc)
+  planning/block_budget.cc planning/link_choice.cc planning/planner.cc planning/sockets.cc
+  planning/survey.cc service/acceptor.cc service/headroom.cc service/syscall_interrupter.cc
+  service/log.cc service/quotas.cc service/spare_threads.cc service/systemd.cc)
 target_link_libraries(qr_daemon
   PUBLIC qr_kernels qr_control qr_program qr_tuning spdlog::spdlog ${GRPC_REFLECTION}
-  PRIVATE Boost::headers PkgConfig::prometheus PkgConfig::systemd tomlplusplus::tomlplusplus)
+  PRIVATE Boost::headers PkgConfig::hwloc PkgConfig::prometheus PkgConfig::systemd
+          tomlplusplus::tomlplusplus)
 
 add_executable(qreduced main.cc)
 target_link_libraries(qreduced PRIVATE qr_daemon CLI11::CLI11)

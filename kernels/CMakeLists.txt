@@ -1,8 +1,10 @@
 add_library(qr_kernels STATIC
-  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc cpu/exact.cc cpu/lossy.cc
-  cpu/operands.cc cpu/pipeline.cc cpu/rank_executor.cc cpu/stopwatch.cc select/kernel_table.cc
-  select/resolver.cc select/route.cc)
-target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE PkgConfig::hwy ${CMAKE_DL_LIBS})
+  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc cpu/eager_copy.cc
+  cpu/eager_reduce.cc cpu/exact.cc cpu/fifos.cc cpu/handshake.cc cpu/helpers.cc cpu/inline_calls.cc
+  cpu/lossy.cc cpu/operands.cc cpu/peer_memory.cc cpu/pipeline.cc cpu/rank_executor.cc
+  cpu/reducer.cc cpu/socket_chain.cc cpu/stopwatch.cc select/kernel_table.cc select/resolver.cc
+  select/route.cc)
+target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE Boost::headers PkgConfig::hwy ${CMAKE_DL_LIBS})
 set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
 

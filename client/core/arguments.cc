@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "client/core/settings.h"
 #include "client/core/sized_struct.h"
 
 namespace qr::client {
@@ -12,26 +11,6 @@ namespace {
 constexpr size_t kFirstNormBytes = 48;
 static_assert(sizeof(qr_norm) == kFirstNormBytes);
 
-template <class... Values>
-Error bad(fmt::format_string<Values...> words, Values&&... values) {
-  return error(Status::kInvalidArgument, words, std::forward<Values>(values)...);
-}
-
-bool overlap(uint64_t first, uint64_t first_bytes, uint64_t second, uint64_t second_bytes) {
-  return first_bytes != 0 && second_bytes != 0 &&
-         (first < second ? second - first < first_bytes : first - second < second_bytes);
-}
-
-Result<> check_apart(const Region& a, const Region& b, bool may_be_equal) {
-  if ((may_be_equal && a.data == b.data) ||
-      !overlap(reinterpret_cast<uintptr_t>(a.data), a.size_bytes,
-               reinterpret_cast<uintptr_t>(b.data), b.size_bytes)) {
-    return Ok{};
-  }
-  return bad("the {} and the {} overlap; {}", a.role, b.role,
-             may_be_equal ? "they must be the same or apart" : "in this call they must be apart");
-}
-
 // Rejects fields that this collective does not use. Covers those that validate() cannot see: ranks
 // need not agree on them, so a Call does not have them.
 Result<> check_unused_fields(const qr_call& request, Collective what) {
@@ -39,9 +18,10 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
   const bool has_counts = request.send_counts != nullptr || request.receive_counts != nullptr;
   const bool has_offsets = request.send_offsets != nullptr || request.receive_offsets != nullptr;
   const bool is_fused = request.split_k != 0 || request.columns != 0 || request.norm != nullptr;
+  const bool is_scatter_of_sums = what == Collective::kReduceScatter;
   const bool has_shape = (request.shape[0] | request.shape[1] | request.shape[2]) != 0;
   if (!is_permute && !has_counts && !has_offsets && !has_shape && request.root == 0 &&
-      (request.slab_pitch | request.row_pitch) == 0) {
+      (request.slab_pitch | request.row_pitch | request.allows_short) == 0) {
     return Ok{};
   }
   const std::pair<bool, const char*> strays[] = {
@@ -53,7 +33,14 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
       {request.slab_pitch != 0 && request.split_k == 0, "a slab_pitch without split_k"},
       {request.row_pitch != 0 && !is_sharded(what), "a row_pitch"},
       {request.row_pitch != 0 && request.columns == 0, "a row_pitch without columns"},
-      {has_counts && what != Collective::kAllToAll, "send_counts or receive_counts"},
+      {request.allows_short != 0, "allows_short without eager"},
+      {request.combiner != nullptr && is_permute, "a combiner"},
+      {has_counts && what != Collective::kAllToAll && !is_scatter_of_sums,
+       "send_counts or receive_counts"},
+      {is_scatter_of_sums && (request.receive_counts != nullptr || has_offsets),
+       "receive_counts or offsets"},
+      {is_scatter_of_sums && has_counts && (is_fused || request.codec > QR_CODEC_EXACT),
+       "split_k, columns or a codec beside send_counts"},
       {has_counts && request.count != 0, "a count beside send_counts and receive_counts"},
       {has_offsets && !has_counts, "offsets without send_counts and receive_counts"},
       {has_shape && !is_permute, "a shape"},
@@ -66,17 +53,15 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
 
 }  // namespace
 
-uint64_t bounded_product(uint64_t a, uint64_t b) {
-  uint64_t product = 0;
-  const bool wraps = __builtin_mul_overflow(a, b, &product);
-  return wraps || product > kMaxMessageBytes ? kMaxMessageBytes + 1 : product;
-}
-
 Result<> Arguments::read(const qr_call& request) {
   QR_TRY(read_call(request));
   QR_TRY(read_sides(request));
+  if (request.combiner != nullptr) {
+    combiner_ = QR_TRY(read_combiner(request, world_, task_.call));
+    task_.combiner = &combiner_;
+  }
   if (request.norm != nullptr) return read_norm(request.norm);
-  if (task_.call.is_unequal) return check_shares_apart();
+  if (!task_.out.extents.empty()) return check_shares_apart();
   if (is_in_place()) return Ok{};
   return check_apart(regions_[0], regions_[1], task_.call.columns == 0 && task_.call.slabs == 0);
 }
@@ -94,15 +79,11 @@ Result<> Arguments::check_shares_apart() const {
 
 Result<> Arguments::read_call(const qr_call& request) {
   Call& call = task_.call;
-  call.collective = QR_TRY(from_c<Collective>(request.collective, "the collective"));
-  call.dtype = QR_TRY(from_c<Dtype>(request.dtype, "the dtype"));
-  call.op = QR_TRY(from_c<Op>(request.op, "the op"));
+  QR_TRY(read_kind(request, call));
+  if (is_always_eager(call.collective)) return bad("{} needs `eager`", name(call.collective));
   const Codec codec = QR_TRY(from_c<Codec>(request.codec, "the codec"));
   QR_TRY(check_unused_fields(request, call.collective));
-  if (request.saturate > 1) return bad("saturate is {}; it must be 0 or 1", request.saturate);
-  if (request.root < 0 || static_cast<uint32_t>(request.root) >= world_) {
-    return bad("the root is {}; it must be a rank from 0 to {}", request.root, world_ - 1);
-  }
+  QR_TRY(read_root(request, world_, call));
   if (request.split_k > kMaxSlabs) {
     return bad("split_k is {}; the most is {}", request.split_k, kMaxSlabs);
   }
@@ -110,13 +91,11 @@ Result<> Arguments::read_call(const qr_call& request) {
     return bad("a row of {} columns has more than {} bytes", request.columns, kMaxRowBytes);
   }
 
-  if (!reduces(call.collective)) call.op = Op::kSum;
   if (call.collective == Collective::kBarrier) {
     call.dtype = Dtype::kF16;
   } else {
     call.count = request.count;
   }
-  call.root = static_cast<uint8_t>(request.root);
   call.columns = static_cast<uint32_t>(request.columns);
   call.slabs = request.split_k;
   call.is_unequal = request.send_counts != nullptr || request.receive_counts != nullptr;
@@ -127,11 +106,16 @@ Result<> Arguments::read_call(const qr_call& request) {
 }
 
 Result<> Arguments::read_sides(const qr_call& request) {
-  const Call& call = task_.call;
-  task_ = plain_task(call, world_);
+  Call& call = task_.call;
+  task_.prologue.layout = dense_layout(call.in_shares(world_), call.size_bytes());
+  task_.epilogue.layout = dense_layout(call.out_shares(world_), call.size_bytes());
   uint64_t in_bytes = call.size_bytes() * task_.prologue.layout.shares;
   uint64_t out_bytes = call.size_bytes() * task_.epilogue.layout.shares;
-  if (call.is_unequal) {
+  if (call.is_unequal && reduces(call.collective)) {
+    in_bytes = QR_TRY(read_extents(request.send_counts, nullptr, 0));
+    out_bytes = task_.in.extents[rank_].size_bytes;
+    call.count = *std::max_element(request.send_counts, request.send_counts + world_);
+  } else if (call.is_unequal) {
     in_bytes = QR_TRY(read_extents(request.send_counts, request.send_offsets, 0));
     out_bytes = QR_TRY(read_extents(request.receive_counts, request.receive_offsets, 1));
   } else if (call.columns != 0 && scatters(call.collective)) {
@@ -240,10 +224,7 @@ Result<> Arguments::read_norm(const qr_norm* given) {
 }
 
 Result<> Arguments::add_region(const char* role, const void* data, uint64_t size_bytes) {
-  if (size_bytes > kMaxMessageBytes) return bad("the {} does not fit in memory", role);
-  if (size_bytes != 0 && data == nullptr) return bad("the {} is NULL", role);
-  regions_[region_count_++] = {
-      role, size_bytes != 0 ? static_cast<const std::byte*>(data) : nullptr, size_bytes};
+  regions_[region_count_++] = QR_TRY(read_region(role, data, size_bytes));
   return Ok{};
 }
 
@@ -252,6 +233,7 @@ bool Arguments::is_in_place() const {
   const Call& call = task_.call;
   if (call.columns != 0 || call.slabs != 0 || scatters(call.collective) == gathers(call.collective))
     return false;
+  if (call.is_unequal) return false;
   const size_t whole = gathers(call.collective) ? 1 : 0;
   return regions_[whole].data + rank_ * call.size_bytes() == regions_[1 - whole].data;
 }

@@ -3,13 +3,9 @@
 
 #include <array>
 
-#include "kernels/api/rank.h"
-#include "qreduce.h"
+#include "client/core/argument_checks.h"
 
 namespace qr::client {
-
-// a * b, saturating at kMaxMessageBytes + 1 instead of wrapping.
-uint64_t bounded_product(uint64_t a, uint64_t b);
 
 class Arguments {
  public:
@@ -40,6 +36,7 @@ class Arguments {
   const int rank_;
   const uint32_t world_;
   Task task_{};
+  Combiner combiner_{};
   // The arrays are not cleared, since most calls use little of them.
   std::array<Region, 6> regions_;
   size_t region_count_ = 0;

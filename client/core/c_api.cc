@@ -7,6 +7,7 @@
 #include "client/core/communicator.h"
 #include "client/core/device_choice.h"
 #include "client/core/sized_struct.h"
+#include "proto/base/host_heap.h"
 #include "qreduce.h"
 
 namespace qr::client {
@@ -16,8 +17,8 @@ namespace {
 constexpr size_t kFirstOptionsBytes = 88;
 constexpr size_t kFirstCallBytes = 144;
 constexpr size_t kFirstInfoBytes = 136;
-static_assert(sizeof(qr_comm_options) == kFirstOptionsBytes);
-static_assert(sizeof(qr_call) == kFirstCallBytes);
+static_assert(offsetof(qr_comm_options, threads) == kFirstOptionsBytes);
+static_assert(offsetof(qr_call, combiner) == kFirstCallBytes);
 static_assert(sizeof(qr_comm_info) == kFirstInfoBytes);
 
 template <class Internal>
@@ -29,7 +30,7 @@ static_assert(same(QR_DECLINED, Status::kDeclined) && same(QR_I64, Dtype::kI64) 
               same(QR_BACKEND_HIP, BackendKind::kHip) && same(QR_LINK_HOST, LinkKind::kHost) &&
               same(QR_EXECUTOR_DAEMON, Executor::kDaemon) &&
               same(QR_ALGORITHM_TWO_SHOT, Algorithm::kTwoShot) &&
-              same(QR_DECLINE, Collective::kDecline));
+              same(QR_SCATTER, Collective::kScatter));
 
 // A plain array needs no allocation and no destructor.
 thread_local std::array<char, 2048> last_error{};
@@ -196,6 +197,19 @@ qr_status qr_buffer_free(qr_comm* comm, void* buffer) {
   return with(comm, [&](Communicator& own) { return buffer == nullptr ? Ok{} : own.free(buffer); });
 }
 
+qr_status qr_host_alloc(size_t bytes, void** memory) {
+  return guarded([&]() -> Result<> {
+    if (memory == nullptr) return is_null("memory");
+    *memory = nullptr;
+    *memory = QR_TRY(host_heap::allocate(bytes));
+    return Ok{};
+  });
+}
+
+qr_status qr_host_free(void* memory) {
+  return guarded([&] { return memory == nullptr ? Ok{} : host_heap::free(memory); });
+}
+
 qr_status qr_submit(qr_comm* comm, const qr_call* call, void* stream) {
   return with(comm, [&](Communicator& own) -> Result<> {
     if (call == nullptr) return own.refuse(is_null("call"));
@@ -261,6 +275,15 @@ qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device)
     if (device != nullptr) *device = home ? home->ordinal : -1;
     return Ok{};
   });
+}
+
+int qr_has_gpu_driver() {
+  bool has_one = true;
+  guarded([&]() -> Result<> {
+    has_one = has_gpu_driver();
+    return Ok{};
+  });
+  return has_one ? 1 : 0;
 }
 
 qr_status qr_memory_copy(void* to, const void* from, size_t bytes) {

@@ -7,6 +7,8 @@
 
 #include "client/core/arguments.h"
 #include "client/core/device_choice.h"
+#include "client/core/eager_arguments.h"
+#include "client/core/repeats.h"
 #include "client/core/session.h"
 #include "client/core/settings.h"
 #include "client/core/shared_memory.h"
@@ -59,15 +61,23 @@ class Communicator {
   bool gpu_was_reset() const { return gpu_ != nullptr && !gpu_->check_alive(); }
   Result<> drain() { return streams_ != nullptr ? streams_->drain() : Ok{}; }
 
+  void add_own_state(const qr_call& request, Call& call) const;
+  Result<> check_within_buffers(std::span<const Region> regions) const;
+  Result<> prepare(const qr_call& request, EagerArguments& arguments);
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
   Result<BufferId> locate(const Region& region, Place& place) const;
-  Result<> run(Task& task, uint64_t input_bytes, void* stream);
+  Result<> submit_new(const qr_call& request, void* stream);
+  Result<> repeat(const Repeats::Known& known, const qr_call& request);
+  Result<> run(const qr_call& request, Task& task, uint64_t input_bytes, void* stream);
   Result<uint64_t> agree_on_counts(const Task& task, uint64_t input_bytes);
   void count_call(const Call& call, const Signature& signature, uint64_t input_bytes);
   Result<> run_phases(const ResolvedCall& resolved, void* stream);
   Result<> hand_off(const ResolvedCall& resolved, const Task& task, void* stream);
+  Error fail(const Error& cause);
   Error fail(const Task& task, const Error& cause, void* stream);
-  Result<> decline();
+  Result<> check_inline_on_cpu(const char* what) const;
+  Result<> submit_eagerly(const qr_call& request);
+  Result<> decline(const qr_call& request);
   Result<> permute(const qr_call& request, void* stream);
   template <class Phases>
   Result<> in_stream_order(void* stream, Phases phases);
@@ -85,9 +95,11 @@ class Communicator {
   std::map<const std::byte*, SharedMemory> buffers_;  // by the address of this rank's part
   std::unique_ptr<RankExecutor> executor_;
   StreamExecutor* streams_ = nullptr;  // executor_ on a GPU; null on the CPU
+  CpuExecutor* cpu_ = nullptr;         // executor_ if it is the CPU's inline one
   std::unique_ptr<Watcher> watcher_;
 
   Resolver resolver_{plan_};
+  Repeats repeats_;  // empty unless cpu_ is set
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;

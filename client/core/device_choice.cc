@@ -48,9 +48,8 @@ Result<const Plugin*> choose_plugin(const Settings& settings) {
                in_quotes(settings.device));
 }
 
-}  // namespace
-
-std::optional<Home> home_of(const void* memory) {
+// The plug-ins whose vendors' libraries this process has loaded. The others are null.
+const std::array<const Plugin*, 2>& plugins_in_use() {
   struct Known {
     uint64_t loads = UINT64_MAX;
     std::array<const Plugin*, 2> plugins{};
@@ -63,7 +62,18 @@ std::optional<Home> home_of(const void* memory) {
       known.plugins[kind == BackendKind::kHip] = load_plugin(kind).value_or(nullptr);
     }
   }
-  for (const Plugin* const plugin : known.plugins) {
+  return known.plugins;
+}
+
+}  // namespace
+
+bool has_gpu_driver() {
+  const auto& [cuda, hip] = plugins_in_use();
+  return cuda != nullptr || hip != nullptr;
+}
+
+std::optional<Home> home_of(const void* memory) {
+  for (const Plugin* const plugin : plugins_in_use()) {
     if (plugin == nullptr) continue;
     if (const auto ordinal = plugin->for_ranks.gpu_holding(memory)) return Home{plugin, *ordinal};
   }

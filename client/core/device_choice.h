@@ -23,4 +23,7 @@ struct Home {
 // Empty for host memory. Cheap enough to use in every call, and never loads a driver.
 std::optional<Home> home_of(const void* memory);
 
+// Whether home_of() could find any.
+bool has_gpu_driver();
+
 }  // namespace qr::client

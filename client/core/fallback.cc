@@ -34,6 +34,10 @@ std::string explain(Fallback fallback, std::string_view probe_error) {
   }
 }
 
+void print_warning(std::string_view warning) {
+  (void)std::fputs(fmt::format("qreduce: warning: {}\n", warning).c_str(), stderr);
+}
+
 }  // namespace
 
 void warn_of_fallback(const Plan& plan, std::string_view probe_error) {
@@ -43,11 +47,32 @@ void warn_of_fallback(const Plan& plan, std::string_view probe_error) {
     if (warning.empty()) return;
     const uint64_t bit = uint64_t{1} << static_cast<int>(fallback);
     if ((warned.fetch_or(bit) & bit) != 0) return;
-    (void)std::fputs(fmt::format("qreduce: warning: {}\n", warning).c_str(), stderr);
+    print_warning(warning);
   };
   // The plan records only its last fallback.
   if (!probe_error.empty()) warn(Fallback::kFailedProbe);
   warn(plan.fallback);
+}
+
+void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Result<>& single_copy) {
+  static std::atomic_flag warned_of_threads;
+  static std::atomic_flag warned_of_copies;
+  const bool by_daemon = plan.executor == Executor::kDaemon;
+  if (plan.tuning.blocks < settings.threads && !warned_of_threads.test_and_set()) {
+    print_warning(fmt::format(
+        "using {} of the {} threads that were asked for, since {}", plan.tuning.blocks,
+        settings.threads,
+        by_daemon ? "the daemon runs this group's calls"
+                  : "a rank asked for fewer, or is bound to fewer cores (under mpirun, pass "
+                    "--map-by slot:pe=N), or the group's policy allows fewer"));
+  }
+  const bool tells = settings.expects_single_copy ||
+                     (settings.allows_single_copy && settings.log >= LogLevel::kInfo);
+  if (tells && (by_daemon || !single_copy) && !warned_of_copies.test_and_set()) {
+    print_warning(fmt::format(
+        "copying through staging, and not once: {}",
+        by_daemon ? "the daemon runs this group's calls" : single_copy.error().message));
+  }
 }
 
 }  // namespace qr::client

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "client/core/settings.h"
 #include "proto/wire/plan.h"
 
 namespace qr::client {
@@ -10,5 +11,8 @@ namespace qr::client {
 // Prints each kind of fallback once per process. `probe_error` is why the peer link's probe failed,
 // or empty.
 void warn_of_fallback(const Plan& plan, std::string_view probe_error);
+
+// The same for settings of a CPU group that it cannot honour.
+void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Result<>& single_copy);
 
 }  // namespace qr::client

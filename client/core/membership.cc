@@ -83,21 +83,28 @@ Result<> Communicator::enter(const Join& join) {
   }
   std::unique_ptr<RankExecutor> executor;
   const auto start_executor = [&]() -> Result<> {
-    JoinedGroup group{plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs};
+    JoinedGroup group{plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs,
+                      settings_.allows_single_copy};
     if (gpu_) {
       std::unique_ptr<StreamExecutor> on_gpu = QR_TRY(gpu_->make_executor(std::move(group)));
       streams_ = on_gpu.get();
       executor = std::move(on_gpu);
     } else {
-      executor = make_cpu_rank_executor(std::move(group));
+      std::unique_ptr<CpuExecutor> on_cpu = make_cpu_rank_executor(std::move(group));
+      if (runs_inline_on_cpu(plan_)) cpu_ = on_cpu.get();
+      executor = std::move(on_cpu);
     }
     watcher_ = QR_TRY(Watcher::start(*control_, *session_, plan_, std::move(pidfds)));
     return Ok{};
   };
   QR_TRY(session_->agree_on(start_executor));
+  if (cpu_ != nullptr) cpu_->probe_peers();
   QR_TRY(session_->request(RequestKind::kStart));
   executor_ = std::move(executor);
-  if (rank_ == 0 && settings_.log >= LogLevel::kWarning) warn_of_fallback(plan_, why_moved);
+  const Result<> single_copy = cpu_ != nullptr ? cpu_->settle_single_copy() : Ok{};
+  if (rank_ != 0 || settings_.log < LogLevel::kWarning) return Ok{};
+  warn_of_fallback(plan_, why_moved);
+  if (!gpu_) warn_of_cpu_settings(settings_, plan_, single_copy);
   return Ok{};
 }
 

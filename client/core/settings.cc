@@ -1,6 +1,7 @@
 #include "client/core/settings.h"
 
 #include <fmt/ranges.h>
+#include <sched.h>
 
 #include <charconv>
 
@@ -42,6 +43,12 @@ Result<std::chrono::milliseconds> timeout(uint32_t option) {
   uint32_t value = QR_TRY(number(option, kName));
   if (value == 0) value = variable(kName).empty() ? kDefaultTimeoutMs : kNoDeadlineMs;
   return std::chrono::milliseconds(value);
+}
+
+uint32_t cores_of_this_thread() {
+  cpu_set_t cores;
+  // It fails only on a machine that has more cores than the set can hold.
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
 }
 
 std::string text(const char* option, const char* variable_name) {
@@ -86,6 +93,16 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   if (group.codec == Codec::kAuto) group.codec = Codec::kExact;
   QR_TRY(validate(Call{.codec = group.codec}));
   group.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
+  settings.threads = std::max(QR_TRY(number(options.threads, "QREDUCE_THREADS")), 1U);
+  if (settings.threads > kMaxThreads) {
+    return error(Status::kInvalidArgument, "{} is {}; the limit is {}",
+                 options.threads != 0 ? "options.threads" : "QREDUCE_THREADS", settings.threads,
+                 kMaxThreads);
+  }
+  group.threads = static_cast<uint8_t>(std::min(settings.threads, cores_of_this_thread()));
+  settings.allows_single_copy =
+      QR_TRY(flag(options.single_copy, "single_copy", "QREDUCE_SINGLE_COPY"));
+  settings.expects_single_copy = settings.allows_single_copy && options.single_copy == 0;
 
   settings.timeout = QR_TRY(timeout(options.timeout_ms));
   settings.on_wait = {options.on_wait, options.on_wait_context};

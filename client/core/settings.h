@@ -21,6 +21,9 @@ struct Settings {
   WaitHook on_wait;
   bool saturate = false;
   bool orders_graphs = false;
+  uint32_t threads = 1;  // as asked; `group` has those that this rank has cores for
+  bool allows_single_copy = false;
+  bool expects_single_copy = false;  // the user asked for it, and is told if it is not to be had
   std::string device;
   std::string job;
   std::filesystem::path runtime_dir;

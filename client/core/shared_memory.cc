@@ -8,7 +8,8 @@
 namespace qr::client {
 namespace {
 
-Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMemory& memory) {
+Result<> map_parts(Member member, const Answer& answer, bool peers_too, uint64_t touched_bytes,
+                   SharedMemory& memory) {
   const MemoryGrant& grant = answer.reply.memory;
   const auto world = static_cast<int>(answer.reply.plan.world);
   memory.id = grant.buffer;
@@ -18,7 +19,7 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, SharedMe
   if (grant.on_host != 0) {
     Mapping host = QR_TRY(map_host_memory(fds.at(0), grant.host_bytes));
     // Pages go to the NUMA node, and the memory account, of the process that touches them first.
-    std::memset(host.get() + grant.host_offsets[member.rank], 0, grant.part_bytes);
+    std::memset(host.get() + grant.host_offsets[member.rank], 0, touched_bytes);
     if (member.gpu != nullptr) host = QR_TRY(member.gpu->pin(host, grant.host_bytes));
     for (int rank = 0; rank < world; ++rank) {
       memory.parts[rank] = part_of(host, grant.host_offsets[rank]);
@@ -74,8 +75,10 @@ Result<SharedMemory> stage_on(Member member, LinkKind link, const Result<>& is_r
   plan = answer.reply.plan;
   SharedMemory staging;
   staging.size_bytes = answer.reply.memory.part_bytes;
-  QR_TRY(session.agree_on(
-      [&] { return is_ready ? map_parts(member, answer, true, staging) : is_ready; }));
+  // The CPU's FIFOs follow the ring. Most are never used, and then take no memory.
+  QR_TRY(session.agree_on([&] {
+    return is_ready ? map_parts(member, answer, true, ring_end(plan), staging) : is_ready;
+  }));
   if (member.gpu != nullptr) {
     QR_TRY(session.agree_on([&] { return write_probes(member, staging); }));
     QR_TRY(session.agree_on([&] { return read_probes(member, staging); }));
@@ -88,8 +91,9 @@ Result<SharedMemory> stage_on(Member member, LinkKind link, const Result<>& is_r
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes) {
   SharedMemory buffer;
   buffer.size_bytes = size_bytes;
-  const Result<> mapped = member.session.agree_on(
-      [&] { return map_parts(member, answer, answer.reply.plan.link.maps_peer_buffers, buffer); });
+  const Result<> mapped = member.session.agree_on([&] {
+    return map_parts(member, answer, answer.reply.plan.link.maps_peer_buffers, size_bytes, buffer);
+  });
   if (mapped) return buffer;
   buffer.parts.clear();
   member.session.tell(RequestKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));

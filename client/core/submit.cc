@@ -1,15 +1,27 @@
 // A call's path from its arguments to an executor: check it, resolve it, and run its phases. Except
-// on failure, this path takes no lock and allocates nothing.
+// on failure, and for memory in the host heap, this path takes no lock and allocates nothing.
 #include <algorithm>
 
 #include "client/core/all_to_all_counts.h"
 #include "client/core/communicator.h"
+#include "proto/base/error.h"
 #include "proto/shared/staging.h"
 
 namespace qr::client {
 
+namespace {
+
+bool can_overflow(const Call& call) {
+  return reduces(call.collective) && is_float(call.dtype) && call.op != Op::kMin &&
+         call.op != Op::kMax;
+}
+
+}  // namespace
+
 Error Communicator::refuse(Error reason) {
   ++refused_;
+  // Their signatures hold the old count.
+  repeats_.forget();
   return reason;
 }
 
@@ -30,20 +42,32 @@ Result<BufferId> Communicator::locate(const Region& region, Place& place) const 
   return buffer.id;
 }
 
+void Communicator::add_own_state(const qr_call& request, Call& call) const {
+  call.refused = refused_;
+  call.saturate = can_overflow(call) && (request.saturate != 0 || settings_.saturate);
+}
+
+Result<> Communicator::check_within_buffers(std::span<const Region> regions) const {
+  Place unused;
+  for (const Region& region : regions) (void)QR_TRY(locate(region, unused));
+  return Ok{};
+}
+
 Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, void* stream) {
   QR_TRY(arguments.read(request));
   Task& task = arguments.task();
   Call& call = task.call;
-  call.refused = refused_;
-  const bool can_overflow = reduces(call.collective) && is_float(call.dtype) &&
-                            call.op != Op::kMin && call.op != Op::kMax;
-  call.saturate = can_overflow && (request.saturate != 0 || settings_.saturate);
-  if (request.codec == QR_CODEC_AUTO) call.codec = automatic_codec(plan_, call);
+  add_own_state(request, call);
+  const bool scatters_unequally = call.is_unequal && reduces(call.collective);
+  if (call.combiner != 0) QR_TRY(check_inline_on_cpu("take a combiner"));
+  if (scatters_unequally) QR_TRY(check_inline_on_cpu("reduce-scatter unequal shares"));
+  if (request.codec == QR_CODEC_AUTO && !scatters_unequally)
+    call.codec = automatic_codec(plan_, call);
   QR_TRY(check_policy(plan_, call));
 
   const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
   const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
-  // A call with a root, or an unequal all-to-all, is always staged: some ranks may lack an input or
+  // A call with a root, or with unequal shares, is always staged: some ranks may lack an input or
   // an output, and so could not sign the same buffers.
   if (!has_root(call.collective) && !call.is_unequal) {
     call.in_buffer = in_buffer;
@@ -53,13 +77,30 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 }
 
 Result<> Communicator::submit(const qr_call& request, void* stream) {
-  QR_TRY(check_not_finished());
+  if (has_finished_) return check_not_finished();
+  if (request.eager != 0) return submit_eagerly(request);
+  const bool may_repeat = cpu_ != nullptr && buffers_.empty();
+  const Repeats::Known* const known = may_repeat ? repeats_.find(request) : nullptr;
+  return known != nullptr ? repeat(*known, request) : submit_new(request, stream);
+}
+
+Result<> Communicator::repeat(const Repeats::Known& known, const qr_call& request) {
+  if (control_->failed()) return fail(control_->status().error());
+  ++calls_;
+  count_call(known.call.call, known.signature, known.call.in_bytes);
+  Result<> outcome = cpu_->run_short(known.call, static_cast<const std::byte*>(request.in),
+                                     static_cast<std::byte*>(request.out));
+  if (!outcome && outcome.error().status != Status::kDeclined) outcome = fail(outcome.error());
+  return outcome;
+}
+
+Result<> Communicator::submit_new(const qr_call& request, void* stream) {
   if (gpu_was_reset()) return status();
   if (request.collective == QR_PERMUTE) return permute(request, stream);
-  if (request.collective == QR_DECLINE) return decline();
+  if (request.collective == QR_DECLINE) return decline(request);
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
-  Result<> queued = run(arguments.task(), arguments.regions()[0].size_bytes, stream);
+  Result<> queued = run(request, arguments.task(), arguments.regions()[0].size_bytes, stream);
   if (queued || queued.error().status == Status::kDeclined) return queued;
   return fail(arguments.task(), queued.error(), stream);
 }
@@ -74,12 +115,14 @@ Result<> Communicator::in_stream_order(void* stream, Phases phases) {
   return queued ? ended : queued;
 }
 
-Result<> Communicator::run(Task& task, uint64_t input_bytes, void* stream) {
+Result<> Communicator::run(const qr_call& request, Task& task, uint64_t input_bytes, void* stream) {
   if (control_->failed()) return control_->status();
   ++calls_;
-  if (task.call.is_unequal) task.call.count = QR_TRY(agree_on_counts(task, input_bytes));
+  const bool compares_counts = task.call.is_unequal && gathers(task.call.collective);
+  if (compares_counts) task.call.count = QR_TRY(agree_on_counts(task, input_bytes));
   const ResolvedCall resolved = resolver_.resolve(task);
-  if (!task.call.is_unequal) count_call(task.call, resolved.signature, input_bytes);
+  if (!compares_counts) count_call(task.call, resolved.signature, input_bytes);
+  if (cpu_ != nullptr && buffers_.empty()) repeats_.remember(request, resolved, rank_, plan_.world);
   return in_stream_order(stream, [&] { return run_phases(resolved, stream); });
 }
 
@@ -114,12 +157,17 @@ Result<> Communicator::run_phases(const ResolvedCall& resolved, void* stream) {
 
 // Part of the call may be under way, so the peers cannot go on either. Returns the group's first
 // failure, which may be an earlier one.
-Error Communicator::fail(const Task& task, const Error& cause, void* stream) {
+Error Communicator::fail(const Error& cause) {
   Failure failure = make_failure(cause.status, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, cause.message));
   failure.call = calls_;
   Error first = control_->raise(failure);
   store_release(control_->own().has_failed_call, 1);
+  return first;
+}
+
+Error Communicator::fail(const Task& task, const Error& cause, void* stream) {
+  Error first = fail(cause);
   // Ignore an error from poisoning the output: the group's failure matters more to the caller.
   if (streams_ != nullptr)
     (void)in_stream_order(stream, [&] { return streams_->poison(task, stream); });
@@ -159,13 +207,39 @@ Result<> Communicator::hand_off(const ResolvedCall& resolved, const Task& task, 
   return Ok{};
 }
 
-Result<> Communicator::decline() {
-  if (plan_.backend != BackendKind::kCpu || plan_.executor != Executor::kInline) {
-    return refuse(error(Status::kUnsupported, "only the CPU's inline executor can decline a call"));
-  }
+Result<> Communicator::check_inline_on_cpu(const char* what) const {
+  if (cpu_ != nullptr) return Ok{};
+  return error(Status::kUnsupported, "only the CPU's inline executor can {}", what);
+}
+
+Result<> Communicator::prepare(const qr_call& request, EagerArguments& arguments) {
+  if (cpu_ == nullptr) return check_inline_on_cpu("make an eager call");
+  QR_TRY(arguments.read(request));
+  add_own_state(request, arguments.task().call);
+  if (!buffers_.empty()) QR_TRY(check_within_buffers(arguments.regions()));
+  return cpu_->check(arguments.regions(), nullptr);
+}
+
+Result<> Communicator::submit_eagerly(const qr_call& request) {
+  EagerArguments arguments(rank_, plan_.world);
+  if (const Result<> fit = prepare(request, arguments); !fit) return refuse(fit.error());
+  const EagerTask& task = arguments.task();
+  if (control_->failed()) return fail(control_->status().error());
+  ++calls_;
+  const Signature signature = sign(task.call);
+  count_call(task.call, signature, task.in_bytes);
+  Result<> outcome = cpu_->run_eager(task, signature);
+  // A share of the wrong size leaves the group as it is.
+  if (!outcome && (outcome.error().status != Status::kMismatch || control_->failed()))
+    outcome = fail(outcome.error());
+  return outcome;
+}
+
+Result<> Communicator::decline(const qr_call& request) {
+  if (cpu_ == nullptr) return refuse(check_inline_on_cpu("decline a call").error());
   Task task{};
   task.call.collective = Collective::kDecline;
-  return run(task, 0, nullptr);
+  return run(request, task, 0, nullptr);
 }
 
 Result<> Communicator::join_streams(std::span<void* const> streams) {
@@ -184,8 +258,7 @@ Result<> Communicator::synchronize(void* stream) {
 Result<> Communicator::permute(const qr_call& request, void* stream) {
   Arguments arguments(rank_, plan_.world);
   const Permutation permutation = QR_TRY(arguments.read_permutation(request));
-  Place unused;
-  for (const Region& region : arguments.regions()) (void)QR_TRY(locate(region, unused));
+  QR_TRY(check_within_buffers(arguments.regions()));
   QR_TRY(executor_->check(arguments.regions(), stream));
   if (control_->failed()) return status();
   if (permutation.size_bytes() == 0) return Ok{};

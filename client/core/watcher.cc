@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "client/core/quiet_thread.h"
 #include "proto/base/error.h"
+#include "proto/base/quiet_thread.h"
 #include "proto/base/socket.h"
 
 namespace qr::client {

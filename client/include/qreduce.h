@@ -60,7 +60,9 @@ typedef QR_ENUM(qr_collective){
     QR_ALL_TO_ALL = 5,     /* W * count, W * count; or unequal shares */
     QR_BARRIER = 6,        /* none */
     QR_PERMUTE = 7,        /* [d0, d1, d2] to [d1, d0, d2], on this rank alone */
-    QR_DECLINE = 8         /* none: see qr_decline */
+    QR_DECLINE = 8,        /* none: see qr_decline */
+    QR_GATHER = 9,         /* count, W * count at the root; only with qr_call.eager */
+    QR_SCATTER = 10        /* W * count at the root, count; only with qr_call.eager */
 } qr_collective;
 
 typedef QR_ENUM(qr_backend){QR_BACKEND_AUTO = 0, /* the thread's current GPU, else the CPU */
@@ -108,6 +110,13 @@ typedef struct qr_comm_options {
    * on different streams. It adds two event nodes to a graph. */
   uint32_t order_graphs;
   uint32_t reserved; /* must be zero */
+  /* The fields below are read only if `struct_size` is set. */
+  /* QREDUCE_THREADS: on the CPU, how many threads a rank may use for one large call; 1. A group
+   * uses the least that a rank asks for and has cores for. */
+  uint32_t threads;
+  /* QREDUCE_SINGLE_COPY: on the CPU, 1 lets peers read this process's memory where the kernel
+   * permits it, and map what qr_host_alloc gave it. It has an effect if all ranks allow it. */
+  uint32_t single_copy;
 } qr_comm_options;
 
 /* A residual add and RMSNorm fused after an all-reduce, on rows of qr_call.columns values:
@@ -125,6 +134,19 @@ typedef struct qr_norm {
   uint32_t reserved;      /* must be zero */
 } qr_norm;
 
+/* The caller's own reduction, in place of `op`. The call's dtype is QR_U8, and its counts are whole
+ * items. The ranks' items are combined in rank order, on the calling thread. Only for the CPU's
+ * inline executor. */
+typedef struct qr_combiner {
+  uint32_t struct_size;
+  uint16_t item_bytes; /* a power of two, up to 64 */
+  uint16_t id;         /* 1 to 255; ranks that pass different ones get QR_MISMATCH */
+  /* Replaces each item of `in_out`, the result so far, by its combination with that of `in`,
+   * which may be aligned to no more than 16 bytes. It runs in the default floating-point mode. */
+  void (*combine)(const void* in, void* in_out, size_t items, void* context);
+  void* context;
+} qr_combiner;
+
 /* `root` and every later field must be zero unless the collective uses it. */
 typedef struct qr_call {
   uint32_t struct_size;
@@ -136,7 +158,7 @@ typedef struct qr_call {
   const void* in;
   /* In place: `out` may equal `in`, or in a reduce-scatter or an all-gather the smaller of the two
    * may be this rank's share of the larger. Neither is allowed with `split_k`, a transposed layout,
-   * FP8 output or unequal shares. No other overlap is allowed. */
+   * FP8 output or an unequal all-to-all. No other overlap is allowed. */
   void* out;
   uint64_t count; /* of values */
   int32_t root;   /* other ranks' `in` (broadcast) or `out` (reduce) is ignored */
@@ -150,13 +172,24 @@ typedef struct qr_call {
   uint64_t row_pitch;  /* values from one such row to the next; W * columns by default */
   const qr_norm* norm; /* all-reduce */
   /* An all-to-all with unequal shares: W counts of values each, in host memory, and `count` is 0.
-   * The call returns only when every rank has made it. */
+   * The call returns only when every rank has made it. On the CPU's inline executor, an exact
+   * reduce-scatter takes `send_counts` too, which must be the same on all ranks. */
   const uint64_t* send_counts;
   const uint64_t* receive_counts;
   /* Where those shares start, in values; by default each follows the one before it. */
   const uint64_t* send_offsets;
   const uint64_t* receive_offsets;
   uint64_t shape[3]; /* permute: d0, d1 and d2, the last in values; `count` is 0 */
+  /* The fields below are read only if `struct_size` is set. */
+  const qr_combiner* combiner; /* all-reduce, reduce-scatter and reduce */
+  /* 1: the ranks do not meet, and a rank returns as soon as its own part is done. For exact
+   * broadcasts, gathers, scatters, all-gathers, all-to-alls and reduces on the CPU's inline
+   * executor. Either side's W shares may have counts and offsets, and any other share has `count`
+   * values. A share of a size that its receiver does not expect is dropped: the receiver alone gets
+   * QR_MISMATCH, and the group goes on; in a reduce, only if no count is above 256. Received shares
+   * must not overlap, which is not checked. An eager call cannot be declined. */
+  uint32_t eager;
+  uint32_t allows_short; /* eager, and no reduce: 1 accepts shares that are smaller than expected */
 } qr_call;
 
 typedef struct qr_comm_info {
@@ -169,7 +202,7 @@ typedef struct qr_comm_info {
   qr_link link;
   qr_algorithm algorithm;
   qr_codec codec;
-  uint32_t blocks; /* the most thread blocks per rank */
+  uint32_t blocks; /* the most thread blocks per rank; on the CPU, threads */
   uint32_t timeout_ms;
   uint64_t staging_bytes;   /* memory that the group adds to each rank */
   uint64_t codec_min_bytes; /* QR_CODEC_AUTO uses `codec` from this size */
@@ -231,6 +264,12 @@ QR_API qr_status qr_buffer_alloc(qr_comm* comm, size_t bytes, void** buffer);
 /* Waits for this rank's queued calls. The memory is returned when every rank has freed it. */
 QR_API qr_status qr_buffer_free(qr_comm* comm, void* buffer);
 
+/* Not collective: zeroed host memory, on a page boundary, that belongs to no group. Peers map it in
+ * every CPU group with `single_copy`, and calls on it then need no staging copy. A process may have
+ * 4,096 allocations. A forked child shares them with its parent. */
+QR_API qr_status qr_host_alloc(size_t bytes, void** memory);
+QR_API qr_status qr_host_free(void* memory);
+
 /* On a GPU the call is queued on `stream` (a cudaStream_t or hipStream_t) and returns at once; if
  * it fails later, its float output is filled with NaN. On the CPU it blocks and ignores `stream`.
  */
@@ -261,6 +300,10 @@ QR_API qr_status qr_decline(qr_comm* comm);
 
 /* Where `memory` lies: a GPU's back end and ordinal, or QR_BACKEND_CPU and -1 for the host. */
 QR_API qr_status qr_memory_locate(const void* memory, qr_backend* backend, int* device);
+
+/* 0 if qr_memory_locate would find all memory on the host, since this process has loaded no GPU
+ * driver. It starts none. */
+QR_API int qr_has_gpu_driver(void);
 
 /* Copies between any two kinds of memory, on QR_STREAM_PER_THREAD, and waits for the copy. */
 QR_API qr_status qr_memory_copy(void* to, const void* from, size_t bytes);

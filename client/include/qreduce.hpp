@@ -55,6 +55,18 @@ class Buffer {
   size_t size_bytes_ = 0;
 };
 
+// Memory from qr_host_alloc.
+struct FreeHostMemory {
+  void operator()(void* memory) const noexcept { qr_host_free(memory); }
+};
+using HostMemory = std::unique_ptr<void, FreeHostMemory>;
+
+inline HostMemory allocate_host(size_t size_bytes) {
+  void* memory = nullptr;
+  check(qr_host_alloc(size_bytes, &memory));
+  return HostMemory(memory);
+}
+
 // Joins on construction and leaves on destruction. `struct_size` fields are filled in for you.
 class Communicator {
  public:

@@ -129,8 +129,13 @@ Result<> Group::admit(const std::shared_ptr<Member>& member) {
 void Group::welcome() try {
   std::vector<Join> joins;
   joins.reserve(ranks_.size());
-  for (const Rank& rank : ranks_) joins.push_back(rank.member->join);
-  auto resources = GroupResources::create(std::move(joins), policy_, key_.uid, services_);
+  std::vector<pid_t> pids;
+  pids.reserve(ranks_.size());
+  for (const Rank& rank : ranks_) {
+    joins.push_back(rank.member->join);
+    pids.push_back(rank.pid);
+  }
+  auto resources = GroupResources::create(std::move(joins), pids, policy_, key_.uid, services_);
   if (!resources) return fail(make_failure(resources.error().status, 0, resources.error().message));
   resources_ = std::move(*resources);
   Granted granted = resources_->page();

@@ -21,6 +21,7 @@ MappedBuffer mapped(const std::shared_ptr<GroupMemory>& memory) {
 }  // namespace
 
 Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join> joins,
+                                                               std::span<const pid_t> pids,
                                                                const Policy& policy, uid_t owner,
                                                                Services& services) {
   const int world = joins[0].world;
@@ -35,6 +36,8 @@ Result<std::unique_ptr<GroupResources>> GroupResources::create(std::vector<Join>
     backend = services.load_backend(kind);
     survey = Survey::of(joins, backend ? (*backend)->gpus() : backend.error(),
                         [&](int gpu, int peer) { return (*backend)->path_between(gpu, peer); });
+  } else {
+    survey.sockets = services.sockets.runs_of(pids);
   }
   const Plan plan =
       QR_TRY(services.planner.settle(joins, policy, LinkKind::kAuto, control, survey));

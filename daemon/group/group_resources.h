@@ -18,6 +18,7 @@ struct Granted {
 class GroupResources {
  public:
   static Result<std::unique_ptr<GroupResources>> create(std::vector<Join> joins,
+                                                        std::span<const pid_t> pids,
                                                         const Policy& policy, uid_t owner,
                                                         Services& services);
 

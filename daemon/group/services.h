@@ -6,6 +6,7 @@
 
 #include "daemon/group/events.h"
 #include "daemon/planning/planner.h"
+#include "daemon/planning/sockets.h"
 #include "daemon/service/quotas.h"
 #include "kernels/api/daemon.h"
 
@@ -37,6 +38,7 @@ struct Services {
   BackendLoader load_backend;
   GpuTenants gpu_tenants;
   std::function<Result<>()> reload;  // rereads the config file
+  Sockets sockets{};
 };
 
 }  // namespace qr::daemon

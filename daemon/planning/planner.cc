@@ -90,10 +90,15 @@ uint64_t takeover_limit(const Plan& plan, std::span<const Join> joins, const Sur
   return takeover_max_bytes(plan, survey, gpus_of(joins).size());
 }
 
+uint32_t threads_of(const Plan& plan, std::span<const Join> joins) {
+  uint32_t threads = plan.executor == Executor::kInline && plan.version > 1 ? kMaxThreads : 1;
+  for (const Join& join : joins) threads = std::min<uint32_t>(threads, join.options.threads);
+  return std::max(threads, 1U);
+}
+
 // Adopts a tuning, with as many of its blocks as the limits allow.
 void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
   const bool on_cpu = plan.backend == BackendKind::kCpu;
-  if (on_cpu) max_blocks = 1;
   plan.tuning = tuning;
   plan.bounce_bytes = 0;
   if (plan.executor == Executor::kDaemon) {
@@ -168,8 +173,16 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   const bool by_daemon = options.executor == Executor::kDaemon || ranks_take_turns(joins);
   plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
+  if (plan.backend == BackendKind::kCpu) {
+    Tuning tuning = tuning_for(plan, joins, policy);
+    tuning.blocks = threads_of(plan, joins);
+    tuning.direct_blocks = std::max(tuning.direct_blocks, tuning.blocks);
+    adopt(plan, tuning, policy.fixed.max_blocks);
+    if (plan.executor == Executor::kInline) plan.sockets = survey.sockets;
+    return plan;
+  }
   adopt(plan, tuning_for(plan, joins, policy), options.max_blocks);
-  if (plan.executor == Executor::kDaemon || gpus.empty()) return plan;
+  if (plan.executor == Executor::kDaemon) return plan;
   plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
   for (const Join& join : joins) {
     const uint32_t packed = join.device.resident_blocks / std::max(join.device.multiprocessors, 1U);

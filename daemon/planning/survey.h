@@ -1,4 +1,4 @@
-// What the daemon's own driver says of a group's GPUs.
+// What the daemon's own driver says of a group's GPUs, or hwloc of its ranks' cores.
 #pragma once
 
 #include <functional>
@@ -15,6 +15,7 @@ struct Survey {
   bool orders_peer_writes = true;
   Path farthest = Path::kSelf;  // the worst path between two of them, which limits speed
   std::string why_unknown{};    // if a path is unknown
+  uint8_t sockets = 0;          // as Plan::sockets
 
   // `path_between` takes two indices into `seen`.
   static Survey of(std::span<const Join> joins, const Result<std::vector<GpuDescription>>& seen,

@@ -70,9 +70,24 @@ struct JoinedGroup {
   ControlBlock* control;
   std::vector<Mapping> staging;  // by rank
   bool orders_graphs = false;
+  bool allows_single_copy = false;
 };
 
-std::unique_ptr<RankExecutor> make_cpu_rank_executor(JoinedGroup group);
+// What only the CPU's has. These need the inline executor.
+class CpuExecutor : public RankExecutor {
+ public:
+  // Two steps of the join, each once all ranks have done the one before. The first tries to reach
+  // the peers' memory. The second settles the group's outcome, and says why single copies are off.
+  virtual void probe_peers() = 0;
+  virtual Result<> settle_single_copy() = 0;
+
+  // What exchange() does for such a call.
+  virtual Result<> run_short(const ShortCall& call, const std::byte* in, std::byte* out) = 0;
+  // A share of an unexpected size is an error for its receiver, and does not fail the group.
+  virtual Result<> run_eager(const EagerTask& task, const Signature& signature) = 0;
+};
+
+std::unique_ptr<CpuExecutor> make_cpu_rank_executor(JoinedGroup group);
 
 // A GPU as one rank uses it.
 class RankGpu : public Interface {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/codec/numbers.h"
+#include "proto/base/limits.h"
 #include "proto/wire/types.h"
 
 namespace qr::cpu {
@@ -19,6 +20,10 @@ void narrow(Dtype dtype, std::span<const float> in, std::byte* out);
 // kStreamed uses non-temporal stores, for outputs too large for the cache. They avoid reading each
 // line before it is written.
 enum class Writes : uint8_t { kCached, kStreamed };
+
+inline Writes writes_for(uint64_t output_bytes) {
+  return output_bytes >= 4 * kMiB ? Writes::kStreamed : Writes::kCached;
+}
 
 // kTaken prefetches source lines for ownership, for when this core will be the next to write them.
 enum class Reads : uint8_t { kShared, kTaken };

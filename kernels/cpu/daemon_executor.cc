@@ -34,7 +34,7 @@ class CpuDaemonExecutor final : public DaemonExecutor {
     for (uint32_t rank = 0; rank < space_.plan.world; ++rank) {
       task.in.data = const_cast<std::byte*>(all.in[rank]);
       task.out.data = all.out[rank];
-      body(Pipeline(space_, task, all.route, rank, 0));
+      body(Pipeline(space_, task, all.route, rank, 0, 0));
     }
   }
 

@@ -16,8 +16,10 @@ HWY_BEFORE_NAMESPACE();
 namespace qr::cpu::HWY_NAMESPACE {
 namespace {
 
-// The loops below work in multiples of this, which is a multiple of every target's vector size.
+// The main loop works in multiples of this, which is a multiple of every target's vector size. What
+// is left goes in short vectors, and then value by value.
 constexpr size_t kLoopBytes = 256;
+constexpr size_t kShortBytes = 32;
 
 template <Op kOp, class V>
 HWY_INLINE V combine(V a, V b) {
@@ -31,12 +33,14 @@ HWY_INLINE V combine(V a, V b) {
 
 template <class Float>
 struct FloatLoop {
-  template <Op kOp>
+  static constexpr size_t kValueBytes = Float::kBytes;
+
+  template <Op kOp, size_t kBytes>
   static HWY_INLINE void run(Rule rule, Sources sources, size_t first, std::byte* out) {
     using Sum = typename Float::Sum;
-    const hn::ScalableTag<Sum> d;
+    const hn::CappedTag<Sum, kBytes / kValueBytes> d;
     const size_t stride = hn::Lanes(d) * Float::kBytes;
-    for (size_t at = 0; at < kLoopBytes; at += stride) {
+    for (size_t at = 0; at < kBytes; at += stride) {
       auto sum = Float::load(d, sources[0] + first + at);
       for (const std::byte* source : sources.subspan(1)) {
         sum = combine<kOp>(sum, Float::load(d, source + first + at));
@@ -51,19 +55,21 @@ struct FloatLoop {
 // Highway lacks 8- and 64-bit multiplication, so these loops rely on auto-vectorization.
 template <class T>
 struct IntegerLoop {
-  template <Op kOp>
+  static constexpr size_t kValueBytes = sizeof(T);
+
+  template <Op kOp, size_t kBytes>
   static HWY_INLINE void run(Rule rule, Sources sources, size_t first, std::byte* out) {
-    std::array<T, kLoopBytes / sizeof(T)> sum;
-    std::array<T, kLoopBytes / sizeof(T)> next;
-    std::memcpy(sum.data(), sources[0] + first, kLoopBytes);
+    std::array<T, kBytes / sizeof(T)> sum;
+    std::array<T, kBytes / sizeof(T)> next;
+    std::memcpy(sum.data(), sources[0] + first, kBytes);
     for (const std::byte* source : sources.subspan(1)) {
-      std::memcpy(next.data(), source + first, kLoopBytes);
+      std::memcpy(next.data(), source + first, kBytes);
       for (size_t i = 0; i < sum.size(); ++i) sum[i] = combine_integers<kOp>(sum[i], next[i]);
     }
     if (rule.op == Op::kAvg) {
       for (T& value : sum) value = static_cast<T>(value / static_cast<T>(rule.world));
     }
-    std::memcpy(out, sum.data(), kLoopBytes);
+    std::memcpy(out, sum.data(), kBytes);
   }
 };
 
@@ -81,7 +87,7 @@ HWY_INLINE void emit(std::byte* to, const std::byte* from) {
 }
 
 template <class Loops, Op kOp>
-void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t end) {
+HWY_NOINLINE void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t end) {
   // With more sources, more loads are in flight already, so each is prefetched less far ahead.
   const size_t ahead =
       std::max(2 * kFetchAheadBytes / sources.size() / kLoopBytes, size_t{1}) * kLoopBytes;
@@ -91,7 +97,7 @@ void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t 
   }
   for (size_t at = first; at < end; at += kLoopBytes) {
     if (at + ahead < end) fetch(sources, targets, at + ahead);
-    Loops::template run<kOp>(rule, sources, at, result.data());
+    Loops::template run<kOp, kLoopBytes>(rule, sources, at, result.data());
     for (std::byte* const slot : targets.slots) emit<false>(slot + at, result.data());
     for (std::byte* const output : targets.outputs) {
       if (targets.writes == Writes::kStreamed && bytes_to_line(output + at) == 0) {
@@ -103,30 +109,34 @@ void run_loop(Rule rule, Sources sources, Targets targets, size_t first, size_t 
   }
 }
 
-using Loop = void (*)(Rule, Sources, Targets, size_t, size_t);
-
-// Runs `loop` on a head or tail shorter than kLoopBytes, through zero-padded copies.
-void run_padded(Loop loop, Rule rule, Sources sources, const Targets& targets, size_t first,
-                size_t end) {
-  if (first == end) return;
-  std::array<std::array<std::byte, kLoopBytes>, kMaxRanks> padded;
-  std::array<const std::byte*, kMaxRanks> parts;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    padded[i] = {};
-    std::memcpy(padded[i].data(), sources[i] + first, end - first);
-    parts[i] = padded[i].data();
-  }
-  std::byte* const result = padded[0].data();
-  loop(rule, Sources(parts).first(sources.size()), {{&result, 1}, Writes::kCached}, 0, kLoopBytes);
-  for (std::byte* const slot : targets.slots) std::memcpy(slot + first, result, end - first);
-  for (std::byte* const output : targets.outputs) std::memcpy(output + first, result, end - first);
+// For a head or a tail, which is shorter than kLoopBytes.
+template <class Loops, Op kOp>
+HWY_NOINLINE void run_short(Rule rule, Sources sources, const Targets& targets, size_t first,
+                            size_t end) {
+  std::array<std::byte, kLoopBytes> result;
+  size_t at = first;
+  for (; at + kShortBytes <= end; at += kShortBytes)
+    Loops::template run<kOp, kShortBytes>(rule, sources, at, &result[at - first]);
+  for (; at < end; at += Loops::kValueBytes)
+    Loops::template run<kOp, Loops::kValueBytes>(rule, sources, at, &result[at - first]);
+  for (std::byte* const slot : targets.slots) std::memcpy(slot + first, result.data(), end - first);
+  for (std::byte* const output : targets.outputs)
+    std::memcpy(output + first, result.data(), end - first);
 }
 
 template <class Loops>
-Loop loop_for(Op op) {
-  Loop loop = nullptr;
-  with_op(op, [&]<Op kOp>() { loop = &run_loop<Loops, kOp>; });
-  return loop;
+void reduce_with(Rule rule, Sources sources, const Targets& targets, size_t count) {
+  const size_t size_bytes = count * Loops::kValueBytes;
+  const bool streams = targets.writes == Writes::kStreamed && !targets.outputs.empty();
+  size_t first = streams ? std::min(size_bytes, bytes_to_line(targets.outputs[0])) : 0;
+  if (first % Loops::kValueBytes != 0) first = 0;
+  const size_t end = size_bytes - (size_bytes - first) % kLoopBytes;
+  with_op(rule.op, [&]<Op kOp>() {
+    if (first != 0) run_short<Loops, kOp>(rule, sources, targets, 0, first);
+    if (first != end) run_loop<Loops, kOp>(rule, sources, targets, first, end);
+    if (end != size_bytes) run_short<Loops, kOp>(rule, sources, targets, end, size_bytes);
+  });
+  if (streams) hwy::FlushStream();
 }
 
 }  // namespace
@@ -134,20 +144,11 @@ Loop loop_for(Op op) {
 void reduce_exact_vectors(Dtype dtype, Rule rule, Sources sources, const Targets& targets,
                           size_t count) {
   static constexpr std::array kLoops{
-      &loop_for<FloatLoop<F16>>,       &loop_for<FloatLoop<Bf16>>,
-      &loop_for<FloatLoop<F32>>,       &loop_for<FloatLoop<F64>>,
-      &loop_for<IntegerLoop<int8_t>>,  &loop_for<IntegerLoop<uint8_t>>,
-      &loop_for<IntegerLoop<int32_t>>, &loop_for<IntegerLoop<int64_t>>};
-  const Loop loop = kLoops[static_cast<size_t>(dtype)](rule.op);
-  const size_t size_bytes = count * size_of(dtype);
-  const bool streams = targets.writes == Writes::kStreamed;
-  size_t first = streams ? std::min(size_bytes, bytes_to_line(targets.outputs[0])) : 0;
-  if (first % size_of(dtype) != 0) first = 0;
-  const size_t end = size_bytes - (size_bytes - first) % kLoopBytes;
-  run_padded(loop, rule, sources, targets, 0, first);
-  loop(rule, sources, targets, first, end);
-  run_padded(loop, rule, sources, targets, end, size_bytes);
-  if (streams) hwy::FlushStream();
+      &reduce_with<FloatLoop<F16>>,       &reduce_with<FloatLoop<Bf16>>,
+      &reduce_with<FloatLoop<F32>>,       &reduce_with<FloatLoop<F64>>,
+      &reduce_with<IntegerLoop<int8_t>>,  &reduce_with<IntegerLoop<uint8_t>>,
+      &reduce_with<IntegerLoop<int32_t>>, &reduce_with<IntegerLoop<int64_t>>};
+  kLoops[static_cast<size_t>(dtype)](rule, sources, targets, count);
 }
 
 }  // namespace qr::cpu::HWY_NAMESPACE

@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/lines.h"
 #include "proto/shared/page.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,19 +23,6 @@ inline constexpr size_t kFetchAheadBytes = 2048;
 
 HWY_INLINE size_t bytes_to_line(const std::byte* address) {
   return -reinterpret_cast<uintptr_t>(address) % kCacheLineBytes;
-}
-
-// Prefetches into L2, which can have more misses outstanding than L1.
-HWY_INLINE void fetch_to_read(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
-
-// Prefetches for ownership, which invalidates the copies of the cores that last read the line.
-HWY_INLINE void fetch_to_write(const std::byte* line) {
-#if HWY_ARCH_X86
-  // Without -mprfchw, the compiler would turn __builtin_prefetch into a prefetch for reading.
-  asm("prefetchw %0" : : "m"(*line));
-#else
-  __builtin_prefetch(line, 1);
-#endif
 }
 
 // With kStreamed, `to` must be aligned to a cache line.

@@ -96,10 +96,9 @@ float sum_of_squares(Dtype dtype, const std::byte* row, size_t row_bytes) {
 
 // An in-place call is never streamed, since its output lines have just been read into the cache.
 Writes writes_of(const Task& task) {
-  const bool is_large = task.call.size_bytes() * task.epilogue.layout.shares >= 4 * kMiB;
   const bool is_plain = task.epilogue.layout.row_bytes == 0 && !task.epilogue.norm.exists();
-  return is_large && is_plain && task.out.data != nullptr && task.out.data != task.in.data
-             ? Writes::kStreamed
+  return is_plain && task.out.data != nullptr && task.out.data != task.in.data
+             ? writes_for(task.call.size_bytes() * task.epilogue.layout.shares)
              : Writes::kCached;
 }
 

@@ -24,33 +24,37 @@ Workspace::Workspace(const Plan& group_plan, std::vector<Mapping> group_staging)
       staging(std::move(group_staging)),
       layout(staging_layout(plan)),
       scratch_bytes(scratch_bytes_for(plan)),
-      scratch(std::make_unique_for_overwrite<std::byte[]>(2 * scratch_bytes)) {}
+      scratch(std::make_unique_for_overwrite<std::byte[]>(2 * scratch_bytes * plan.tuning.blocks)) {
+}
 
 Pipeline::Pipeline(const Workspace& space, const Task& task, const Route& route, uint32_t rank,
-                   uint64_t first_step)
+                   uint32_t thread, uint64_t first_step)
     : space_(space),
       task_(task),
       call_(task.call),
       route_(route),
-      rule_{call_.op, call_.saturate, space.plan.world},
+      reducer_(call_, task.combiner, space.plan.world),
       world_(space.plan.world),
       rank_(rank),
+      thread_(thread),
       first_step_(first_step),
       two_shot_(route.algorithm == Algorithm::kTwoShot),
+      sockets_(two_shot_ ? world_ * route.share_bytes / route.tile_bytes : 1),
       splits_(two_shot_ || scatters(call_.collective)),
       answers_in_place_(two_shot_ && call_.collective == Collective::kAllReduce &&
                         !is_lossy(call_.codec)) {}
 
 Range Pipeline::share(uint32_t tile, uint32_t number) const {
   const size_t size = call_.size_bytes();
-  const size_t position =
-      std::min(size, size_t{tile} * route_.tile_bytes + size_t{number} * route_.share_stride);
+  const size_t start = (size_t{tile} * route_.blocks + thread_) * route_.tile_bytes;
+  const size_t position = std::min(size, start + size_t{number} * route_.share_stride);
   return {number, position, std::min<size_t>(route_.share_bytes, size - position)};
 }
 
 std::byte* Pipeline::slot(uint32_t owner, uint32_t step, uint32_t number) const {
   const size_t area = (first_step_ + step) % kRingDepth;
   return space_.staging[owner].get() + space_.layout.ring_offset +
+         size_t{thread_} * space_.layout.ring_block_bytes +
          (area * world_ + number) * space_.layout.slot_bytes;
 }
 
@@ -76,7 +80,9 @@ void Pipeline::send(uint32_t tile) const {
 
 void Pipeline::sum(uint32_t tile) const {
   const uint32_t number = splits_ ? rank_ : 0;
-  const Range range = share(tile, number);
+  Range range = share(tile, number);
+  if (call_.is_unequal)
+    range.size_bytes = task_.in.bytes_in(number, range.position, range.size_bytes);
   const bool lossy = is_lossy(call_.codec);
   // In one-shot all ranks must get the same bits, so each sums the quantized form of its own input.
   const bool own_is_sent = !splits_ && (lossy || call_.slabs != 0);
@@ -95,7 +101,8 @@ void Pipeline::sum(uint32_t tile) const {
   std::byte* const out = target(task_, range, out_scratch());
   if (lossy) {
     reduce_lossy({call_.dtype, call_.codec},
-                 {rule_, Sources(sources).first(used), own, sum_slot, out}, count_of(range));
+                 {reducer_.rule(), Sources(sources).first(used), own, sum_slot, out},
+                 count_of(range));
   } else {
     std::array<std::byte*, kMaxRanks> slots;
     size_t answers = 0;
@@ -103,8 +110,8 @@ void Pipeline::sum(uint32_t tile) const {
       if (peer != rank_) slots[answers++] = slot(peer, tile, rank_);
     }
     if (two_shot_ && !answers_in_place_) slots[answers++] = sum_slot;
-    reduce_exact(call_.dtype, rule_, Sources(sources).first(used),
-                 {{&out, 1}, writes_of(task_), std::span(slots).first(answers)}, count_of(range));
+    reducer_(Sources(sources).first(used),
+             {{&out, 1}, writes_of(task_), std::span(slots).first(answers)}, range.size_bytes);
   }
   store(task_, range, out);
 }
@@ -144,7 +151,9 @@ void Pipeline::gather_sums(uint32_t tile) const {
 
 void Pipeline::run_stage(uint32_t stage, uint32_t tile) const {
   const bool has_output = task_.out.data != nullptr;
-  if (stage == 0) {
+  if (sockets_ > 1) {
+    run_chain_stage(stage, tile);
+  } else if (stage == 0) {
     send(tile);
   } else if (stage == 2) {
     if (has_output) gather_sums(tile);
@@ -161,7 +170,7 @@ void Pipeline::run_zero_copy(Sources in, std::span<std::byte* const> out) const 
   const bool is_broadcast = call_.collective == Collective::kBroadcast;
   std::array<const std::byte*, kMaxRanks> sources;
   std::array<std::byte*, kMaxRanks> outputs;
-  for (uint32_t tile = 0; tile < route_.tiles_of(0); ++tile) {
+  for (uint32_t tile = 0; tile < route_.tiles_of(thread_); ++tile) {
     const Range range = share(tile, rank_);
     const size_t offset = task_.prologue.layout.offset_of(rank_, range.position);
     for (uint32_t source = 0; source < world_; ++source) sources[source] = in[source] + offset;
@@ -174,17 +183,10 @@ void Pipeline::run_zero_copy(Sources in, std::span<std::byte* const> out) const 
       const auto receivers = two_shot_ ? out.first(world_) : out.subspan(rank_, 1);
       std::ranges::transform(receivers, outputs.begin(),
                              [&](std::byte* start) { return start + range.position; });
-      reduce_exact(call_.dtype, rule_, Sources(sources).first(world_),
-                   {std::span(outputs).first(receivers.size()), writes_of(task_)}, count_of(range));
+      reducer_(Sources(sources).first(world_),
+               {std::span(outputs).first(receivers.size()), writes_of(task_)}, range.size_bytes);
     }
   }
 }
-
-DefaultFloatMode::DefaultFloatMode() : saved_() {
-  fegetmode(&saved_);
-  fesetmode(FE_DFL_MODE);
-}
-
-DefaultFloatMode::~DefaultFloatMode() { fesetmode(&saved_); }
 
 }  // namespace qr::cpu

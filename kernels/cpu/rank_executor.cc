@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <array>
 
 #include "kernels/api/host_access.h"
 #include "kernels/api/rank.h"
-#include "kernels/cpu/peers.h"
-#include "kernels/cpu/pipeline.h"
+#include "kernels/cpu/float_mode.h"
+#include "kernels/cpu/inline_calls.h"
 #include "proto/base/error.h"
 
 namespace qr {
@@ -15,12 +14,16 @@ bool is_readable(const Region& region) {
   return region.size_bytes == 0 || cpu_can_read(region.data).value_or(true);
 }
 
-class CpuRankExecutor final : public RankExecutor {
+class CpuRankExecutor final : public CpuExecutor {
  public:
   explicit CpuRankExecutor(JoinedGroup group)
-      : space_(group.plan, std::move(group.staging)),
-        control_(*group.control),
-        peers_(control_, group.plan.first_counter) {}
+      : space_(group.plan, std::move(group.staging)), control_(*group.control) {
+    if (runs_inline_on_cpu(space_.plan))
+      inline_ = std::make_unique<InlineCalls>(space_, control_, group.allows_single_copy);
+  }
+
+  void probe_peers() override { inline_->peer_memory().probe(); }
+  Result<> settle_single_copy() override { return inline_->peer_memory().settle(); }
 
   // A program that joined before it used its GPU has a CPU group, and this catches its GPU
   // pointers. The check costs a system call, so it is skipped once a call has passed.
@@ -47,19 +50,15 @@ class CpuRankExecutor final : public RankExecutor {
   }
 
   Result<> exchange(const ResolvedCall& resolved, const Task& task, void*) override {
-    peers_.begin_call({.signature = resolved.signature,
-                       .call = 0,
-                       .in_offset = task.in.offset,
-                       .out_offset = task.out.offset,
-                       .route = sign(resolved.route)});
-    if (task.call.collective == Collective::kDecline) return peers_.decline();
-    const DefaultFloatMode mode;
-    const Pipeline pipeline(space_, task, resolved.route, control_.rank(), peers_.steps());
-    if (resolved.route.protocol == Protocol::kZeroCopy) return run_zero_copy(task, pipeline);
-    for (uint32_t step = 0; step < resolved.route.steps(); ++step) {
-      if (!pipeline.run_step(step, peers_)) return peers_.error();
-    }
-    return Ok{};
+    return inline_->run(resolved, task);
+  }
+
+  Result<> run_short(const ShortCall& call, const std::byte* in, std::byte* out) override {
+    return inline_->run(call, in, out);
+  }
+
+  Result<> run_eager(const EagerTask& task, const Signature& signature) override {
+    return inline_->run(task, signature);
   }
 
   Result<> hand_off(const Task& task, const HandOff& piece, void*) override {
@@ -89,37 +88,16 @@ class CpuRankExecutor final : public RankExecutor {
   }
 
  private:
-  Result<> run_zero_copy(const Task& task, const Pipeline& pipeline) {
-    // The entry barrier: all inputs are ready, and all outputs may be written.
-    peers_.signal();
-    if (!peers_.wait(1)) return peers_.error();
-    std::array<const std::byte*, kMaxRanks> in;
-    std::array<std::byte*, kMaxRanks> out;
-    for (int rank = 0; rank < control_.world(); ++rank) {
-      in[rank] = task.in.parts[rank].get() + peers_.request_of(rank).in_offset;
-      out[rank] = task.out.parts[rank].get() + peers_.request_of(rank).out_offset;
-    }
-    // A peer that has aborted may already be reusing its buffers. So check before writing to them,
-    // and again before trusting what was read.
-    QR_TRY(control_.status());
-    pipeline.run_zero_copy(in, out);
-    std::atomic_thread_fence(std::memory_order_acquire);
-    QR_TRY(control_.status());
-    peers_.signal();
-    if (!peers_.wait(2)) return peers_.error();
-    return Ok{};
-  }
-
   const Workspace space_;
   ControlBlock& control_;
-  Peers peers_;
+  std::unique_ptr<InlineCalls> inline_;  // null under the daemon executor
   bool has_passed_ = false;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<RankExecutor> make_cpu_rank_executor(JoinedGroup group) {
+std::unique_ptr<CpuExecutor> make_cpu_rank_executor(JoinedGroup group) {
   return std::make_unique<cpu::CpuRankExecutor>(std::move(group));
 }
 

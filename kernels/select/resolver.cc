@@ -26,7 +26,41 @@ Dispatch dispatch_of(const Plan& plan, const Call& call) {
   return call.in_group_buffers() ? Dispatch::kDaemon : Dispatch::kBounce;
 }
 
+std::optional<Route> heap_route_of(const Plan& plan, const Call& call, const Route& staged) {
+  if (staged.protocol != Protocol::kSimple || call.columns != 0 || call.slabs != 0 ||
+      call.is_unequal || has_root(call.collective)) {
+    return std::nullopt;
+  }
+  const Route mapped = route(plan, call, true);
+  return mapped.protocol == Protocol::kZeroCopy ? std::optional(mapped) : std::nullopt;
+}
+
 }  // namespace
+
+uint64_t digest_of(const ResolvedCall& resolved) {
+  uint64_t digest = sign(resolved.route);
+  for (const uint64_t word : resolved.signature) digest = mix(digest, word);
+  // An all-to-all's shares rightly differ between ranks, and have been compared already.
+  if (resolved.task.call.collective == Collective::kReduceScatter) {
+    for (const Extent& share : resolved.task.in.extents) digest = mix(digest, share.size_bytes);
+  }
+  return std::max<uint64_t>(digest, 1);
+}
+
+ShortCall short_call(const ResolvedCall& resolved, int rank, uint32_t world) {
+  const Task& task = resolved.task;
+  const uint64_t share_bytes = task.call.size_bytes();
+  ShortCall made{task.call,
+                 task.combiner,
+                 digest_of(resolved),
+                 share_bytes * task.call.in_shares(world),
+                 {scatters(task.call.collective) ? rank * share_bytes : 0, share_bytes}};
+  if (!task.call.is_unequal) return made;
+  made.own = task.in.extents[rank];
+  made.in_bytes = 0;
+  for (const Extent& share : task.in.extents) made.in_bytes += share.size_bytes;
+  return made;
+}
 
 ResolvedCall Resolver::resolve(const Task& task) {
   const Call& call = task.call;
@@ -39,7 +73,9 @@ ResolvedCall Resolver::resolve(const Task& task) {
   }
   const Split how = has_exchange && launches_inline(plan_) ? split(task) : Split{};
 
-  ResolvedCall resolved{task, signature, dispatch, candidates_.route, how.kernel, {}, {}, {}};
+  const Route* const heap_route = candidates_.heap_route ? &*candidates_.heap_route : nullptr;
+  ResolvedCall resolved{task, signature, dispatch, candidates_.route, how.kernel, heap_route,
+                        {},   {},        {}};
   if (task.epilogue.norm.exists() && !how.fuses_norm) resolved.norm = NormPhase{how.sums};
   if (!has_exchange) {
     resolved.slab_sum = slab_phase(task);
@@ -62,7 +98,10 @@ ResolvedCall Resolver::resolve(const Task& task) {
 
 Resolver::Candidates Resolver::candidates_for(const Call& call) const {
   Candidates found{route(plan_, call, call.in_group_buffers())};
-  if (!launches_inline(plan_)) return found;
+  if (!launches_inline(plan_)) {
+    found.heap_route = heap_route_of(plan_, call, found.route);
+    return found;
+  }
   const Route& way = found.route;
   found.plain = kernel_for(call, plan_.world, way, Fusion::kNone);
   if (call.slabs == 0 && call.norm == NormOutput::kNone) return found;

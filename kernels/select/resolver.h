@@ -32,12 +32,28 @@ struct ResolvedCall {
   Dispatch dispatch;
   Route route;      // for the inline executor; the daemon routes the pieces that it is sent
   KernelId kernel;  // of the exchange, for the inline executor on a GPU
+  // On the CPU: replaces `route` if every rank's memory turns out to be in its host heap.
+  const Route* heap_route;
 
   // The phases, in order.
   std::optional<SlabPhase> slab_sum;
   std::optional<Task> exchange;
   std::optional<NormPhase> norm;
 };
+
+// What CPU ranks compare in their handshakes. Never 0.
+uint64_t digest_of(const ResolvedCall& resolved);
+
+// A CPU call under LL, apart from its addresses: the handshake carries the whole input.
+struct ShortCall {
+  Call call;
+  const Combiner* combiner;
+  uint64_t digest;
+  uint64_t in_bytes;
+  Extent own;  // this rank's share of each rank's input
+};
+
+ShortCall short_call(const ResolvedCall& resolved, int rank, uint32_t world);
 
 class Resolver {
  public:
@@ -50,6 +66,7 @@ class Resolver {
   // What follows from a call's signature alone.
   struct Candidates {
     Route route{};
+    std::optional<Route> heap_route{};
     KernelId plain{};
     KernelId general{};
     std::optional<KernelId> with_slabs{};

@@ -10,6 +10,10 @@ namespace qr {
 namespace {
 
 constexpr uint64_t kZeroCopyShareBytes = 32 * kKiB;
+// On the CPU, a further thread pays for its wake-up if it gets this much of the message.
+constexpr uint64_t kBytesPerThread = 512 * kKiB;
+// Each socket adds a step to a call, which a message of this size hides.
+constexpr uint64_t kSocketChainMinBytes = 512 * kKiB;
 
 struct Choice {
   Algorithm algorithm;
@@ -108,6 +112,12 @@ uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) 
 
 uint64_t grid_of(const Plan& plan, const Call& call, Protocol protocol) {
   const Tuning& tuning = plan.tuning;
+  if (plan.backend == BackendKind::kCpu) {
+    // Only the caller's thread may run its combiner. And in place, a thread's output of an unequal
+    // reduce-scatter could overwrite another thread's input.
+    if (call.combiner != 0 || (call.is_unequal && reduces(call.collective))) return 1;
+    return std::clamp<uint64_t>(call.message_bytes(plan.world) / kBytesPerThread, 1, tuning.blocks);
+  }
   if (protocol == Protocol::kZeroCopy) return std::min(tuning.blocks, tuning.direct_blocks);
   // Without a codec, half the blocks saturate PCIe, and the rest would only add flag traffic.
   const bool is_halved =
@@ -122,11 +132,35 @@ uint64_t smallest_share_bytes(const Call& call, Choice choice) {
   return is_fused && choice.algorithm == Algorithm::kTwoShot ? kKiB : 2 * kKiB;
 }
 
+bool is_plain(const Call& call) {
+  return !is_lossy(call.codec) && call.columns == 0 && call.slabs == 0;
+}
+
+bool fits_cpu_handshake(const Plan& plan, const Call& call, Choice choice) {
+  return runs_inline_on_cpu(plan) && choice.algorithm == Algorithm::kOneShot &&
+         choice.protocol == Protocol::kSimple && is_plain(call) &&
+         !(call.is_unequal && call.collective == Collective::kAllToAll) &&
+         call.size_bytes() * call.in_shares(plan.world) <= kBroadcastSlotBytes;
+}
+
+uint32_t sockets_of(const Plan& plan, const Call& call, Choice choice) {
+  const bool suits = plan.sockets > 1 && call.collective == Collective::kAllReduce &&
+                     choice.algorithm == Algorithm::kTwoShot &&
+                     choice.protocol == Protocol::kSimple && is_plain(call) &&
+                     has_exact_partial_sums(call) && call.size_bytes() >= kSocketChainMinBytes;
+  return suits ? plan.sockets : 1;
+}
+
 }  // namespace
 
 Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
   const Choice choice = choose(plan, call, in_group_buffers);
-  const uint64_t shares_per_tile = choice.algorithm == Algorithm::kOneShot ? 1 : plan.world;
+  if (fits_cpu_handshake(plan, call, choice)) {
+    const auto size = static_cast<uint32_t>(call.size_bytes());
+    return {Algorithm::kOneShot, Protocol::kLl, false, false, 1, size, size, 0, 1, 0};
+  }
+  const uint64_t shares_per_tile =
+      choice.algorithm == Algorithm::kOneShot ? 1 : plan.world / sockets_of(plan, call, choice);
   const uint64_t grid = grid_of(plan, call, choice.protocol);
   // An empty call still has a tile, to carry its signature.
   const uint64_t bytes_per_rank =

@@ -7,7 +7,7 @@
 namespace qr {
 
 enum class Protocol : uint8_t {
-  kLl,        // through staging, with a flag inside each 8-byte word
+  kLl,        // a flag inside each 8-byte word; on the CPU, data inside the handshake
   kSimple,    // through staging: data, a fence, and then one flag
   kZeroCopy,  // peers' group buffers are read and written in place
 };
@@ -19,8 +19,8 @@ struct Route {
   bool suits_norm;  // the tiles are cut so that a kernel can normalize them as it stores them
   bool pushes;      // under Simple, data for all ranks is written to each, and not pulled
   uint32_t blocks;
-  uint32_t share_bytes;  // of input; a tile is one share in one-shot and W shares in two-shot
-  uint32_t tile_bytes;
+  uint32_t share_bytes;   // of input; a tile is one share in one-shot and W shares in two-shot
+  uint32_t tile_bytes;    // in a chain of CPU sockets, a share for each rank of one socket
   uint32_t share_stride;  // from one rank's share of a tile to the next's: 0 in one-shot
   // Tiles go to the blocks in turn: each has `rounds`, and the first `longer_blocks` one more.
   uint32_t rounds;
@@ -29,7 +29,8 @@ struct Route {
   constexpr uint32_t tiles_of(uint32_t block) const {
     return rounds + (block < longer_blocks ? 1 : 0);
   }
-  // These two are in the terms of schedule.h. A zero-copy call is a single step.
+  // These two are in the terms of schedule.h. A zero-copy call is a single step, and a chain of
+  // CPU sockets has more stages than this says.
   constexpr uint32_t last_stage() const { return algorithm == Algorithm::kOneShot ? 1 : 2; }
   constexpr uint32_t steps() const {
     return protocol == Protocol::kZeroCopy ? 1 : tiles_of(0) + last_stage();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "kernels/codec/numbers.h"
@@ -28,12 +29,40 @@ struct Place {
   }
 };
 
+// The caller's own operation: see qr_combiner.
+struct Combiner {
+  void (*combine)(const void* in, void* in_out, size_t items, void* context);
+  void* context;
+  uint32_t item_bytes;
+};
+
 struct Task {
   Call call;
   Place in;
   Place out;
   Prologue prologue;
   Epilogue epilogue;
+  const Combiner* combiner = nullptr;
+};
+
+// One rank's part in an eager call. The arrays are by peer, and only the named peers' entries are
+// set. The rank's own entries are its own share, and in a reduce its input and output.
+struct EagerTask {
+  struct Bytes {
+    std::byte* data;
+    uint64_t size_bytes;
+  };
+
+  Call call;
+  RankSet to = 0;
+  RankSet from = 0;
+  bool is_same_for_all = false;  // every peer is sent the rank's own entry
+  bool allows_short = false;     // a share may be smaller than its place
+  const Combiner* combiner = nullptr;
+  uint64_t in_bytes = 0;
+  uint64_t out_bytes = 0;
+  std::array<Bytes, kMaxRanks> sends;
+  std::array<Bytes, kMaxRanks> receives;
 };
 
 // With contiguous shares, nothing fused, and no addresses yet.

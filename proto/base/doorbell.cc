@@ -29,10 +29,11 @@ Sleeper::Sleeper(Doorbell& doorbell)
 
 Sleeper::~Sleeper() { std::atomic_ref(doorbell_.sleepers).fetch_sub(1); }
 
-void Sleeper::sleep(std::chrono::nanoseconds at_most) const {
+void Sleeper::sleep(std::chrono::nanoseconds at_most) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(at_most);
   const timespec timeout{.tv_sec = seconds.count(), .tv_nsec = (at_most - seconds).count()};
   syscall(SYS_futex, &doorbell_.rings, FUTEX_WAIT, rings_seen_, &timeout, nullptr, 0);
+  rings_seen_ = load_acquire(doorbell_.rings);
 }
 
 void relax_cpu() {

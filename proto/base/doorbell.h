@@ -30,8 +30,15 @@ void ring_doorbell(Doorbell& doorbell);
 // As ring_doorbell(), but it does not trust the count of sleepers, which any rank can overwrite.
 void wake_sleepers(Doorbell& doorbell);
 
+// As ring_doorbell(), without the fence, which would wait for the store to leave the core. It can
+// miss a thread that becomes a sleeper at the same moment, so that one's first sleep must be short.
+inline void tap_doorbell(Doorbell& doorbell) {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (load_acquire(doorbell.sleepers) != 0) wake_sleepers(doorbell);
+}
+
 // Registers the thread as a sleeper for the object's lifetime. To miss no wake-up, check the
-// awaited condition between construction and sleep().
+// awaited condition before each sleep().
 class Sleeper {
  public:
   explicit Sleeper(Doorbell& doorbell);
@@ -39,7 +46,7 @@ class Sleeper {
   Sleeper& operator=(const Sleeper&) = delete;
   ~Sleeper();
 
-  void sleep(std::chrono::nanoseconds at_most) const;
+  void sleep(std::chrono::nanoseconds at_most);
 
  private:
   Doorbell& doorbell_;
@@ -60,7 +67,7 @@ struct WaitHook {
 // Returns when `arrived()` is true, the doorbell has rung, or `at_most` has passed.
 template <class Arrived>
 void sleep_until(Doorbell& doorbell, Arrived arrived, std::chrono::nanoseconds at_most) {
-  const Sleeper sleeper(doorbell);
+  Sleeper sleeper(doorbell);
   if (!arrived()) sleeper.sleep(at_most);
 }
 

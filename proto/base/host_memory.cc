@@ -22,10 +22,14 @@ struct Mappable {
 
 }  // namespace
 
-Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes) {
+size_t page_bytes() { return ipc::mapped_region::get_page_size(); }
+
+size_t machine_bytes() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
+
+Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes, uint64_t offset) {
   try {
-    const auto region =
-        std::make_shared<ipc::mapped_region>(Mappable{fd.get()}, ipc::read_write, 0, size_bytes);
+    const auto region = std::make_shared<ipc::mapped_region>(Mappable{fd.get()}, ipc::read_write,
+                                                             offset, size_bytes);
     return Mapping(region, static_cast<std::byte*>(region->get_address()));
   } catch (const ipc::interprocess_exception& failure) {
     return error(Status::kOutOfMemory, "cannot map {} bytes of shared host memory: {}", size_bytes,
@@ -34,14 +38,12 @@ Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes) {
 }
 
 Result<HostMemory> create_host_memory(int parts, size_t part_bytes) {
-  const size_t page = ipc::mapped_region::get_page_size();
+  const size_t page = page_bytes();
   const auto count = static_cast<size_t>(parts);
-  // A memfd's pages are allocated on first touch, so the kernel would accept an impossible size.
-  const size_t machine_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page;
-  if (part_bytes > machine_bytes / count) {
+  if (part_bytes > machine_bytes() / count) {
     return error(Status::kOutOfMemory,
                  "{} ranks asked for {} bytes each; the machine has {} bytes of memory", parts,
-                 part_bytes, machine_bytes);
+                 part_bytes, machine_bytes());
   }
 
   HostMemory memory;

@@ -27,6 +27,10 @@ struct HostMemory {
 // New, zeroed memory with `parts` parts. No process can resize it.
 Result<HostMemory> create_host_memory(int parts, size_t part_bytes);
 
-Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes);
+Result<Mapping> map_host_memory(const Fd& fd, size_t size_bytes, uint64_t offset = 0);
+
+size_t page_bytes();
+// A memfd's pages are allocated on first touch, so the kernel would accept a larger size than this.
+size_t machine_bytes();
 
 }  // namespace qr

@@ -12,6 +12,7 @@ inline constexpr uint64_t kMiB = 1024 * kKiB;
 inline constexpr int kMaxRanks = 64;
 inline constexpr int kMaxGpuRanks = 16;
 inline constexpr uint32_t kMaxBlocks = 1024;  // thread blocks per rank
+inline constexpr uint32_t kMaxThreads = 64;   // per rank, on the CPU
 inline constexpr size_t kMaxNameBytes = 128;
 inline constexpr size_t kMaxJobBytes = 512;
 

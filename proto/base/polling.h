@@ -15,6 +15,9 @@ inline constexpr int kManySpins = 1024;
 // After spinning, a thread polls for about as long as a sleep would cost.
 inline constexpr std::chrono::microseconds kPollFor{100};
 
+// The length of a wait's first sleep: see tap_doorbell(). Any store has landed by its end.
+inline constexpr std::chrono::microseconds kFirstNap{200};
+
 // A GPU cannot ring a doorbell, so the host polls it: at full speed for kPollGpuFor, then with
 // sleeps of at most 1/kNapFraction of the time waited so far.
 inline constexpr std::chrono::milliseconds kPollGpuFor{5};

@@ -70,7 +70,18 @@ const Failure* ControlBlock::find_record() const {
   return load_acquire(abort_flags.daemon[0]) != 0 ? &page().daemon_failure : nullptr;
 }
 
-bool ControlBlock::failed() const { return has_first_.load() || find_record() != nullptr; }
+// Every call asks, so this reads the flags eight at a time.
+bool ControlBlock::failed() const {
+  using Eight [[gnu::may_alias]] = uint64_t;
+  const AbortFlags& flags = page().abort_flags;
+  const auto eight = [](const uint8_t& first) {
+    return __atomic_load_n(reinterpret_cast<const Eight*>(&first), __ATOMIC_RELAXED);
+  };
+  uint64_t any = eight(flags.daemon[0]);
+  for (int rank = 0; rank < world_; rank += 8)
+    any |= eight(flags.library[rank]) | eight(flags.kernel[rank]);
+  return has_first_.load() || (any != 0 && find_record() != nullptr);
+}
 
 std::optional<Failure> ControlBlock::failure() {
   if (!failed()) return std::nullopt;
@@ -130,7 +141,7 @@ RankSet ControlBlock::left() const {
 void ControlBlock::mark_left() {
   // Pairs with the acquire in left(): whoever sees this also sees all that the rank sent.
   store_release(page().abort_flags.left[rank_], 1);
-  ring_doorbell(own().doorbell);
+  for (int rank = 0; rank < world_; ++rank) ring_doorbell(page().rank(rank).doorbell);
 }
 
 bool ControlBlock::is_anyone_loading() const {
@@ -150,27 +161,71 @@ RankSet ControlBlock::behind(uint64_t RankPage::* counter, uint64_t target) cons
 
 Result<> ControlBlock::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                                    uint64_t call) {
+  return check_stall([&] { return behind(counter, target); }, is_overdue, call);
+}
+
+Result<> ControlBlock::check_stall(const MissingRanks& missing, bool is_overdue, uint64_t call) {
   // Read the `left` flags first, so that a rank that arrives and then leaves is not reported lost.
   const RankSet gone = left();
-  const RankSet missing = behind(counter, target);
-  const RankSet lost = gone & missing;
+  const RankSet late = missing();
+  const RankSet lost = gone & late;
   if (lost == 0 && !is_overdue) return status();
   Failure failure =
-      lost != 0 ? make_failure(Status::kPeerLost, lost) : make_failure(Status::kTimeout, missing);
+      lost != 0 ? make_failure(Status::kPeerLost, lost) : make_failure(Status::kTimeout, late);
   failure.call = call;
   return raise(failure);
+}
+
+// Empty if the rank has not made the call, or has made too many since.
+std::optional<Signature> ControlBlock::signature_of(int rank, uint64_t call) const {
+  RankPage& theirs = page().rank(rank);
+  const auto is_recent = [&] { return load_acquire(theirs.calls) - call < kRecentCalls - 1; };
+  if (!is_recent()) return std::nullopt;
+  const Signature signature = theirs.recent[call % kRecentCalls];
+  return is_recent() ? std::optional(signature) : std::nullopt;
+}
+
+Error ControlBlock::raise_mismatch(int peer, uint64_t call) {
+  const Signature ours = own().recent[call % kRecentCalls];
+  const std::optional<Signature> theirs = signature_of(peer, call);
+  if (theirs && (*theirs != ours || !read_signature(ours).is_eager))
+    return raise(make_mismatch(call, rank_, ours, peer, *theirs));
+  Failure failure = make_failure(
+      Status::kMismatch, only(peer),
+      fmt::format("ranks {} and {} differ in this call or in an earlier eager one", rank_, peer));
+  failure.call = call;
+  return raise(failure);
+}
+
+// An eager call has no handshake, so a rank may be waiting for a peer that made another call.
+Result<> ControlBlock::check_same_call(const MissingRanks& missing, uint64_t call) {
+  const Signature& ours = own().recent[call % kRecentCalls];
+  const auto differs = [&](const std::optional<Signature>& theirs) {
+    return theirs && (read_signature(ours).is_eager || read_signature(*theirs).is_eager) &&
+           eager_digest(ours) != eager_digest(*theirs);
+  };
+  for (RankSet peers = missing(); peers != 0; peers &= peers - 1) {
+    const int peer = std::countr_zero(peers);
+    const bool has_gone_on = load_acquire(page().rank(peer).calls) > call;
+    if (!has_gone_on && !differs(signature_of(peer, call))) continue;
+    // Ask again: a peer that has gone on may have done its part just now.
+    if ((missing() & only(peer)) != 0) return raise_mismatch(peer, call);
+  }
+  return Ok{};
 }
 
 // The slow path of a wait, after spinning. Updates RankPage::waited_us and calls the wait hook.
 class ControlBlock::Stall {
  public:
-  explicit Stall(ControlBlock& control) : control_(control) {}
+  explicit Stall(ControlBlock& control, bool is_helper = false)
+      : control_(control), is_helper_(is_helper) {}
 
   bool is_overdue() const { return timer_.waited() >= control_.timeout_; }
 
   // Returns the time waited so far. `slept` is the length of the sleep that just ended.
   Clock::duration tick(Clock::duration slept = {}) {
     const Clock::duration waited = timer_.advance(slept);
+    if (is_helper_) return waited;
     const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
     counted_ += passed;
     uint64_t& waited_us = control_.own().waited_us;
@@ -186,15 +241,21 @@ class ControlBlock::Stall {
   Result<> until(Arrived arrived, Doorbell& doorbell, Check check) {
     Core& core = Core::of_this_thread();
     for (const auto end = tick() + kPollFor; !arrived() && tick() < end;) {
+      if (is_helper_) {
+        core.try_yield();
+        continue;
+      }
       store_release(control_.own().yielded_at, timer_.last_advance().time_since_epoch().count());
       // The awaited rank may need this core. If a peer shares it and we must not yield, sleep now.
       if (!core.try_yield([&] { return control_.peer_yielded_at(); }) && control_.shares_core())
         break;
     }
-    while (!arrived()) {
+    if (arrived()) return Ok{};
+    Sleeper sleeper(doorbell);
+    for (auto longest = std::min<Clock::duration>(kFirstNap, nap()); !arrived(); longest = nap()) {
       QR_TRY(check());
-      sleep_until(doorbell, [&] { return arrived() || control_.failed(); }, nap());
-      tick(nap());
+      sleeper.sleep(longest);
+      tick(longest);
     }
     return Ok{};
   }
@@ -203,6 +264,7 @@ class ControlBlock::Stall {
 
  private:
   ControlBlock& control_;
+  const bool is_helper_;
   WaitTimer timer_;
   Clock::duration counted_{};
   Clock::duration hooked_{};
@@ -226,19 +288,35 @@ Clock::time_point ControlBlock::peer_yielded_at() const {
   return Clock::time_point(Clock::duration(latest));
 }
 
-Result<> ControlBlock::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
-  if (const uint32_t core = sched_getcpu() + 1; core != own().core) store_release(own().core, core);
-  std::optional<Stall> stall;
-  const int most_spins = Core::of_this_thread().spins();
-  for (int rank = 0; rank < world_; ++rank) {
-    RankPage& peer = page().rank(rank);
-    const auto arrived = [&] { return load_acquire(peer.*counter) >= target; };
-    if (spin_until(arrived, stall ? kFewSpins : most_spins)) continue;
-    if (!stall) stall.emplace(*this);
-    const auto check = [&] { return check_stall(counter, target, stall->is_overdue(), call); };
-    QR_TRY(stall->until(arrived, peer.doorbell, check));
+int ControlBlock::begin_wait(Wait wait) {
+  if (const uint32_t core = sched_getcpu() + 1; !wait.is_helper && core != own().core)
+    store_release(own().core, core);
+  return Core::of_this_thread().spins();
+}
+
+Result<> ControlBlock::await_slowly(const MissingRanks& missing, Wait wait) {
+  Stall stall(*this, wait.is_helper);
+  // The awaited ranks may themselves be waiting for one that has not made the call.
+  const auto to_blame = [&] {
+    const RankSet awaited = missing();
+    const RankSet absent = behind(&RankPage::calls, wait.call);
+    return awaited == 0 || absent == 0 || (awaited & absent) != 0 ? awaited : absent;
+  };
+  const auto check = [&]() -> Result<> {
+    QR_TRY(check_stall(missing, false, wait.call));
+    QR_TRY(check_same_call(missing, wait.call));
+    return stall.is_overdue() ? check_stall(to_blame, true, wait.call) : Ok{};
+  };
+  for (RankSet late = missing(); late != 0; late = missing()) {
+    const int first = std::countr_zero(late);
+    const auto arrived = [&] { return (missing() & only(first)) == 0; };
+    QR_TRY(stall.until(arrived, page().rank(wait.sleeps_on_own ? rank_ : first).doorbell, check));
   }
   return Ok{};
+}
+
+Result<> ControlBlock::await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call) {
+  return await([&] { return behind(counter, target); }, {call});
 }
 
 Result<> ControlBlock::await_daemon(uint64_t ticket, uint64_t call) {

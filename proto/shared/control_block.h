@@ -8,6 +8,7 @@
 
 #include "proto/base/doorbell.h"
 #include "proto/base/host_memory.h"
+#include "proto/base/polling.h"
 #include "proto/base/result.h"
 #include "proto/shared/page.h"
 
@@ -19,6 +20,15 @@ Failure make_failure(Status status, RankSet culprits, std::string_view text = {}
 Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
                       const Signature& theirs);
 Error to_error(const Failure& failure);
+
+struct Wait {
+  uint64_t call;
+  // A thread that needs all of the missing ranks sleeps on the doorbell of one. A thread that can
+  // go on with any of them sleeps on its own, which they then ring.
+  bool sleeps_on_own = false;
+  // Only the caller's thread runs the wait hook, and writes the rank's page.
+  bool is_helper = false;
+};
 
 class ControlBlock {
  public:
@@ -60,6 +70,16 @@ class ControlBlock {
   Result<> check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                        uint64_t call);
 
+  // Waits until `missing()`, the set of ranks that this one is waiting for, is empty.
+  template <class Missing>
+  Result<> await(const Missing& missing, Wait wait) {
+    const auto arrived = [&] { return missing() == 0; };
+    if (arrived() || spin_until(arrived, begin_wait(wait))) return Ok{};
+    return await_slowly(std::cref(missing), wait);
+  }
+  // Fails the group, and says how the peer's call of this number differs from this rank's.
+  Error raise_mismatch(int peer, uint64_t call);
+
   // Waits until every rank's `counter` has reached `target`.
   Result<> await_ranks(uint64_t RankPage::* counter, uint64_t target, uint64_t call);
 
@@ -71,7 +91,14 @@ class ControlBlock {
 
  private:
   class Stall;
+  using MissingRanks = std::function<RankSet()>;
 
+  // Returns how long to spin.
+  int begin_wait(Wait wait);
+  Result<> await_slowly(const MissingRanks& missing, Wait wait);
+  Result<> check_stall(const MissingRanks& missing, bool is_overdue, uint64_t call);
+  Result<> check_same_call(const MissingRanks& missing, uint64_t call);
+  std::optional<Signature> signature_of(int rank, uint64_t call) const;
   const Failure* find_record() const;
   bool shares_core() const;
   Clock::time_point peer_yielded_at() const;

@@ -38,17 +38,13 @@ struct AbortFlags {
 };
 static_assert(sizeof(AbortFlags) == 256);
 
-// Writer: the rank. The daemon executor runs these requests. Inline CPU ranks compare each other's
-// to detect mismatched calls.
+// Writer: the rank. The daemon executor runs these requests.
 struct alignas(kCacheLineBytes) WorkRequest {
   Signature signature;
   uint64_t call;
   uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
-  union {
-    uint64_t count;  // daemon executor: values in this piece; a large call has several
-    uint64_t route;  // inline CPU ranks: the signature of the call's route
-  };
+  uint64_t count;  // values in this piece; a large call has several
 };
 static_assert(sizeof(WorkRequest) == 64);
 
@@ -70,8 +66,8 @@ inline constexpr uint64_t kRecentCalls = 16;
 struct RankPage {
   // Writer: the rank's library. Each word that others poll has its own cache line.
   alignas(kCacheLineBytes) uint64_t posted;    // requests written
-  alignas(kCacheLineBytes) uint64_t steps;     // CPU, inline: pipeline steps finished
-  alignas(kCacheLineBytes) Doorbell doorbell;  // rung for `steps`, `done` and `counts`
+  alignas(kCacheLineBytes) uint64_t steps;     // only for libraries of protocol version 1
+  alignas(kCacheLineBytes) Doorbell doorbell;  // see Wait::sleeps_on_own
   uint32_t core;                               // 1 + the CPU on which the rank last waited
   alignas(kCacheLineBytes) uint64_t calls;
   uint64_t bytes;

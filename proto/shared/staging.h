@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "proto/base/limits.h"
+#include "proto/shared/cpu_staging.h"
 #include "proto/wire/plan.h"
 
 namespace qr {
@@ -79,9 +80,16 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
   };
 }
 
-constexpr uint64_t staging_bytes(const Plan& plan) {
+constexpr uint64_t ring_end(const Plan& plan) {
   const StagingLayout layout = staging_layout(plan);
   return layout.ring_offset + uint64_t{plan.tuning.blocks} * layout.ring_block_bytes;
+}
+
+constexpr uint64_t cpu_flags_offset(const Plan& plan) { return round_up(ring_end(plan), 4 * kKiB); }
+
+constexpr uint64_t staging_bytes(const Plan& plan) {
+  const uint64_t more = cpu_staging_bytes(plan);
+  return more != 0 ? cpu_flags_offset(plan) + more : ring_end(plan);
 }
 
 // A rank also decodes the data that it encoded for all ranks. If its staging is across PCIe, it

@@ -48,7 +48,8 @@ struct GroupOptions {
   LinkKind link;
   Algorithm algorithm;
   Codec codec;
-  uint8_t reserved[3];
+  uint8_t threads;  // the exception: the group takes the least that a rank has
+  uint8_t reserved[2];
   uint32_t max_blocks;
 };
 static_assert(sizeof(GroupOptions) == 12);

@@ -27,7 +27,9 @@ void each_field(AnyCall& call, Visit visit) {
   visit(call.saturate, Field{0, 16, 1});
   visit(call.is_unequal, Field{0, 17, 1});
   visit(call.norm, Field{0, 18, 2});
+  visit(call.is_eager, Field{0, 20, 1});
   visit(call.root, Field{0, 24, 8});
+  visit(call.combiner, Field{0, 32, 8});
   visit(call.refused, Field{0, 40, 16});
   visit(call.count, Field{1, 0, kSignatureWordBits});
   visit(call.in_buffer, Field{2, 0, kBufferIdBits});
@@ -47,13 +49,16 @@ auto describe_fields(const Call& call) {
   return std::array{
       fmt::format("had {} earlier calls refused for bad arguments", call.refused),
       fmt::format("called {}", name(call.collective)),
+      fmt::format("had eager {}", call.is_eager ? "on" : "off"),
+      // Before the counts, which in an eager call may rightly differ.
+      fmt::format("passed root {}", call.root),
       fmt::format("passed {} shares", call.is_unequal ? "unequal" : "equal"),
       fmt::format("passed {} values", call.count),
       fmt::format("passed type {}", name(call.dtype)),
       fmt::format("passed operation {}", name(call.op)),
       fmt::format("used codec {}", name(call.codec)),
       fmt::format("had saturate {}", call.saturate ? "on" : "off"),
-      fmt::format("passed root {}", call.root),
+      fmt::format("passed combiner {}", call.combiner),
       fmt::format("asked for {}", kNorms[static_cast<size_t>(call.norm)]),
       fmt::format("passed {} columns", call.columns),
       fmt::format("passed split_k {}", call.slabs),
@@ -130,6 +135,12 @@ Call read_signature(const Signature& signature) {
   return call;
 }
 
+uint64_t eager_digest(const Signature& signature) {
+  const auto what = static_cast<Collective>(signature[0] & 0xf);
+  const uint64_t count = signature[1];
+  return mix(mix(0, signature[0]), reduces(what) && count > kShortReduceCount ? count : 0);
+}
+
 bool can_be_lossy(const Call& call) {
   return is_float_sum(call) &&
          (reduces(call.collective) || call.collective == Collective::kAllGather);
@@ -156,12 +167,18 @@ Result<> validate(const Call& call, uint32_t world) {
 
 std::string describe(const Call& call) {
   std::string text = name(call.collective);
-  if (call.collective >= Collective::kBarrier) return text;
+  if (call.collective >= Collective::kBarrier && !call.is_eager) return text;
   text +=
       fmt::format(" of {} {}", call.is_unequal ? "unequal shares of" : std::to_string(call.count),
                   name(call.dtype));
-  if (reduces(call.collective)) text += fmt::format(", {}", name(call.op));
-  if (has_root(call.collective)) text += fmt::format(", root {}", call.root);
+  if (call.combiner != 0) {
+    text += fmt::format(", combiner {}", call.combiner);
+  } else if (reduces(call.collective)) {
+    text += fmt::format(", {}", name(call.op));
+  }
+  if (has_root(call.collective) || is_always_eager(call.collective))
+    text += fmt::format(", root {}", call.root);
+  if (call.is_eager) text += ", eager";
   if (is_lossy(call.codec)) text += fmt::format(", {}", name(call.codec));
   if (call.slabs != 0) text += fmt::format(", {} slabs", call.slabs);
   if (call.norm != NormOutput::kNone) text += ", with a norm";
@@ -177,6 +194,8 @@ std::string describe_difference(int rank, const Call& call, int other_rank, cons
       return fmt::format("rank {} {}, rank {} {}", rank, ours[i], other_rank, theirs[i]);
     }
   }
+  if (call.is_unequal)
+    return fmt::format("ranks {} and {} passed different shares", rank, other_rank);
   return fmt::format(
       "ranks {} and {} made the same call but routed it differently; give them the same release",
       rank, other_rank);

@@ -17,7 +17,7 @@ struct Call {
   Op op = Op::kSum;
   Codec codec = Codec::kExact;  // never kAuto
   bool saturate = false;
-  bool is_unequal = false;  // an all-to-all whose `count` is the largest share of any rank
+  bool is_unequal = false;  // the shares differ, and `count` is the largest
   NormOutput norm = NormOutput::kNone;
   uint8_t root = 0;
   // How many calls this rank has rejected for bad arguments. A rank that skipped a call this way
@@ -28,6 +28,8 @@ struct Call {
   uint32_t slabs = 0;    // partial results in a split-K input; 0 without split-K
   BufferId in_buffer = BufferId::kNone;
   BufferId out_buffer = BufferId::kNone;
+  bool is_eager = false;  // it has no handshake, and `count` may differ between ranks
+  uint8_t combiner = 0;   // the id of the caller's own operation, which replaces `op`
 
   uint64_t size_bytes() const { return count * size_of(dtype); }
   uint32_t in_shares(uint32_t world) const { return scatters(collective) ? world : 1; }
@@ -52,10 +54,25 @@ using Signature = std::array<uint64_t, kSignatureWords>;
 Signature sign(const Call& call);
 Call read_signature(const Signature& signature);
 
+// Folds a word into a digest. Lists that differ in one word always get different digests.
+constexpr uint64_t mix(uint64_t digest, uint64_t word) {
+  digest = (digest ^ word) * 0x9e37'79b9'7f4a'7c15;
+  return digest ^ digest >> 32;
+}
+
+// Up to this count, an eager reduce is one message from each rank, which the root can drop.
+inline constexpr uint64_t kShortReduceCount = 256;
+
+// A digest of what the ranks of an eager call have in common.
+uint64_t eager_digest(const Signature& signature);
+
 // Whether the back ends can run this call. Both the library and the daemon check it.
 Result<> validate(const Call& call, uint32_t world = 1);
 
 bool can_be_lossy(const Call& call);
+
+// A partial sum travels in the call's type, and in f16 or bf16 that would round it twice.
+inline bool has_exact_partial_sums(const Call& call) { return size_of(call.dtype) != 2; }
 
 // "all-reduce of 8 f32, sum, q8".
 std::string describe(const Call& call);

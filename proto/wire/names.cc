@@ -26,9 +26,9 @@ constexpr std::array kStatuses{"QR_OK",
                                "QR_ABORTED",
                                "QR_DEVICE_ERROR",
                                "QR_DECLINED"};
-constexpr std::array kCollectives{"all-reduce", "reduce-scatter", "all-gather",
-                                  "broadcast",  "reduce",         "all-to-all",
-                                  "barrier",    "permute",        "decline"};
+constexpr std::array kCollectives{"all-reduce", "reduce-scatter", "all-gather", "broadcast",
+                                  "reduce",     "all-to-all",     "barrier",    "permute",
+                                  "decline",    "gather",         "scatter"};
 static_assert(kCollectives.size() == static_cast<size_t>(Collective::kCount));
 constexpr std::array kDtypes{"f16", "bf16", "f32", "f64", "i8", "u8", "i32", "i64"};
 constexpr std::array kOps{"sum", "avg", "min", "max", "prod"};

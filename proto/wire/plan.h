@@ -23,7 +23,7 @@ struct Tuning {
   uint64_t one_shot_tiles_max_bytes;  // then one-shot Simple; beyond it, two-shot Simple
   uint64_t direct_min_bytes;          // calls on group buffers are zero-copy from this size
   uint64_t codec_min_bytes;           // the group's codec applies from this size
-  uint32_t blocks;                    // thread blocks per rank; 1 on the CPU
+  uint32_t blocks;                    // thread blocks per rank; on the CPU, threads
   uint32_t share_bytes;               // the most that a block sends one peer in one step
   uint32_t direct_blocks;             // how many of `blocks` a zero-copy call uses
   uint32_t reserved = 0;
@@ -54,7 +54,9 @@ struct Plan {
   uint8_t lossy_forbidden;
   uint8_t link_is_fixed;  // the link was requested explicitly, so a failed probe is an error
   Fallback fallback;
-  uint8_t reserved[7];
+  // On the CPU: the ranks are this many equal runs, each bound to a socket. 0 if they are not.
+  uint8_t sockets;
+  uint8_t reserved[6];
   uint32_t multiprocessors;  // inline executor: how many one rank's kernel may occupy
   uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
   uint64_t first_counter;    // the initial value of step counters; tests raise it
@@ -66,6 +68,10 @@ static_assert(sizeof(Plan) == 112);
 // Whether each rank launches GPU kernels that wait for their peers.
 constexpr bool launches_inline(const Plan& plan) {
   return plan.executor == Executor::kInline && plan.backend != BackendKind::kCpu;
+}
+
+constexpr bool runs_inline_on_cpu(const Plan& plan) {
+  return plan.executor == Executor::kInline && plan.backend == BackendKind::kCpu;
 }
 
 // The codec that Codec::kAuto stands for in this call.

@@ -20,6 +20,8 @@ enum class Collective : uint8_t {
   kBarrier,
   kPermute,  // local to one rank
   kDecline,
+  kGather,  // these two are always eager
+  kScatter,
   kCount,
 };
 enum class Dtype : uint8_t { kF16, kBf16, kF32, kF64, kI8, kU8, kI32, kI64 };
@@ -48,6 +50,7 @@ using Uuid = std::array<uint8_t, 16>;
 // Bit r stands for rank r.
 using RankSet = uint64_t;
 
+constexpr RankSet only(int rank) { return RankSet{1} << rank; }
 constexpr RankSet all_ranks(int world) { return ~RankSet{0} >> (64 - world); }
 
 constexpr uint32_t size_of(Dtype dtype) {
@@ -68,10 +71,14 @@ constexpr uint32_t size_of(Dtype dtype) {
 
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
 
-// Whether the collective involves an exchange between ranks. Only such calls reach the kernel table
-// or the daemon.
+constexpr bool is_always_eager(Collective what) {
+  return what == Collective::kGather || what == Collective::kScatter;
+}
+
+// Whether the collective can reach the kernel table or the daemon.
 constexpr bool is_exchanged(Collective what) {
-  return what < Collective::kCount && what != Collective::kPermute && what != Collective::kDecline;
+  return what < Collective::kCount && what != Collective::kPermute &&
+         what != Collective::kDecline && !is_always_eager(what);
 }
 
 // Whether the input, or the output, has a share for each rank.

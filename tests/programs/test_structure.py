@@ -20,7 +20,7 @@ STACKS = [
     ["client/adapters"],
     ["client/tools/bench/reference"],
 ]
-HEADER_ONLY = {"client/core/variables.h", "client/core/quiet_thread.h", "proto/wire/codecs.h"}
+HEADER_ONLY = {"client/core/variables.h", "proto/base/quiet_thread.h", "proto/wire/codecs.h"}
 
 
 def includes_of(folder):

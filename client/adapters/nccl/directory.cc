@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "client/adapters/nccl/real.h"
-#include "client/core/quiet_thread.h"
+#include "proto/base/quiet_thread.h"
 
 namespace qr::nccl {
 namespace {
