@@ -10,11 +10,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -80,19 +78,32 @@ std::map<std::string, Collective> collectives() {
   };
 }
 
-std::shared_ptr<float> allocate(size_t count, bool by_mpi) {
+// Each contender has buffers of its own, since the drop-in replaces MPI_Alloc_mem too.
+struct Contender {
+  std::function<void(const Arguments&)> call;
+  decltype(&MPI_Alloc_mem) alloc_mem;
+  decltype(&MPI_Free_mem) free_mem;
+  std::shared_ptr<float> in{};
+  std::shared_ptr<float> out{};
+  Arguments arguments{};
+};
+
+std::shared_ptr<float> allocate(size_t count, bool by_mpi, const Contender& contender) {
   constexpr size_t kPageBytes = 4096;
   const size_t size_bytes = (count * sizeof(float) / kPageBytes + 1) * kPageBytes;
   if (!by_mpi) return {static_cast<float*>(std::aligned_alloc(kPageBytes, size_bytes)), std::free};
   float* memory = nullptr;
-  MPI_Alloc_mem(static_cast<MPI_Aint>(size_bytes), MPI_INFO_NULL, static_cast<void*>(&memory));
-  return {memory, MPI_Free_mem};
+  contender.alloc_mem(static_cast<MPI_Aint>(size_bytes), MPI_INFO_NULL,
+                      static_cast<void*>(&memory));
+  return {memory, contender.free_mem};
 }
 
 class Trial {
  public:
   Trial(const Options& options, const Collective& collective, size_t share_bytes)
-      : options_(options), collective_(collective) {
+      : options_(options),
+        mpi_{collective.mpi, PMPI_Alloc_mem, PMPI_Free_mem},
+        drop_in_{collective.drop_in, MPI_Alloc_mem, MPI_Free_mem} {
     MPI_Comm_rank(WORLD, &rank_);
     MPI_Comm_size(WORLD, &world_);
     const int count = static_cast<int>(share_bytes / sizeof(float));
@@ -100,26 +111,30 @@ class Trial {
     // Whole numbers, so that no order of summation changes a result.
     std::minstd_rand random(rank_ + 1);
     for (float& value : values_) value = static_cast<float>(random() % 1000);
-    in_ = allocate(values_.size(), options.allocates);
-    out_ = allocate(values_.size(), options.allocates);
-    arguments_ = {in_.get(), out_.get(), count, std::vector(world_, count), {}};
-    for (int rank = 0; rank < world_; ++rank) arguments_.offsets.push_back(rank * count);
+    std::vector<int> offsets(world_);
+    for (int rank = 0; rank < world_; ++rank) offsets[rank] = rank * count;
+    for (Contender* const it : {&mpi_, &drop_in_}) {
+      it->in = allocate(values_.size(), options.allocates, *it);
+      it->out = allocate(values_.size(), options.allocates, *it);
+      it->arguments = {it->in.get(), it->out.get(), count, std::vector(world_, count), offsets};
+      write_buffers(*it);
+    }
   }
 
-  bool results_agree() const { return result_of(collective_.mpi) == result_of(collective_.drop_in); }
+  bool results_agree() const { return result_of(mpi_) == result_of(drop_in_); }
 
   // The median rounds of MPI and of the drop-in.
   std::pair<double, double> time_us() const {
     constexpr int kWarmUps = 10;
-    time_us(collective_.drop_in, kWarmUps);
-    time_us(collective_.mpi, kWarmUps);
-    const int calls = std::clamp(
-        static_cast<int>(options_.round_ms * 1000 / time_us(collective_.mpi, 2)), 2, 5000);
+    time_us(drop_in_, kWarmUps);
+    time_us(mpi_, kWarmUps);
+    const int calls =
+        std::clamp(static_cast<int>(options_.round_ms * 1000 / time_us(mpi_, 2)), 2, 5000);
     std::vector<double> mpi;
     std::vector<double> drop_in;
     for (int round = 0; round < options_.rounds; ++round) {
-      mpi.push_back(time_us(collective_.mpi, calls));
-      drop_in.push_back(time_us(collective_.drop_in, calls));
+      mpi.push_back(time_us(mpi_, calls));
+      drop_in.push_back(time_us(drop_in_, calls));
     }
     std::ranges::sort(mpi);
     std::ranges::sort(drop_in);
@@ -127,26 +142,24 @@ class Trial {
   }
 
  private:
-  using Function = std::function<void(const Arguments&)>;
-
-  void write_buffers() const {
-    std::ranges::copy(values_, in_.get());
-    std::ranges::copy(values_, out_.get());
+  void write_buffers(const Contender& contender) const {
+    std::ranges::copy(values_, contender.in.get());
+    std::ranges::copy(values_, contender.out.get());
   }
 
-  std::vector<float> result_of(const Function& call) const {
-    write_buffers();
-    call(arguments_);
-    return {out_.get(), out_.get() + values_.size()};
+  std::vector<float> result_of(const Contender& contender) const {
+    write_buffers(contender);
+    contender.call(contender.arguments);
+    return {contender.out.get(), contender.out.get() + values_.size()};
   }
 
-  double time_us(const Function& call, int calls) const {
+  double time_us(const Contender& contender, int calls) const {
     std::chrono::duration<double, std::micro> sum{};
     for (int i = 0; i < calls; ++i) {
-      if (options_.rewrites) write_buffers();
+      if (options_.rewrites) write_buffers(contender);
       PMPI_Barrier(WORLD);
       const auto start = std::chrono::steady_clock::now();
-      call(arguments_);
+      contender.call(contender.arguments);
       sum += std::chrono::steady_clock::now() - start;
     }
     double time = sum.count() / calls / (options_.takes_slowest ? 1 : world_);
@@ -156,13 +169,11 @@ class Trial {
   }
 
   const Options& options_;
-  const Collective& collective_;
+  Contender mpi_;
+  Contender drop_in_;
   int rank_ = 0;
   int world_ = 0;
   std::vector<float> values_;
-  std::shared_ptr<float> in_;
-  std::shared_ptr<float> out_;
-  Arguments arguments_{};
 };
 
 void measure(const Options& options, const std::string& name, const Collective& collective) {

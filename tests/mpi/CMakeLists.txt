@@ -1,4 +1,4 @@
-add_executable(qreduce-mpi-program program.cc)
+add_executable(qreduce-mpi-program edges.cc program.cc random_calls.cc)
 target_link_libraries(qreduce-mpi-program PRIVATE MPI::MPI_CXX Threads::Threads)
 target_compile_options(qreduce-mpi-program PRIVATE -O1)
 if(QREDUCE_HAS_CUDA)

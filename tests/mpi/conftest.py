@@ -23,9 +23,9 @@ class Mpi:
         variables = os.environ | variables | {"QREDUCE_MPI_REPORT": "1"}
         return run(BIN / "qreduce", "run", *preload, "--", *job, env=variables)
 
-    def report(self, ranks, *checks):
+    def report(self, ranks, *checks, **variables):
         """What all ranks say after "took"."""
-        result = self.launch(ranks, *checks)
+        result = self.launch(ranks, *checks, **variables)
         if result.returncode == 77:
             pytest.skip("there is no NVIDIA GPU")
         assert result.returncode == 0, result.stderr
@@ -46,9 +46,9 @@ def mpi(request, tmp_path_factory):
     settings = (f"-Dqreduce_DIR={BUILD}", f"-DMPI_CXX_COMPILER={tools}/mpicxx")
     must_run("cmake", "-GNinja", "-S", ROOT / "client/mpi", "-B", folder, *settings, env=variables)
     must_run("cmake", "--build", folder, env=variables)
-    source = Path(__file__).with_name("program.cc")
+    sources = Path(__file__).parent.glob("*.cc")
     flags = ("-std=c++20", f"-Wl,-rpath,{tools.parent}/lib")
-    must_run(tools / "mpicxx", *flags, source, "-o", folder / "a.out", env=variables)
+    must_run(tools / "mpicxx", *flags, *sources, "-o", folder / "a.out", env=variables)
     return Mpi(tools / "mpirun", folder / "a.out", folder / "libqreduce_mpi.so")
 
 

@@ -12,6 +12,7 @@ program checks
 #elif BINDING == 90
   use mpi
 #endif
+  use iso_c_binding, only: c_ptr, c_f_pointer
   use iso_fortran_env, only: int64, real32, real64
   implicit none
 #if BINDING == 77
@@ -37,6 +38,8 @@ program checks
     call with_c()
   case ('others')
     call others()
+  case ('rooted')
+    call rooted()
   case ('mismatch')
     call mismatch()
   case default
@@ -110,7 +113,7 @@ contains
     call MPI_Barrier(MPI_COMM_WORLD, error)
   end subroutine
 
-  ! Calls that go to MPI, with each kind of argument.
+  ! Calls with each kind of argument.
   subroutine others()
     integer :: ones(world), offsets(world), sent(world), received(world)
     integer, asynchronous :: value
@@ -157,6 +160,38 @@ contains
     call MPI_Bcast(MPI_BOTTOM, 1, absolute, 0, MPI_COMM_WORLD, error)
     call expect(far == 7, 'MPI_BOTTOM')
     call MPI_Type_free(absolute, error)
+  end subroutine
+
+  subroutine rooted()
+    real(real64), pointer :: shares(:, :)
+    real(real64) :: own(n), best(2), pair(2)
+    integer :: counts(world)
+    type(c_ptr) :: memory
+    HANDLE(MPI_Comm) :: comm
+
+    call MPI_Comm_dup(MPI_COMM_WORLD, comm, error)
+    call MPI_Alloc_mem(int(8 * n * world, MPI_ADDRESS_KIND), MPI_INFO_NULL, memory, error)
+    call c_f_pointer(memory, shares, [n, world])
+    shares = spread([(i, i = 1, world)], 1, n)
+    call MPI_Scatter(shares, n, MPI_REAL8, own, n, MPI_REAL8, 1, comm, error)
+    call expect(all(own == rank + 1), 'scatter')
+    shares = rank
+    call MPI_Alltoall(MPI_IN_PLACE, 0, MPI_REAL8, shares, n, MPI_REAL8, comm, error)
+    call expect(all(shares(n, :) == [(i - 1, i = 1, world)]), 'all-to-all')
+    call MPI_Gather(own, n, MPI_REAL8, shares, n, MPI_REAL8, 0, comm, error)
+    call expect(rank /= 0 .or. all(shares(n, :) == [(i, i = 1, world)]), 'gather')
+    shares = rank + 1
+    counts = [(i, i = 1, world)]
+    call MPI_Reduce_scatter(shares, own, counts, MPI_REAL8, MPI_SUM, comm, error)
+    call expect(all(own(:rank + 1) == total()), 'reduce-scatter')
+    pair = [abs(rank - 1), rank]
+    call MPI_Reduce(pair, best, 1, MPI_2DOUBLE_PRECISION, MPI_MINLOC, 2, comm, error)
+    call expect(rank /= 2 .or. all(best == [0, 1]), 'MPI_MINLOC')
+    call MPI_Barrier(comm, error)
+    call MPI_Free_mem(shares, error)
+    call expect(.true., 'MPI_Free_mem')
+    call MPI_Comm_free(comm, error)
+    call expect(comm == MPI_COMM_NULL, 'MPI_Comm_free')
   end subroutine
 
   subroutine mismatch()

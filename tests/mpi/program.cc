@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <complex>
-#include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <map>
@@ -14,27 +13,10 @@
 #include <thread>
 #include <utility>
 
+#include "checks.h"
 #include "values.h"
 
 namespace {
-
-int rank_in(MPI_Comm comm = MPI_COMM_WORLD) {
-  int rank = 0;
-  MPI_Comm_rank(comm, &rank);
-  return rank;
-}
-
-int size_of(MPI_Comm comm = MPI_COMM_WORLD) {
-  int size = 0;
-  MPI_Comm_size(comm, &size);
-  return size;
-}
-
-void expect(bool holds, const std::string& what) {
-  if (holds) return;
-  (void)std::fprintf(stderr, "rank %d: wrong: %s\n", rank_in(), what.c_str());
-  MPI_Abort(MPI_COMM_WORLD, 1);
-}
 
 // Small whole numbers, so that no order of summation changes a result.
 template <class T>
@@ -328,6 +310,9 @@ void session() {
   four_collectives(comm, 3000, false, {});
   after_finalize = [=]() mutable {
     four_collectives(comm, 3000, false, {});
+    int bits = 1 << rank_in(comm);
+    MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_INT, MPI_BOR, comm);
+    expect(bits + 1 == 1 << size_of(comm), "a bitwise or");
     MPI_Comm_free(&comm);
     MPI_Session_finalize(&own);
   };
@@ -424,6 +409,12 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"gpu-memory", gpu_memory},
                                                  {"gpu-reset", device_reset},
                                                  {"session", session},
+                                                 {"tolerated", tolerated_calls},
+                                                 {"erroneous", erroneous_calls},
+                                                 {"freeing", barrier_while_freeing},
+                                                 {"many-barriers", many_barriers},
+                                                 {"random", [] { random_calls(false); }},
+                                                 {"gpu-random", [] { random_calls(true); }},
                                                  {"types", types},
                                                  {"rank-order", rank_order},
                                                  {"mixed-types", mixed_types},

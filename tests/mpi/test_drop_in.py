@@ -2,24 +2,66 @@
 
 import os
 import re
+import resource
 from dataclasses import replace
 
 import pytest
 from harness import must_run, run
 
-
-@pytest.mark.parametrize(("ranks", "taken"), [(2, 20), (3, 36)])
-def test_it_takes_the_four_collectives(mpi, ranks, taken):
-    rest = 48 - taken
-    assert (
-        mpi.report(ranks, "sizes")
-        == f"{taken} calls and passed on {rest}: {rest} where MPI is faster"
-    )
+# Open MPI's tuned collectives hang where ranks name the same values by different types.
+UNTUNED = {"OMPI_MCA_coll": "^tuned,han"}
 
 
-@pytest.mark.parametrize(("ranks", "taken"), [(2, 70), (3, 108)])
-def test_gpu_memory_alone_and_beside_host_memory(own_mpi, ranks, taken):
-    assert own_mpi.report(ranks, "gpu-memory").startswith(f"{taken} calls")
+def taken(report):
+    return int(report.split()[0])
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_it_takes_every_size_but_an_empty_reduction(mpi, ranks):
+    assert mpi.report(ranks, "sizes") == "44 calls and passed on 4: 4 where MPI is faster"
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_random_calls_give_mpis_own_bytes(mpi, ranks):
+    assert taken(mpi.report(ranks, "random", **UNTUNED)) > 540
+
+
+@pytest.mark.parametrize(("ranks", "single_copy"), [(4, "0"), (10, "")])
+def test_so_do_more_ranks_and_staged_copies(own_mpi, ranks, single_copy):
+    assert taken(own_mpi.report(ranks, "random", QREDUCE_SINGLE_COPY=single_copy, **UNTUNED)) > 540
+
+
+def test_calls_that_mpi_tolerates_work(mpi):
+    assert mpi.report(3, "tolerated") == "3 calls and passed on 0"
+
+
+def test_erroneous_calls_get_mpis_error_classes_and_the_job_goes_on(mpi):
+    result = mpi.launch(3, "erroneous")
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("and passed on 2: 2 for bad arguments") == 3
+
+
+def test_a_callback_may_use_a_communicator_that_is_being_freed(mpi):
+    assert mpi.report(4, "freeing") == "4 calls and passed on 4: 4 without a daemon's group"
+
+
+def test_barriers_leave_descriptors_for_reductions(own_mpi):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        report = own_mpi.report(3, "many-barriers")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert report == "26 calls and passed on 35: 35 without a daemon's group"
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_gpu_memory_alone_and_beside_host_memory(own_mpi, ranks):
+    assert taken(own_mpi.report(ranks, "gpu-memory")) == 132
+
+
+def test_short_random_calls_on_gpu_memory(own_mpi):
+    assert taken(own_mpi.report(3, "gpu-random")) > 500
 
 
 def test_a_gpu_may_be_reset_between_calls_and_before_finalize(own_mpi):
@@ -32,19 +74,19 @@ def test_eight_ranks_sum_in_rank_order_on_any_number_of_cores(own_mpi):
 
 def test_what_it_cannot_do_goes_to_mpi(mpi):
     assert mpi.report(3, "types", "user-operation", "inter-communicator", "mixed-types") == (
-        "31 calls and passed on 12: 5 for the operation, 6 for the datatype, "
+        "40 calls and passed on 3: 1 for the operation, 1 for the datatype, "
         "1 on inter-communicators"
     )
 
 
-def test_it_takes_contiguous_types_but_not_those_that_permute(mpi):
-    assert mpi.report(3, "contiguous-types") == "3 calls and passed on 3: 3 for the datatype"
+def test_it_takes_contiguous_types_and_those_that_permute(mpi):
+    assert mpi.report(3, "contiguous-types") == "6 calls and passed on 0"
 
 
 def test_the_report_counts_every_collective_with_its_bytes_and_time(mpi):
     result = mpi.launch(3, "other-collectives", "with-fortran")
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("took 4 calls and passed on 16: 16 of other collectives") == 3
+    assert result.stderr.count("took 15 calls and passed on 5: 5 of other collectives") == 3
     assert result.stderr.count("collectives of rank 0") == 1
     rows = re.findall(r"^qreduce: (\w+) +(\d+) +(\d+) +(\d+) +([\d.]+)$", result.stderr, re.M)
     *seconds, whole = (float(row[4]) for row in rows)
@@ -55,9 +97,10 @@ def test_the_report_counts_every_collective_with_its_bytes_and_time(mpi):
     ints |= {"Alltoall": 9, "Alltoallv": 6, "Alltoallw": 6, "Reduce_scatter": 6, "Scan": 7}
     ints |= {"Exscan": 8, "Iallreduce": 9, "Neighbor_allgather": 8}
     doubles = {"Allreduce": 3000, "Allgather": 9000, "Reduce_scatter_block": 9000, "Bcast": 3000}
-    wanted = {f"MPI_{name}": (1, 0, 4 * count) for name, count in ints.items()}
+    passed = {"Alltoallw", "Scan", "Exscan", "Iallreduce", "Neighbor_allgather"}
+    wanted = {f"MPI_{name}": (1, name not in passed, 4 * count) for name, count in ints.items()}
     wanted |= {f"MPI_{name}": (1, 1, 8 * count) for name, count in doubles.items()}
-    wanted |= {"MPI_Barrier": (2, 0, 0), "all": (20, 4, sum(row[2] for row in wanted.values()))}
+    wanted |= {"MPI_Barrier": (2, 2, 0), "all": (20, 15, sum(row[2] for row in wanted.values()))}
     assert {row[0]: tuple(map(int, row[1:4])) for row in rows} == wanted
 
 
@@ -74,7 +117,7 @@ def test_a_mismatch_reaches_the_error_handler(mpi):
 
 
 def test_threads_may_use_their_own_communicators(mpi):
-    assert mpi.report(3, "threads").startswith("348 calls")
+    assert mpi.report(3, "threads").startswith("354 calls")
 
 
 def test_large_counts(mpi):
@@ -88,7 +131,7 @@ def test_a_sessions_communicator_outlives_finalize(mpi):
     report = mpi.report(3, "session")
     if report == "0 calls and passed on 0":
         pytest.skip("this MPI has no sessions")
-    assert report == "8 calls and passed on 0"
+    assert report in ("9 calls and passed on 0", "8 calls and passed on 1: 1 for the operation")
 
 
 def test_without_a_daemon_the_job_runs_with_one_warning(mpi, tmp_path):

@@ -36,10 +36,12 @@ def test_it_takes_fortrans_types(fortran):
     assert fortran.report(3, "types") == "7 calls and passed on 0"
 
 
-def test_other_calls_reach_mpi_and_are_counted(fortran):
-    assert fortran.report(3, "others") == (
-        "0 calls and passed on 6: 1 for the datatype, 1 where MPI is faster, 4 of other collectives"
-    )
+def test_each_kind_of_argument_reaches_qreduce_or_mpi(fortran):
+    assert fortran.report(3, "others") == "3 calls and passed on 3: 3 of other collectives"
+
+
+def test_it_takes_the_rooted_calls_on_a_communicator_that_is_then_freed(fortran):
+    assert fortran.report(3, "rooted") == "6 calls and passed on 0"
 
 
 def test_a_failure_is_returned_with_its_cause(fortran):
@@ -49,4 +51,4 @@ def test_a_failure_is_returned_with_its_cause(fortran):
 def test_a_job_may_mix_fortran_and_c(fortran, mpi):
     result = fortran.launch(1, "with-c", ":", "-np", 2, mpi.program, "with-fortran")
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("took 4 calls and passed on 1: 1 of other collectives") == 3
+    assert result.stderr.count("took 5 calls and passed on 0") == 3

@@ -23,7 +23,7 @@ def hosts(tmp_path_factory):
     ("ranks", "order"), [((2, 2), "slot"), ((3, 1), "slot"), ((2, 3, 2), "node")], ids=str
 )
 def test_results_are_right_across_hosts(hosts, ranks, order):
-    checks = ("sizes", "types", "mixed-types", "progress")
+    checks = ("sizes", "types", "mixed-types", "progress", "freeing")
     result = run(*hosts.mpirun(ranks, "--map-by", order, *PRELOAD, PROGRAM, *checks))
     assert result.returncode == 0, result.stderr
     assert result.stderr.count(" took ") == sum(ranks)

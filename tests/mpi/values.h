@@ -1,5 +1,7 @@
-// A vector that may lie on a GPU.
+// A vector that may lie on a GPU, or in memory from MPI_Alloc_mem.
 #pragma once
+
+#include <mpi.h>
 
 #include <cstring>
 #include <memory>
@@ -32,12 +34,19 @@ class Values {
 #endif
   }
 
-  T* data() { return gpu_ ? static_cast<T*>(gpu_.get()) : host_.data(); }
+  void move_to_alloc_mem() {
+    void* memory = nullptr;
+    MPI_Alloc_mem(static_cast<MPI_Aint>(size_bytes()), MPI_INFO_NULL, static_cast<void*>(&memory));
+    mpis_.reset(std::memcpy(memory, host_.data(), size_bytes()), MPI_Free_mem);
+  }
+
+  T* data() { return static_cast<T*>(gpu_ ? gpu_.get() : mpis_ ? mpis_.get() : host_.data()); }
 
   const std::vector<T>& read() {
 #ifdef WITH_CUDA
     if (gpu_) cudaMemcpy(host_.data(), gpu_.get(), size_bytes(), cudaMemcpyDeviceToHost);
 #endif
+    if (mpis_) std::memcpy(host_.data(), mpis_.get(), size_bytes());
     return host_;
   }
 
@@ -46,4 +55,5 @@ class Values {
 
   std::vector<T> host_;
   std::shared_ptr<void> gpu_;
+  std::shared_ptr<void> mpis_;
 };

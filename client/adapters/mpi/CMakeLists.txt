@@ -1,6 +1,6 @@
 add_library(qreduce_mpi SHARED
-  cluster.cc interface.cc memory.cc node.cc process.cc relay.cc report.cc request.cc sizes.cc
-  team.cc)
+  cluster.cc datatype.cc errors.cc interface.cc memory.cc movement.cc node.cc operation.cc process.cc
+  relay.cc report.cc request.cc shares.cc sizes.cc team.cc)
 
 include(CheckCXXSourceCompiles)
 block()
@@ -15,6 +15,8 @@ else()
   message(WARNING "This MPI's Fortran INTEGER is not C's int, so Fortran bypasses the drop-in")
 endif()
 
+# A short call passes through most of these files, and takes only a few hundred nanoseconds.
+set_target_properties(qreduce_mpi PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 target_compile_features(qreduce_mpi PRIVATE cxx_std_20)
 target_include_directories(qreduce_mpi PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 target_link_libraries(qreduce_mpi PRIVATE qreduce::qreduce MPI::MPI_CXX)

@@ -5,12 +5,11 @@
 #include <map>
 #include <numeric>
 
+#include "client/adapters/mpi/errors.h"
 #include "client/adapters/mpi/relay.h"
 
 namespace qr::mpi {
 namespace {
-
-constexpr int kMaxNodeRanks = 64;
 
 std::vector<int> scaled(std::vector<int> numbers, size_t factor) {
   for (int& number : numbers) number *= static_cast<int>(factor);
@@ -71,12 +70,12 @@ void Cluster::reduce_scatter(const Request& request) const {
     std::memcpy(&sorted[layout_.position(rank) * share], request.in() + rank * share, share);
   }
   qreduce::check(qr_reduce(node_.cpu().comm, sorted ? sorted.get() : request.in(), sums.get(),
-                           request.count * request.world, request.dtype, request.op, QR_CODEC_AUTO,
-                           0, nullptr));
+                           request.count * request.world, request.operation->call.dtype,
+                           request.operation->call.op, QR_CODEC_AUTO, 0, nullptr));
   if (is_leader()) {
     check_mpi(PMPI_Reduce_scatter(MPI_IN_PLACE, sums.get(),
-                                  scaled(layout_.sizes, request.count).data(), request.mpi_type,
-                                  request.mpi_op, rail_));
+                                  scaled(layout_.sizes, request.count).data(),
+                                  request.operation->mpi_type, request.operation->mpi_op, rail_));
   }
   spread(sums.get(), share * node_.world(), 0);
   std::memcpy(request.out(), &sums[node_.rank() * share], share);

@@ -9,24 +9,24 @@
 // also stands for its non-blocking and large-count forms.
 #define QR_COLLECTIVES(ROW)                                                                \
   ROW(Allgather, allgather, 7, serve_all_gather, from_each<peers>)                         \
-  ROW(Allgatherv, allgatherv, 8, pass, all_gather_v<peers>)                                \
+  ROW(Allgatherv, allgatherv, 8, serve_all_gather_v, all_gather_v<peers>)                  \
   ROW(Allreduce, allreduce, 6, serve_reduction, reduced)                                   \
-  ROW(Alltoall, alltoall, 7, pass, from_each<peers>)                                       \
-  ROW(Alltoallv, alltoallv, 9, pass, all_to_all_v<peers>)                                  \
+  ROW(Alltoall, alltoall, 7, serve_all_to_all, from_each<peers>)                           \
+  ROW(Alltoallv, alltoallv, 9, serve_all_to_all_v, all_to_all_v<peers>)                    \
   ROW(Bcast, bcast, 5, serve_broadcast, broadcast)                                         \
   ROW(Exscan, exscan, 6, pass, reduced)                                                    \
-  ROW(Gather, gather, 8, pass, gather)                                                     \
-  ROW(Gatherv, gatherv, 9, pass, gather_v)                                                 \
+  ROW(Gather, gather, 8, serve_gather, gather)                                             \
+  ROW(Gatherv, gatherv, 9, serve_gather_v, gather_v)                                       \
   ROW(Neighbor_allgather, neighbor_allgather, 7, pass, from_each<neighbors>)               \
   ROW(Neighbor_allgatherv, neighbor_allgatherv, 8, pass, all_gather_v<neighbors>)          \
   ROW(Neighbor_alltoall, neighbor_alltoall, 7, pass, from_each<neighbors>)                 \
   ROW(Neighbor_alltoallv, neighbor_alltoallv, 9, pass, all_to_all_v<neighbors>)            \
-  ROW(Reduce, reduce, 7, pass, reduce)                                                     \
-  ROW(Reduce_scatter, reduce_scatter, 6, pass, reduce_scatter_v)                           \
+  ROW(Reduce, reduce, 7, serve_reduce, reduce)                                             \
+  ROW(Reduce_scatter, reduce_scatter, 6, serve_reduce_scatter_v, reduce_scatter_v)         \
   ROW(Reduce_scatter_block, reduce_scatter_block, 6, serve_reduce_scatter, reduce_scatter) \
   ROW(Scan, scan, 6, pass, reduced)                                                        \
-  ROW(Scatter, scatter, 8, pass, scatter)                                                  \
-  ROW(Scatterv, scatterv, 9, pass, scatter_v)
+  ROW(Scatter, scatter, 8, serve_scatter, scatter)                                         \
+  ROW(Scatterv, scatterv, 9, serve_scatter_v, scatter_v)
 
 // These take arrays of datatypes, which Fortran passes in another form.
 #define QR_COLLECTIVES_WITH_TYPE_ARRAYS(ROW)              \
@@ -34,7 +34,7 @@
   ROW(Neighbor_alltoallw, neighbor_alltoallw, 9, pass, all_to_all_w<neighbors>)
 
 // It has no large-count form.
-#define QR_BARRIER(ROW) ROW(Barrier, barrier, 1, pass, nothing)
+#define QR_BARRIER_ROW(ROW) ROW(Barrier, barrier, 1, serve_barrier, nothing)
 
 // QR_LIST_3(ITEM, f) is ITEM(f, 0), ITEM(f, 1), ITEM(f, 2).
 #define QR_LIST_1(ITEM, f) ITEM(f, 0)

@@ -30,8 +30,8 @@ MPI_Fint& integer_at(void* address) { return *static_cast<MPI_Fint*>(address); }
 // MPICH's handles are ints in both languages.
 template <class T>
 T to_c(void* address) {
-  if constexpr (std::is_same_v<T, int>)
-    return integer_at(address);
+  if constexpr (std::is_integral_v<T>)
+    return *static_cast<T*>(address);
   else
     return static_cast<T>(address);
 }
@@ -53,6 +53,10 @@ MPI_Comm to_c(void* address) {
 template <>
 MPI_Datatype to_c(void* address) {
   return PMPI_Type_f2c(integer_at(address));
+}
+template <>
+MPI_Info to_c(void* address) {
+  return PMPI_Info_f2c(integer_at(address));
 }
 template <>
 MPI_Op to_c(void* address) {
@@ -78,6 +82,13 @@ int start(const std::array<void*, kCount>& addresses, void* request) {
   MPI_Request started = MPI_REQUEST_NULL;
   const int code = call<kFunction>(addresses, &started);
   if (code == MPI_SUCCESS) integer_at(request) = MPI_Request_c2f(started);
+  return code;
+}
+
+int free_comm(void* handle, int (*free)(MPI_Comm*)) {
+  MPI_Comm comm = to_c<MPI_Comm>(handle);
+  const int code = free(&comm);
+  if (code == MPI_SUCCESS) integer_at(handle) = MPI_Comm_c2f(comm);
   return code;
 }
 
@@ -131,8 +142,14 @@ QR_DEFINE(init, (void* error), MPI_Init(nullptr, nullptr))
 QR_DEFINE(init_thread, (const MPI_Fint* required, MPI_Fint* provided, void* error),
           MPI_Init_thread(nullptr, nullptr, *required, provided))
 QR_DEFINE(finalize, (void* error), MPI_Finalize())
-QR_BARRIER(QR_FORMS)
+QR_DEFINE(comm_free, (void* comm, void* error), free_comm(comm, MPI_Comm_free))
+QR_DEFINE(comm_disconnect, (void* comm, void* error), free_comm(comm, MPI_Comm_disconnect))
+QR_DEFINE(alloc_mem, (QR_LIST_3(QR_ADDRESS, ), void* error),
+          call<MPI_Alloc_mem>(std::array{QR_ARGUMENTS(3)}))
+QR_BARRIER_ROW(QR_FORMS)
 #ifdef OPEN_MPI
+[[gnu::alias("mpi_alloc_mem_f08_")]] void mpi_alloc_mem_cptr_(QR_LIST_3(QR_ADDRESS, ), void* error);
+QR_DEFINE(free_mem, (void* memory, void* error), MPI_Free_mem(memory))
 QR_COLLECTIVES(QR_FORMS)
 QR_DEFINE(alltoallw, (QR_LIST_9(QR_ADDRESS, ), void* error), all_to_all_w({QR_ARGUMENTS(9)}))
 #endif

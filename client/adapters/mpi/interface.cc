@@ -3,6 +3,7 @@
 #include "client/adapters/mpi/report.h"
 #include "client/adapters/mpi/serve.h"
 #include "client/adapters/mpi/sizes.h"
+#include "client/core/variables.h"
 
 namespace qr::mpi {
 namespace {
@@ -37,6 +38,13 @@ int end(Finalize original) {
   return code;
 }
 
+// Short calls gain nothing from memory that peers can map, and hints are for MPI to honour.
+bool allocates_shared(MPI_Aint size_bytes, MPI_Info hints) {
+  constexpr MPI_Aint kLeastBytes = 32 << 10;
+  return size_bytes >= kLeastBytes && hints == MPI_INFO_NULL && daemon_id() != 0 &&
+         (variable(kSingleCopyVariable).empty() || switch_variable(kSingleCopyVariable) == true);
+}
+
 }  // namespace
 }  // namespace qr::mpi
 
@@ -57,12 +65,26 @@ int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
 
 int MPI_Finalize() { return end(PMPI_Finalize); }
 
+int MPI_Comm_free(MPI_Comm* comm) { return Team::free(comm, PMPI_Comm_free); }
+
+int MPI_Comm_disconnect(MPI_Comm* comm) { return Team::free(comm, PMPI_Comm_disconnect); }
+
+int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void* address) {
+  if (allocates_shared(size, info) && qr_host_alloc(size, static_cast<void**>(address)) == QR_OK)
+    return MPI_SUCCESS;
+  return PMPI_Alloc_mem(size, info, address);
+}
+
+int MPI_Free_mem(void* memory) {
+  return memory != nullptr && qr_host_free(memory) == QR_OK ? MPI_SUCCESS : PMPI_Free_mem(memory);
+}
+
 #ifdef MPI_SESSION_NULL
 int MPI_Session_init(MPI_Info info, MPI_Errhandler handler, MPI_Session* session) {
   check_mpi_kind();
   const int code = PMPI_Session_init(info, handler, session);
   if (code != MPI_SUCCESS) return code;
-  Team::begin_use();
+  Team::begin_session();
   MPI_Group world = MPI_GROUP_NULL;
   if (is_reporting &&
       PMPI_Group_from_session_pset(*session, "mpi://WORLD", &world) == MPI_SUCCESS) {
@@ -97,7 +119,7 @@ int MPI_Session_finalize(MPI_Session* session) {
 #define QR_PLAIN_FORMS(...) QR_FORMS(, __VA_ARGS__)
 #define QR_LARGE_FORMS(...) QR_FORMS(_c, __VA_ARGS__)
 
-QR_BARRIER(QR_PLAIN_FORMS)
+QR_BARRIER_ROW(QR_PLAIN_FORMS)
 QR_COLLECTIVES(QR_PLAIN_FORMS)
 QR_COLLECTIVES_WITH_TYPE_ARRAYS(QR_PLAIN_FORMS)
 #if MPI_VERSION >= 4

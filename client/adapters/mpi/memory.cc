@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace qr::mpi {
-namespace {
 
 Home home_of(const void* memory) {
   Home home;
@@ -11,9 +10,8 @@ Home home_of(const void* memory) {
   return home;
 }
 
-}  // namespace
-
 Homes homes_of(const Request& request) {
+  if (qr_has_gpu_driver() == 0) return {};
   const Home out = home_of(request.receive);
   return {request.send == MPI_IN_PLACE ? out : home_of(request.send), out};
 }

@@ -22,6 +22,7 @@ struct Homes {
   bool has_gpu() const { return in.is_gpu() || out.is_gpu(); }
 };
 
+Home home_of(const void* memory);
 Homes homes_of(const Request& request);
 
 using Scratch = std::unique_ptr<std::byte[]>;

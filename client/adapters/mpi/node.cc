@@ -70,6 +70,8 @@ qreduce::Communicator Node::join(const std::string& name, Home home,
   options.on_wait = on_wait;
   options.on_wait_context = this;
   options.on_wait_us = kProgressEveryUs;
+  // On by default, as in MPI. If the variable is set, the library reads it.
+  options.single_copy = variable(kSingleCopyVariable).empty() ? 1 : 0;
   gives_up_ = std::move(gives_up);
   try {
     qreduce::Communicator comm(name, rank_, world_, options);
@@ -91,10 +93,15 @@ void Node::decline() const {
   }
 }
 
-bool Node::all_are_on_host(const Request& request) const {
-  uint8_t has_gpu = request.objection == Way::kTaken && homes_of(request).has_gpu() ? 1 : 0;
-  cpu_->all_reduce(&has_gpu, &has_gpu, 1, QR_U8, QR_MAX);
-  return has_gpu == 0;
+Way Node::poll(Way objection) const {
+  if (objection != Way::kTaken) {
+    decline();
+  } else if (const qr_status status = qr_barrier(cpu_->get(), nullptr); status != QR_DECLINED) {
+    qreduce::check(status);
+    return Way::kTaken;
+  }
+  cpu_->all_reduce(&objection, &objection, 1, QR_U8, QR_MAX);
+  return objection;
 }
 
 Node::Vote Node::take_vote(Way objection, Homes homes) {
@@ -109,7 +116,7 @@ Node::Vote Node::take_vote(Way objection, Homes homes) {
     gpu_.reset();
     gpu_home_.reset();
   }
-  if (all_suit && !gpu_home_) join_gpu(homes.in);
+  if (all_suit && !gpu_home_ && votes[0] == 0) join_gpu(homes.in);
   if (!all_suit || !gpu_) turn = {};
   return {static_cast<Way>(votes[0]), std::move(turn)};
 }
@@ -139,6 +146,10 @@ void Node::join_gpu(Home home) {
   if (first_without == 2 * world_) return;
   gpu_.reset();
   if (first_without % world_ == rank_) warn("copying GPU buffers through the host: " + problem);
+}
+
+bool Node::has_failed() const {
+  return cpu_->status() != QR_OK || (gpu_ && gpu_->status() == QR_MISMATCH);
 }
 
 void Node::abort() const {

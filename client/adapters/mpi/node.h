@@ -22,7 +22,7 @@ struct Group {
 
 class Node {
  public:
-  // Joins the CPU group. Waits probe `progress` to drive MPI; no message is ever sent on it.
+  // Joins the CPU group. Waits probe `progress` to drive MPI; no peer sends on it.
   Node(std::string name, int rank, int world, MPI_Comm progress);
 
   int rank() const { return rank_; }
@@ -42,7 +42,8 @@ class Node {
     } else if (algorithm(cpu(), request)) {
       return Way::kTaken;
     }
-    const Vote vote = take_vote(request.objection, homes);
+    const bool needs_mpi = homes.has_gpu() && request.is_host_only();
+    const Vote vote = take_vote(needs_mpi ? Way::kGpuMemory : request.objection, homes);
     if (vote.objection != Way::kTaken) return vote.objection;
     if (vote.gpu_turn) {
       algorithm(Group{gpu_->get(), true}, request);
@@ -54,8 +55,10 @@ class Node {
     return Way::kTaken;
   }
 
-  // Whether all ranks' buffers are host memory. Collective.
-  bool all_are_on_host(const Request& request) const;
+  // The ranks' greatest objection. Collective, and only a barrier if none has one.
+  Way poll(Way objection) const;
+
+  bool has_failed() const;
 
   // Ends the peers' waits, after a local failure that they cannot see.
   void abort() const;

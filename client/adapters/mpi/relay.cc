@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "client/adapters/mpi/errors.h"
+
 namespace qr::mpi {
 namespace {
 
@@ -18,7 +20,7 @@ Relay::~Relay() {
 }
 
 size_t Relay::offset_of(const Piece& piece, int rail) const {
-  return (piece.first + rail * piece.share_count) * request_.value_bytes;
+  return (piece.first + rail * piece.share_count) * request_.operation->value_bytes;
 }
 
 qr_call Relay::call_for(qr_collective collective, const Piece& piece) const {
@@ -52,19 +54,21 @@ void Relay::start_transfer(Piece& piece) const {
   if (group_.is_on_gpu) {
     if (!piece.on_host) piece.on_host = make_scratch(kShareBytes);
     group_.wait();
-    qreduce::check(
-        qr_memory_copy(piece.on_host.get(), share, piece.share_count * request_.value_bytes));
+    qreduce::check(qr_memory_copy(piece.on_host.get(), share,
+                                  piece.share_count * request_.operation->value_bytes));
     share = piece.on_host.get();
   }
   check_mpi(PMPI_Iallreduce(MPI_IN_PLACE, share, static_cast<int>(piece.share_count),
-                            request_.mpi_type, request_.mpi_op, rail_, &piece.transfer));
+                            request_.operation->mpi_type, request_.operation->mpi_op, rail_,
+                            &piece.transfer));
 }
 
 void Relay::finish(Piece& piece) const {
   check_mpi(PMPI_Wait(&piece.transfer, MPI_STATUS_IGNORE));
   if (group_.is_on_gpu && node_.rank() < piece.rails) {
     qreduce::check(qr_memory_copy(request_.out() + offset_of(piece, node_.rank()),
-                                  piece.on_host.get(), piece.share_count * request_.value_bytes));
+                                  piece.on_host.get(),
+                                  piece.share_count * request_.operation->value_bytes));
   }
   if (piece.rails == node_.world()) {
     qr_call call = call_for(QR_ALL_GATHER, piece);
@@ -86,10 +90,10 @@ bool Relay::run() {
     Piece& piece = under_way_[turn % under_way_.size()];
     if (piece.rails != 0) finish(piece);
     const size_t left = request_.count - first;
-    const bool is_short = left * request_.value_bytes < kSingleRailBytes;
+    const bool is_short = left * request_.operation->value_bytes < kSingleRailBytes;
     piece.first = first;
     piece.rails = is_short ? 1 : rails_;
-    piece.share_count = std::min(left / piece.rails, kShareBytes / request_.value_bytes);
+    piece.share_count = std::min(left / piece.rails, kShareBytes / request_.operation->value_bytes);
     if (!sum_within_node(piece)) return false;
     start_transfer(piece);
     first += piece.rails * piece.share_count;

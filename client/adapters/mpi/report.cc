@@ -16,10 +16,12 @@ namespace {
 
 // Indexed by Way.
 constexpr std::array kWays{"taken",
+                           "for GPU memory",
                            "for the operation",
                            "for the datatype",
                            "on inter-communicators",
                            "where MPI is faster",
+                           "across nodes",
                            "without a daemon's group",
                            "for bad arguments",
                            "of other collectives"};

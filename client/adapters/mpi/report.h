@@ -4,7 +4,7 @@
 #include <chrono>
 #include <string_view>
 
-#include "client/adapters/mpi/request.h"
+#include "client/adapters/mpi/way.h"
 
 namespace qr::mpi {
 

@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "client/adapters/mpi/errors.h"
 #include "client/adapters/mpi/process.h"
 
 namespace qr::mpi {
@@ -30,23 +31,40 @@ Teams& teams() {
 }
 
 std::atomic<uint64_t> teams_ended;
+std::atomic<bool> has_used_sessions;
 thread_local bool is_finalizing = false;
+thread_local const MPI_Comm* being_freed = nullptr;
 std::atomic<int> descriptors_in_use;
 
 // A group holds a file descriptor for each of its ranks. Most of the limit is left to the program.
-int spare_descriptors() {
+int descriptor_budget() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return 0;
-  return static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 4096) / 4) - descriptors_in_use;
+  return static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 4096) / 4);
 }
 
 int descriptors_for(int ranks) { return ranks + 2; }
+
+// Open MPI's MPI_Reduce_local crashes unless MPI_COMM_WORLD is alive, and a session's communicator
+// may outlive that.
+bool can_reduce_locally() {
+#ifdef OPEN_MPI
+  int has_started = 0;
+  PMPI_Initialized(&has_started);
+  return has_started != 0 && !has_used_sessions;
+#else
+  return true;
+#endif
+}
 
 // What each rank tells the others before they join.
 struct Card {
   uint64_t daemon;
   uint64_t token;
-  int64_t spare_descriptors;
+  int32_t spare_descriptors;
+  bool has_gpu_driver;
+  bool can_reduce_locally;
+  uint16_t padding = 0;
 };
 
 int make_key() {
@@ -99,6 +117,22 @@ void Team::begin_use() {
   ++teams().uses;
 }
 
+void Team::begin_session() {
+  has_used_sessions = true;
+  begin_use();
+}
+
+int Team::free(MPI_Comm* comm, int (*original)(MPI_Comm*)) {
+  MPI_Comm handle = comm != nullptr ? *comm : MPI_COMM_NULL;
+  // A callback may free other communicators.
+  const MPI_Comm* const outer = std::exchange(being_freed, &handle);
+  const int code = original(comm);
+  being_freed = outer;
+  return code;
+}
+
+bool Team::is_being_freed(MPI_Comm comm) { return being_freed != nullptr && *being_freed == comm; }
+
 bool Team::end_use(const std::function<void()>& finalize) {
   is_finalizing = true;
   finalize();
@@ -134,12 +168,7 @@ Team::~Team() {
 
 // Until the ranks have joined, the layout is unknown and this assumes a single node.
 bool Team::mpi_is_faster(const Request& request) const {
-  if (world_ == 1 || request.count == 0) return true;
-  // In MPI, the root of a short broadcast returns without waiting for the others.
-  if (request.collective == QR_BROADCAST && request.share_bytes() < 512) return true;
-  // Two ranks need only one short message, and their sum has the same bits in either order.
-  const size_t least_for_two = request.collective == QR_ALL_GATHER ? 8 << 10 : 1 << 10;
-  if (world_ == 2 && request.share_bytes() < least_for_two) return true;
+  if (world_ == 1 || request.in_bytes() == 0) return true;
   if (!layout_ || layout_->sizes.size() == 1) return false;
   if (layout_->sizes.size() == static_cast<size_t>(world_)) return true;
   if (request.collective == QR_ALL_REDUCE) return false;
@@ -149,34 +178,110 @@ bool Team::mpi_is_faster(const Request& request) const {
   return size_bytes < (size_t{64} << 10) || size_bytes > INT_MAX;
 }
 
+template <class Body>
+Way Team::guarded(Body body) {
+  try {
+    return body();
+  } catch (const std::exception& failure) {
+    const auto* const known = dynamic_cast<const qreduce::Error*>(&failure);
+    if (known == nullptr || known->status() != QR_MISMATCH || layout_->sizes.size() > 1) {
+      node_->abort();
+    } else if (!node_->has_failed()) {
+      // An eager call has dropped a share of the wrong size.
+      throw MpiError(MPI_ERR_TRUNCATE, failure.what());
+    } else if (!has_run_ahead_) {
+      // All ranks have found it in the same call, so they can go on with plain MPI.
+      node_.reset();
+    }
+    throw;
+  }
+}
+
 Way Team::run(Request& request) {
   if (is_inter_ != 0) return Way::kInterCommunicator;
   request.place(rank_, world_);
   if (request.way != Way::kTaken) return request.way;
-  if (!layout_ && !mpi_is_faster(request)) join();
-  if (layout_ && !node_) return Way::kNoGroup;
+  if (!is_settled_ && !mpi_is_faster(request)) join(true);
+  if (is_settled_ && !node_) return Way::kNoGroup;
   if (mpi_is_faster(request)) return Way::kSize;
-  try {
-    if (layout_->sizes.size() > 1) return Cluster(*node_, *layout_, all_, rail_).run(request);
-    // MPI copies a long message between two processes once, and staging copies it twice.
-    const bool is_long_swap =
-        world_ == 2 && request.collective == QR_ALL_GATHER && request.share_bytes() >= 128 << 10;
-    if (is_long_swap && node_->all_are_on_host(request)) return Way::kSize;
-    return node_->run(request, [](Group group, const Request& own) {
-      const bool is_taken = group.submit(own.call());
-      group.wait();
-      return is_taken;
-    });
-  } catch (const std::exception& failure) {
-    const auto* const known = dynamic_cast<const qreduce::Error*>(&failure);
-    // All ranks of a node find a mismatch in the same call, so they can go on with plain MPI.
-    if (known != nullptr && known->status() == QR_MISMATCH && layout_->sizes.size() == 1) {
-      node_.reset();
-    } else {
-      node_->abort();
-    }
-    throw;
+  if (request.operation->call.combiner != nullptr && !can_combine_) return Way::kOperation;
+  if (layout_->sizes.size() > 1 && request.is_host_only()) return Way::kNodes;
+  return guarded([&] {
+    const Way way = layout_->sizes.size() == 1
+                        ? run_on_node(request)
+                        : Cluster(*node_, *layout_, all_, rail_).run(request);
+    has_run_ahead_ = false;
+    return way;
+  });
+}
+
+Way Team::run_on_node(const Request& request) {
+  const auto submit = [](Group group, const Request& own) {
+    const bool is_taken = group.submit(own.call());
+    group.wait();
+    return is_taken;
+  };
+  const Operation& operation = *request.operation;
+  if (!operation.has_gaps) return node_->run(request, submit);
+  // qreduce writes whole items, so MPI copies them to the caller's memory.
+  const Scratch result = make_scratch(request.out_bytes());
+  Request redirected = request;
+  redirected.send = request.in();
+  redirected.receive = result.get();
+  const Way way = node_->run(redirected, submit);
+  const auto items = static_cast<MPI_Count>(request.count / operation.item_values);
+  if (way == Way::kTaken) {
+    TypedCopier(all_, rank_)({request.receive, items, operation.mpi_type},
+                             {result.get(), items, operation.mpi_type});
   }
+  return way;
+}
+
+// kTaken if the communicator is one group.
+Way Team::reach_single_node() {
+  if (!layout_) join(false);
+  if (is_settled_ && !node_) return Way::kNoGroup;
+  if (layout_->sizes.size() > 1) return Way::kNodes;
+  return node_ ? Way::kTaken : Way::kNoGroup;
+}
+
+// A vote costs a barrier. It is worth that where it may spare large copies through the host.
+bool Team::votes_on(const Movement& movement) const {
+  constexpr uint64_t kLeastBytes = 512 << 10;
+  constexpr uint64_t kLeastGpuBytes = 4 << 10;
+  const std::optional<uint64_t> size_bytes = movement.agreed_bytes();
+  if (!size_bytes) return expects_gpu_memory_;
+  return *size_bytes >= (expects_gpu_memory_ ? kLeastGpuBytes : kLeastBytes);
+}
+
+Way Team::run(Movement&& movement) {
+  if (is_inter_ != 0) return Way::kInterCommunicator;
+  if (world_ == 1) return Way::kSize;
+  Way way = movement.place(rank_, world_);
+  if (way == Way::kTaken) way = reach_single_node();
+  if (way != Way::kTaken) return way;
+  if (movement.has_combiner() && !can_combine_) return Way::kOperation;
+  const TypedCopier copy(all_, rank_);
+  if (!movement.has_committed_types(copy)) return Way::kArguments;
+  return guarded([&] {
+    has_run_ahead_ = true;
+    movement.lay_out();
+    const Way voted = votes_on(movement) ? node_->poll(movement.objection()) : Way::kTaken;
+    if (voted == Way::kGpuMemory) expects_gpu_memory_ = true;
+    if (voted == Way::kTaken) movement.run(node_->cpu().comm, copy);
+    return voted;
+  });
+}
+
+Way Team::barrier() {
+  if (is_inter_ != 0) return Way::kInterCommunicator;
+  if (world_ == 1) return Way::kSize;
+  if (const Way way = reach_single_node(); way != Way::kTaken) return way;
+  return guarded([&] {
+    qreduce::check(qr_barrier(node_->cpu().comm, nullptr));
+    has_run_ahead_ = false;
+    return Way::kTaken;
+  });
 }
 
 MPI_Comm Team::split(int color) const {
@@ -187,19 +292,30 @@ MPI_Comm Team::split(int color) const {
   return part;
 }
 
-void Team::join() {
+// Requests gain most from a group, so other calls leave them half of the descriptors.
+void Team::join(bool for_request) {
   std::random_device random;
-  const Card own{daemon_id(), uint64_t{random()} << 32 | random(), spare_descriptors()};
+  const Card own{daemon_id(), uint64_t{random()} << 32 | random(),
+                 descriptor_budget() / (for_request ? 1 : 2) - descriptors_in_use,
+                 qr_has_gpu_driver() != 0, can_reduce_locally()};
   std::vector<Card> cards(world_);
   check_mpi(PMPI_Allgather(&own, sizeof own, MPI_BYTE, cards.data(), sizeof own, MPI_BYTE, comm_));
   std::vector<uint64_t> daemons(world_);
   std::ranges::transform(cards, daemons.begin(), &Card::daemon);
   const Layout& layout = layout_.emplace(daemons);
+  expects_gpu_memory_ = std::ranges::any_of(cards, &Card::has_gpu_driver);
+  can_combine_ = std::ranges::all_of(cards, &Card::can_reduce_locally);
+  is_settled_ = for_request || std::ranges::count(daemons, 0) != 0;
+  if (!for_request && layout.sizes.size() > 1) return;
   for (int rank = 0; rank < world_; ++rank) {
     const int needed = descriptors_for(layout.sizes[layout.places[rank].node]);
     if (cards[rank].daemon == 0 || cards[rank].spare_descriptors < needed) return;
   }
+  is_settled_ = true;
+  enter_group(layout, cards[0].token);
+}
 
+void Team::enter_group(const Layout& layout, uint64_t token) {
   const auto [node, local_rank] = layout.places[rank_];
   descriptors_in_use += descriptors_ = descriptors_for(layout.sizes[node]);
   all_ = split(0);
@@ -207,8 +323,8 @@ void Team::join() {
     rail_ = split(local_rank < layout.rails ? local_rank : MPI_UNDEFINED);
   std::string problem;
   try {
-    node_ = std::make_unique<Node>(std::to_string(cards[0].token) + "-" + std::to_string(node),
-                                   local_rank, layout.sizes[node], all_);
+    node_ = std::make_unique<Node>(std::to_string(token) + "-" + std::to_string(node), local_rank,
+                                   layout.sizes[node], all_);
   } catch (const qreduce::Error& failure) {
     problem = failure.what();
   }
