@@ -38,7 +38,8 @@ std::optional<Route> heap_route_of(const Plan& plan, const Call& call, const Rou
 }  // namespace
 
 uint64_t digest_of(const ResolvedCall& resolved) {
-  uint64_t digest = sign(resolved.route);
+  // Not as the seed, where its bits could cancel those of the first word.
+  uint64_t digest = mix(0, sign(resolved.route));
   for (const uint64_t word : resolved.signature) digest = mix(digest, word);
   // An all-to-all's shares rightly differ between ranks, and have been compared already.
   if (resolved.task.call.collective == Collective::kReduceScatter) {

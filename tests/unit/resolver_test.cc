@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+
 #include "daemon/planning/tuning.h"
 
 namespace qr {
@@ -91,6 +93,34 @@ TEST_F(Resolving, OnlyInlineGpuKernelsFuseTheNorm) {
   plan.world = 1;
   add_slabs();
   EXPECT_EQ(phases(), "slabs  norm");
+}
+
+// The CPU's handshake compares nothing else.
+TEST_F(Resolving, DifferentCallsHaveDifferentDigests) {
+  plan.backend = BackendKind::kCpu;
+  plan.link = make_link(plan.backend, LinkKind::kHost, Path::kSelf);
+  for (const uint32_t world : {2, 3, 4, 8, 16}) {
+    plan.world = world;
+    plan.tuning =
+        daemon::default_tuning({plan.backend, "", plan.executor, plan.link.kind, world, 0}, 0);
+    std::map<uint64_t, Call> seen;
+    const auto add = [&](const Call& call) {
+      if (!validate(call, world)) return;
+      const Task own = plain_task(call, world);
+      const auto [other, is_new] = seen.emplace(digest_of(Resolver(plan).resolve(own)), call);
+      EXPECT_TRUE(is_new) << describe(call) << "; " << describe(other->second);
+    };
+    for (uint64_t count = 1; count <= 1 << 24; count *= 2) {
+      for (int kind = 0; kind < 6 * 8 * 5 * 7; ++kind) {
+        add({.collective = static_cast<Collective>(kind % 6),
+             .dtype = static_cast<Dtype>(kind / 6 % 8),
+             .op = static_cast<Op>(kind / 48 % 5),
+             .codec = static_cast<Codec>(1 + kind / 240),
+             .count = count});
+      }
+    }
+    EXPECT_GT(seen.size(), 5000U);
+  }
 }
 
 }  // namespace
