@@ -9,13 +9,17 @@
 
 #ifdef WITH_CUDA
 #include <cuda_runtime_api.h>
+#define GPU(name) cuda##name
+#elif defined(WITH_SIMULATOR)
+#include "tests/simulator/device/api.h"
+#define GPU(name) sim##name
 #endif
 
 inline bool select_gpu([[maybe_unused]] int rank) {
-#ifdef WITH_CUDA
+#ifdef GPU
   int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0 &&
-         cudaSetDevice(rank % count) == cudaSuccess;
+  return GPU(GetDeviceCount)(&count) == GPU(Success) && count > 0 &&
+         GPU(SetDevice)(rank % count) == GPU(Success);
 #else
   return false;
 #endif
@@ -25,12 +29,11 @@ template <class T>
 class Values {
  public:
   Values(std::vector<T> values, [[maybe_unused]] bool on_gpu) : host_(std::move(values)) {
-#ifdef WITH_CUDA
+#ifdef GPU
     void* memory = nullptr;
-    if (!on_gpu || cudaMalloc(&memory, size_bytes() + 1) != cudaSuccess) return;
-    gpu_.reset(memory, cudaFree);
-    cudaMemcpy(memory, host_.data(), size_bytes(), cudaMemcpyHostToDevice);
-    cudaDeviceSynchronize();
+    if (!on_gpu || GPU(Malloc)(&memory, size_bytes() + 1) != GPU(Success)) return;
+    gpu_.reset(memory, GPU(Free));
+    copy(memory, host_.data());
 #endif
   }
 
@@ -43,8 +46,8 @@ class Values {
   T* data() { return static_cast<T*>(gpu_ ? gpu_.get() : mpis_ ? mpis_.get() : host_.data()); }
 
   const std::vector<T>& read() {
-#ifdef WITH_CUDA
-    if (gpu_) cudaMemcpy(host_.data(), gpu_.get(), size_bytes(), cudaMemcpyDeviceToHost);
+#ifdef GPU
+    if (gpu_) copy(host_.data(), gpu_.get());
 #endif
     if (mpis_) std::memcpy(host_.data(), mpis_.get(), size_bytes());
     return host_;
@@ -52,6 +55,13 @@ class Values {
 
  private:
   size_t size_bytes() const { return host_.size() * sizeof(T); }
+
+#ifdef GPU
+  void copy(void* to, const void* from) const {
+    GPU(MemcpyAsync)(to, from, size_bytes(), GPU(MemcpyDefault), nullptr);
+    GPU(DeviceSynchronize)();
+  }
+#endif
 
   std::vector<T> host_;
   std::shared_ptr<void> gpu_;

@@ -47,6 +47,11 @@ set_source_files_properties(${transfer} PROPERTIES LANGUAGE CXX)
 add_executable(qreduce-simulated-channel-tests ${transfer})
 target_link_libraries(qreduce-simulated-channel-tests PRIVATE qr_channel_tests qr_simulated_vendor)
 
+add_executable(qreduce-simulated-mpi-program ../mpi/edges.cc ../mpi/program.cc ../mpi/random_calls.cc)
+target_link_libraries(qreduce-simulated-mpi-program PRIVATE qr_simulator MPI::MPI_CXX Threads::Threads)
+target_compile_definitions(qreduce-simulated-mpi-program PRIVATE WITH_SIMULATOR)
+target_compile_options(qreduce-simulated-mpi-program PRIVATE -O1)
+
 function(qr_add_simulated_test name machine)
   add_test(NAME simulator.${machine}.${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${machine} -- ${ARGN})

@@ -118,7 +118,9 @@ simError_t signal_and_wait(simStream_t stream, uint64_t* signal, uint64_t* await
 
 namespace sim = qr::sim;
 
-sim::Stream* const simStreamPerThread = new sim::Stream(0);
+// The value that CUDA and HIP give it, and so QR_STREAM_PER_THREAD.
+// NOLINTNEXTLINE(performance-no-int-to-ptr): never dereferenced
+sim::Stream* const simStreamPerThread = reinterpret_cast<sim::Stream*>(2);
 
 simError_t simGetLastError() {
   sim::outcome();
