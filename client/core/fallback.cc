@@ -66,8 +66,8 @@ void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Resu
                   : "a rank asked for fewer, or is bound to fewer cores (under mpirun, pass "
                     "--map-by slot:pe=N), or the group's policy allows fewer"));
   }
-  const bool tells = settings.expects_single_copy ||
-                     (settings.allows_single_copy && settings.log >= LogLevel::kInfo);
+  const bool tells = settings.single_copy == SingleCopy::kOn ||
+                     (settings.single_copy == SingleCopy::kAuto && settings.log >= LogLevel::kInfo);
   if (tells && (by_daemon || !single_copy) && !warned_of_copies.test_and_set()) {
     print_warning(fmt::format(
         "copying through staging, and not once: {}",

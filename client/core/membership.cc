@@ -84,7 +84,7 @@ Result<> Communicator::enter(const Join& join) {
   std::unique_ptr<RankExecutor> executor;
   const auto start_executor = [&]() -> Result<> {
     JoinedGroup group{plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs,
-                      settings_.allows_single_copy};
+                      settings_.single_copy};
     if (gpu_) {
       std::unique_ptr<StreamExecutor> on_gpu = QR_TRY(gpu_->make_executor(std::move(group)));
       streams_ = on_gpu.get();

@@ -38,6 +38,20 @@ Result<bool> flag(uint32_t option, const char* option_name, const char* variable
                in_quotes(variable(variable_name)), fmt::join(kSwitchWords, ", "));
 }
 
+Result<SingleCopy> single_copy(uint32_t option) {
+  constexpr const char* kName = "QREDUCE_SINGLE_COPY";
+  static_assert(static_cast<int>(SingleCopy::kAuto) == QR_SINGLE_COPY_AUTO);
+  if (option > QR_SINGLE_COPY_AUTO)
+    return error(Status::kInvalidArgument, "options.single_copy is {}; it must be 0, 1 or 2",
+                 option);
+  if (option != 0) return static_cast<SingleCopy>(option);
+  if (strcasecmp(std::string(variable(kName)).c_str(), "auto") == 0) return SingleCopy::kAuto;
+  if (const std::optional<bool> is_on = switch_variable(kName))
+    return *is_on ? SingleCopy::kOn : SingleCopy::kOff;
+  return error(Status::kInvalidArgument, "{} is {}; the valid values are auto, {}", kName,
+               in_quotes(variable(kName)), fmt::join(kSwitchWords, ", "));
+}
+
 Result<std::chrono::milliseconds> timeout(uint32_t option) {
   constexpr const char* kName = "QREDUCE_TIMEOUT_MS";
   uint32_t value = QR_TRY(number(option, kName));
@@ -100,9 +114,7 @@ Result<Settings> read_settings(const qr_comm_options& options) {
                  kMaxThreads);
   }
   group.threads = static_cast<uint8_t>(std::min(settings.threads, cores_of_this_thread()));
-  settings.allows_single_copy =
-      QR_TRY(flag(options.single_copy, "single_copy", "QREDUCE_SINGLE_COPY"));
-  settings.expects_single_copy = settings.allows_single_copy && options.single_copy == 0;
+  settings.single_copy = QR_TRY(single_copy(options.single_copy));
 
   settings.timeout = QR_TRY(timeout(options.timeout_ms));
   settings.on_wait = {options.on_wait, options.on_wait_context};

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include "kernels/api/rank.h"
 #include "proto/base/doorbell.h"
 #include "proto/base/error.h"
 #include "proto/wire/attach.h"
@@ -22,8 +23,7 @@ struct Settings {
   bool saturate = false;
   bool orders_graphs = false;
   uint32_t threads = 1;  // as asked; `group` has those that this rank has cores for
-  bool allows_single_copy = false;
-  bool expects_single_copy = false;  // the user asked for it, and is told if it is not to be had
+  SingleCopy single_copy = SingleCopy::kOff;
   std::string device;
   std::string job;
   std::filesystem::path runtime_dir;

@@ -115,9 +115,12 @@ typedef struct qr_comm_options {
    * uses the least that a rank asks for and has cores for. */
   uint32_t threads;
   /* QREDUCE_SINGLE_COPY: on the CPU, 1 lets peers read this process's memory where the kernel
-   * permits it, and map what qr_host_alloc gave it. It has an effect if all ranks allow it. */
+   * permits it, and map what qr_host_alloc gave it. It has an effect if all ranks allow it.
+   * QR_SINGLE_COPY_AUTO does so only where that is faster than staging, and gives no warning. */
   uint32_t single_copy;
 } qr_comm_options;
+
+#define QR_SINGLE_COPY_AUTO 2
 
 /* A residual add and RMSNorm fused after an all-reduce, on rows of qr_call.columns values:
  *   residual_out = sum + residual

@@ -64,13 +64,16 @@ class StreamExecutor : public RankExecutor {
   virtual Result<> drain() = 0;
 };
 
+// Whether CPU ranks copy straight from each other's memory. kAuto does where that is faster.
+enum class SingleCopy : uint8_t { kOff, kOn, kAuto };
+
 // What a rank executor is made from. The control block outlives it.
 struct JoinedGroup {
   Plan plan;
   ControlBlock* control;
   std::vector<Mapping> staging;  // by rank
   bool orders_graphs = false;
-  bool allows_single_copy = false;
+  SingleCopy single_copy = SingleCopy::kOff;
 };
 
 // What only the CPU's has. These need the inline executor.

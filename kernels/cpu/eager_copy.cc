@@ -130,8 +130,11 @@ class Exchange {
     // Several readers would contend for the same pages in the kernel, and staging costs them only
     // one more copy in all.
     const bool has_one_reader = !task_.is_same_for_all || call_.control.world() == 2;
+    // A scatter's root would copy its shares one by one, while its peers read theirs at once.
+    const int copies =
+        task_.call.collective == Collective::kScatter ? call_.control.world() - 1 : 1;
     const bool attaches =
-        peer_memory_.can_read() && has_one_reader && size_bytes >= kLeastAttachedBytes;
+        has_one_reader && size_bytes >= kLeastAttachedBytes && peer_memory_.should_attach(copies);
     if (!attaches && !(peer_memory_.can_map() && bytes.is_in_heap())) return false;
     std::memcpy(fifo.data(sizeof bytes), &bytes, sizeof bytes);
     fifo.post(call_.tag | kLent, size_bytes);

@@ -37,11 +37,11 @@ struct StepsAfter {
 
 }  // namespace
 
-InlineCalls::InlineCalls(const Workspace& space, ControlBlock& control, bool allows_single_copy)
+InlineCalls::InlineCalls(const Workspace& space, ControlBlock& control, SingleCopy single_copy)
     : space_(space),
       control_(control),
       fifos_(space.plan, space.staging, control),
-      peer_memory_(fifos_, control.rank(), allows_single_copy),
+      peer_memory_(fifos_, control.rank(), single_copy),
       helpers_(space.plan.tuning.blocks) {
   for (uint32_t thread = 0; thread < space.plan.tuning.blocks; ++thread)
     steps_.emplace_back(control, fifos_, thread, space.plan.first_counter);

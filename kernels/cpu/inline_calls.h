@@ -12,7 +12,7 @@ namespace qr::cpu {
 
 class InlineCalls {
  public:
-  InlineCalls(const Workspace& space, ControlBlock& control, bool allows_single_copy);
+  InlineCalls(const Workspace& space, ControlBlock& control, SingleCopy single_copy);
 
   PeerMemory& peer_memory() { return peer_memory_; }
 

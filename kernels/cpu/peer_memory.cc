@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <cstring>
 #include <random>
 
 #include "proto/base/error.h"
@@ -23,12 +25,32 @@ void* as_pointer(uint64_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): not ours to use
 }
 
+// How many times as long as memcpy a read by cross-memory attach takes. It depends on the kernel's
+// copy loop for this CPU, and on the cost of pinning pages.
+double measure_attach_cost() {
+  constexpr size_t kBytes = 128 * kKiB;
+  std::vector<std::byte> memory(2 * kBytes);
+  const iovec to{memory.data(), kBytes};
+  const iovec from{memory.data() + kBytes, kBytes};
+  const auto least_time = [](auto body) {
+    auto least = std::chrono::duration<double>::max();
+    for (int i = 0; i < 5; ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      body();
+      least = std::min<decltype(least)>(least, std::chrono::steady_clock::now() - start);
+    }
+    return least;
+  };
+  return least_time([&] { (void)process_vm_readv(getpid(), &to, 1, &from, 1, 0); }) /
+         least_time([&] { std::memcpy(to.iov_base, from.iov_base, kBytes); });
+}
+
 }  // namespace
 
-PeerMemory::PeerMemory(const Fifos& fifos, int rank, bool is_allowed)
-    : fifos_(fifos), rank_(rank), mapped_(fifos.flags.size()) {
+PeerMemory::PeerMemory(const Fifos& fifos, int rank, SingleCopy mode)
+    : fifos_(fifos), rank_(rank), mode_(mode), mapped_(fifos.flags.size()) {
   struct stat pid_namespace{};
-  if (!is_allowed || stat("/proc/self/ns/pid", &pid_namespace) != 0) return;
+  if (mode == SingleCopy::kOff || stat("/proc/self/ns/pid", &pid_namespace) != 0) return;
   std::random_device random;
   token_ = uint64_t{random()} << 32 | random();
   const host_heap::File heap = host_heap::file().value_or(host_heap::File{-1, 0});
@@ -68,6 +90,10 @@ void PeerMemory::probe() {
 Result<> PeerMemory::settle() {
   can_map_ = std::ranges::all_of(fifos_.flags, [](CpuFlags* it) { return it->card.can_map; });
   can_read_ = std::ranges::all_of(fifos_.flags, [](CpuFlags* it) { return it->card.can_read; });
+  if (can_read_ && mode_ == SingleCopy::kAuto) {
+    static const double cost = measure_attach_cost();
+    attach_cost_ = cost;
+  }
   if (can_map_ && can_read_) return Ok{};
   return Error{Status::kUnsupported, obstacle_};
 }

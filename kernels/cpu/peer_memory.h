@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "kernels/api/rank.h"
 #include "kernels/cpu/arithmetic.h"
 #include "kernels/cpu/fifos.h"
 #include "proto/base/host_heap.h"
@@ -12,22 +13,26 @@ namespace qr::cpu {
 
 class PeerMemory {
  public:
-  // If `is_allowed`, it fills in this rank's card.
-  PeerMemory(const Fifos& fifos, int rank, bool is_allowed);
+  // Unless `mode` is off, it fills in this rank's card.
+  PeerMemory(const Fifos& fifos, int rank, SingleCopy mode);
 
   // See CpuExecutor::probe_peers().
   void probe();
   Result<> settle();
 
-  // These are the same on every rank.
+  // The same on every rank.
   bool can_map() const { return can_map_; }
-  bool can_read() const { return can_read_; }
+  // Whether peers should read this rank's memory, if that spares it so many copies in a row.
+  bool should_attach(int copies) const { return can_read_ && attach_cost_ < kCopyCost * copies; }
 
   // The bytes must be in the peer's heap. They stay mapped for the next few calls of this.
   Result<std::byte*> map(int peer, const RemoteBytes& bytes);
   Result<> read(int peer, const RemoteBytes& bytes, std::span<std::byte> to, Writes writes);
 
  private:
+  // A staged copy crosses between cores, and costs about this many copies within one.
+  static constexpr double kCopyCost = 2.5;
+
   struct Mapped {
     uint64_t file_offset;
     Mapping mapping;
@@ -39,6 +44,8 @@ class PeerMemory {
 
   const Fifos& fifos_;
   const int rank_;
+  const SingleCopy mode_;
+  double attach_cost_ = 0;  // also in copies within a core; 0 if the user insists on it
   uint64_t token_ = 0;
   bool can_map_ = false;
   bool can_read_ = false;

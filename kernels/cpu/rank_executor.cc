@@ -19,7 +19,7 @@ class CpuRankExecutor final : public CpuExecutor {
   explicit CpuRankExecutor(JoinedGroup group)
       : space_(group.plan, std::move(group.staging)), control_(*group.control) {
     if (runs_inline_on_cpu(space_.plan))
-      inline_ = std::make_unique<InlineCalls>(space_, control_, group.allows_single_copy);
+      inline_ = std::make_unique<InlineCalls>(space_, control_, group.single_copy);
   }
 
   void probe_peers() override { inline_->peer_memory().probe(); }

@@ -26,8 +26,8 @@ def test_random_calls_give_mpis_own_bytes(mpi, ranks):
     assert taken(mpi.report(ranks, "random", **UNTUNED)) > 540
 
 
-@pytest.mark.parametrize(("ranks", "single_copy"), [(4, "0"), (10, "")])
-def test_so_do_more_ranks_and_staged_copies(own_mpi, ranks, single_copy):
+@pytest.mark.parametrize(("ranks", "single_copy"), [(4, "0"), (4, "1"), (10, "Auto")])
+def test_so_do_more_ranks_with_and_without_single_copies(own_mpi, ranks, single_copy):
     assert taken(own_mpi.report(ranks, "random", QREDUCE_SINGLE_COPY=single_copy, **UNTUNED)) > 540
 
 

@@ -42,7 +42,7 @@ int end(Finalize original) {
 bool allocates_shared(MPI_Aint size_bytes, MPI_Info hints) {
   constexpr MPI_Aint kLeastBytes = 32 << 10;
   return size_bytes >= kLeastBytes && hints == MPI_INFO_NULL && daemon_id() != 0 &&
-         (variable(kSingleCopyVariable).empty() || switch_variable(kSingleCopyVariable) == true);
+         (variable(kSingleCopyVariable).empty() || switch_variable(kSingleCopyVariable) != false);
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ qreduce::Communicator Node::join(const std::string& name, Home home,
   options.on_wait_context = this;
   options.on_wait_us = kProgressEveryUs;
   // On by default, as in MPI. If the variable is set, the library reads it.
-  options.single_copy = variable(kSingleCopyVariable).empty() ? 1 : 0;
+  options.single_copy = variable(kSingleCopyVariable).empty() ? QR_SINGLE_COPY_AUTO : 0;
   gives_up_ = std::move(gives_up);
   try {
     qreduce::Communicator comm(name, rank_, world_, options);
