@@ -60,8 +60,8 @@ class Fuzz : public DaemonTest {
     call.codec = below(3) == 0 ? static_cast<Codec>(below(8)) : Codec::kExact;
     call.count = any_number();
     call.in_buffer = call.out_buffer = static_cast<BufferId>(below(2));
-    const WorkRequest request{
-        sign(call), 1, below(2) * any_number(), below(2) * any_number(), {call.count}};
+    const WorkRequest request{sign(call), 1, below(2) * any_number(), below(2) * any_number(),
+                              call.count};
     return below(2) == 0 ? request : mutated(request);
   }
 

@@ -148,6 +148,7 @@ QR_DEFINE(alloc_mem, (QR_LIST_3(QR_ADDRESS, ), void* error),
           call<MPI_Alloc_mem>(std::array{QR_ARGUMENTS(3)}))
 QR_BARRIER_ROW(QR_FORMS)
 #ifdef OPEN_MPI
+// NOLINTNEXTLINE(readability-identifier-naming): as Fortran names it
 [[gnu::alias("mpi_alloc_mem_f08_")]] void mpi_alloc_mem_cptr_(QR_LIST_3(QR_ADDRESS, ), void* error);
 QR_DEFINE(free_mem, (void* memory, void* error), MPI_Free_mem(memory))
 QR_COLLECTIVES(QR_FORMS)
