@@ -1,6 +1,6 @@
 add_library(qreduce SHARED
-  core/all_to_all_counts.cc core/argument_checks.cc core/arguments.cc core/c_api.cc
-  core/device_choice.cc core/eager_arguments.cc core/fallback.cc core/fork_guard.cc
+  core/all_to_all_counts.cc core/argument_checks.cc core/arguments.cc core/buffers.cc
+  core/c_api.cc core/device_choice.cc core/eager_arguments.cc core/fallback.cc core/fork_guard.cc
   core/membership.cc core/outbox.cc core/repeats.cc core/session.cc core/settings.cc
   core/shared_memory.cc core/submit.cc core/watcher.cc)
 target_include_directories(qreduce

@@ -15,7 +15,7 @@ add_library(qr_topology STATIC cuda/nvml.cc gpu/host/pci.cc)
 target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 
 set(gpu_kernels
-  algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/lossy_kernels.cu
+  algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/gate.cu algorithm/lossy_kernels.cu
   algorithm/share_kernels.cu local/local_kernels.cu)
 set(gpu_host
   arguments.cc daemon_executor.cc gpu.cc local_steps.cc plugin.cc rank_executor.cc stopwatch.cc

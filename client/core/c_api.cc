@@ -197,6 +197,18 @@ qr_status qr_buffer_free(qr_comm* comm, void* buffer) {
   return with(comm, [&](Communicator& own) { return buffer == nullptr ? Ok{} : own.free(buffer); });
 }
 
+qr_status qr_buffer_register(qr_comm* comm, void* memory, size_t bytes, int* is_shared) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    const bool shared = QR_TRY(own.register_memory(static_cast<std::byte*>(memory), bytes));
+    if (is_shared != nullptr) *is_shared = shared ? 1 : 0;
+    return Ok{};
+  });
+}
+
+qr_status qr_buffer_deregister(qr_comm* comm, void* memory) {
+  return with(comm, [&](Communicator& own) { return own.deregister_memory(memory); });
+}
+
 qr_status qr_host_alloc(size_t bytes, void** memory) {
   return guarded([&]() -> Result<> {
     if (memory == nullptr) return is_null("memory");

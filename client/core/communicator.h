@@ -43,6 +43,9 @@ class Communicator {
   void set_timeout(uint32_t timeout_ms);
 
   Result<std::byte*> allocate(size_t size_bytes);
+  // Returns whether peers have mapped it.
+  Result<bool> register_memory(std::byte* memory, size_t size_bytes);
+  Result<> deregister_memory(const void* memory);
   Result<> free(const void* buffer);
 
   void finish();
@@ -55,6 +58,10 @@ class Communicator {
   Result<> get_ready(const Answer& welcome);
   Result<SharedMemory> take_new_buffer(size_t size_bytes);
   Result<> check_peers_allocate();
+  Result<> check_new_memory(const std::byte* memory, size_t size_bytes) const;
+  Result<> share(std::byte* memory, SharedMemory& buffer);
+  Result<bool> add_registered(std::byte* memory, size_t size_bytes);
+  Error end_request(Error failure);
   Result<> check_not_finished() const;
   Member member() { return {*session_, gpu_.get(), rank_}; }
 
@@ -66,6 +73,7 @@ class Communicator {
   Result<> prepare(const qr_call& request, EagerArguments& arguments);
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
   Result<BufferId> locate(const Region& region, Place& place) const;
+  Result<> allow_one_buffer(Task& task) const;
   Result<> submit_new(const qr_call& request, void* stream);
   Result<> repeat(const Repeats::Known& known, const qr_call& request);
   Result<> run(const qr_call& request, Task& task, uint64_t input_bytes, void* stream);

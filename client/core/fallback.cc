@@ -26,9 +26,6 @@ std::string explain(Fallback fallback, std::string_view probe_error) {
     case Fallback::kNoPeerAccess:
       return "using the slower host link, since the driver gives these GPUs no peer access. "
              "QREDUCE_LINK=host takes that link without this warning";
-    case Fallback::kNoBlocks:
-      return "using the slower daemon executor, since other groups hold all of the GPU's thread "
-             "blocks. Set QREDUCE_MAX_BLOCKS to share them out";
     default:
       return "";
   }
@@ -52,6 +49,21 @@ void warn_of_fallback(const Plan& plan, std::string_view probe_error) {
   // The plan records only its last fallback.
   if (!probe_error.empty()) warn(Fallback::kFailedProbe);
   warn(plan.fallback);
+}
+
+void warn_of_staged_memory(std::string_view cause) {
+  static std::atomic_flag warned;
+  if (!warned.test_and_set())
+    print_warning(fmt::format("registered memory is copied through staging ({})", cause));
+}
+
+void warn_of_gpu_settings(const Settings& settings, const Plan& plan) {
+  static std::atomic_flag warned;
+  const bool has_zero_copy = launches_inline(plan) && plan.link.maps_peer_buffers &&
+                             plan.tuning.direct_min_bytes != kNoLimit;
+  if (settings.uses_copy_engines && !has_zero_copy && !warned.test_and_set())
+    print_warning(
+        "QREDUCE_COPY_ENGINES has no effect, since this group's ranks launch no zero-copy calls");
 }
 
 void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Result<>& single_copy) {

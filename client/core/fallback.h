@@ -12,7 +12,11 @@ namespace qr::client {
 // or empty.
 void warn_of_fallback(const Plan& plan, std::string_view probe_error);
 
-// The same for settings of a CPU group that it cannot honour.
+// The same for settings that a group cannot honour.
+void warn_of_gpu_settings(const Settings& settings, const Plan& plan);
 void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Result<>& single_copy);
+
+// Prints once in a process.
+void warn_of_staged_memory(std::string_view cause);
 
 }  // namespace qr::client

@@ -1,4 +1,4 @@
-// The Communicator's joining and leaving, group buffers, and status queries.
+// The Communicator's joining and leaving, and its status queries.
 #include <bit>
 #include <cstdio>
 
@@ -83,8 +83,12 @@ Result<> Communicator::enter(const Join& join) {
   }
   std::unique_ptr<RankExecutor> executor;
   const auto start_executor = [&]() -> Result<> {
-    JoinedGroup group{plan_, control_.get(), std::move(staging.parts), settings_.orders_graphs,
-                      settings_.single_copy};
+    JoinedGroup group{plan_,
+                      control_.get(),
+                      std::move(staging.parts),
+                      settings_.orders_graphs,
+                      settings_.single_copy,
+                      settings_.uses_copy_engines};
     if (gpu_) {
       std::unique_ptr<StreamExecutor> on_gpu = QR_TRY(gpu_->make_executor(std::move(group)));
       streams_ = on_gpu.get();
@@ -104,6 +108,7 @@ Result<> Communicator::enter(const Join& join) {
   const Result<> single_copy = cpu_ != nullptr ? cpu_->settle_single_copy() : Ok{};
   if (rank_ != 0 || settings_.log < LogLevel::kWarning) return Ok{};
   warn_of_fallback(plan_, why_moved);
+  if (gpu_) warn_of_gpu_settings(settings_, plan_);
   if (!gpu_) warn_of_cpu_settings(settings_, plan_, single_copy);
   return Ok{};
 }
@@ -130,66 +135,6 @@ Result<> Communicator::check_not_finished() const {
 void Communicator::log(LogLevel level, std::string_view message) const {
   if (level > settings_.log) return;
   (void)std::fputs(fmt::format("qreduce: rank {}: {}\n", rank_, message).c_str(), stderr);
-}
-
-// Fails the group if a peer has left, or has made a collective call instead of allocating. This
-// rank would otherwise wait until its timeout.
-Result<> Communicator::check_peers_allocate() {
-  if (const RankSet gone = control_->left(); gone != 0) {
-    return control_->raise(make_failure(
-        Status::kPeerLost, gone,
-        fmt::format("{} left the group without allocating this buffer", describe_ranks(gone))));
-  }
-  // With GPU graphs, ranks may count different numbers of calls and still agree.
-  if (launches_inline(plan_)) return status();
-  for (int peer = 0; peer < control_->world(); ++peer) {
-    if (load_acquire(control_->page().rank(peer).calls) <= calls_) continue;
-    return control_->raise(
-        make_failure(Status::kMismatch, RankSet{1} << peer,
-                     fmt::format("call {}: rank {} called qr_buffer_alloc, rank {} a collective",
-                                 calls_ + 1, rank_, peer)));
-  }
-  return status();
-}
-
-Result<SharedMemory> Communicator::take_new_buffer(size_t size_bytes) {
-  QR_TRY(status());
-  // Only while awaiting the reply: after a refusal or the daemon's exit, peers rightly move on.
-  const Check check = [this] { return check_peers_allocate(); };
-  const Answer granted = QR_TRY(session_->request(RequestKind::kAllocate, size_bytes, check));
-  return take_buffer(member(), granted, size_bytes);
-}
-
-Result<std::byte*> Communicator::allocate(size_t size_bytes) {
-  QR_TRY(check_not_finished());
-  Result<SharedMemory> buffer = take_new_buffer(size_bytes);
-  if (buffer) {
-    std::byte* const own = buffer->parts[rank_].get();
-    buffers_.emplace(own, std::move(*buffer));
-    return own;
-  }
-  Error failure = buffer.error();
-  // Fail the group from here, since a daemon that does not answer cannot tell the peers either.
-  if (failure.status == Status::kTimeout || failure.status == Status::kAborted) {
-    failure = control_->raise(make_failure(failure.status, 0, failure.message));
-  }
-  if (control_->failed()) session_->tell(RequestKind::kFailed);
-  watcher_->send_backlog();
-  return failure;
-}
-
-Result<> Communicator::free(const void* buffer) {
-  const auto found = buffers_.find(static_cast<const std::byte*>(buffer));
-  if (found == buffers_.end()) {
-    return error(Status::kInvalidArgument,
-                 "{} is not a buffer of this communicator, or was freed already", buffer);
-  }
-  QR_TRY(drain());
-  const BufferId id = found->second.id;
-  buffers_.erase(found);
-  session_->tell(RequestKind::kFree, static_cast<uint64_t>(id));
-  watcher_->send_backlog();
-  return Ok{};
 }
 
 void Communicator::abort() {
@@ -222,7 +167,7 @@ qr_comm_info Communicator::info() {
   info.link = static_cast<qr_link>(plan_.link.kind);
   info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
   info.codec = static_cast<qr_codec>(plan_.codec);
-  info.blocks = plan_.tuning.blocks;
+  info.blocks = launched_blocks(plan_);
   info.timeout_ms = timeout_ms_;
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;

@@ -15,14 +15,15 @@ class Outbox {
  public:
   explicit Outbox(const Fd& socket) : socket_(socket) {}
 
-  void post(const Request& request);
+  // Also sends `fd`, if it is open.
+  void post(const Request& request, Fd fd = {});
   // Sends as many as the socket takes. Returns whether the queue is now empty.
   bool flush();
 
  private:
   const Fd& socket_;
   std::mutex mutex_;
-  std::deque<Request> waiting_;
+  std::deque<std::pair<Request, Fd>> waiting_;
 };
 
 // After a failed send: whether the daemon has closed the connection. The next read says why.

@@ -23,6 +23,12 @@ Request make_request(RequestKind kind, uint64_t argument) {
   return request;
 }
 
+Request with_error(Request request, const Error& cause) {
+  request.status = cause.status;
+  write_text(request.text, cause.message);
+  return request;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Session>> Session::connect(const Settings& settings) {
@@ -58,6 +64,13 @@ Result<Answer> Session::request(RequestKind kind, uint64_t argument, const Check
   return send(make_request(kind, argument), check);
 }
 
+Result<Answer> Session::exchange(Result<ExportedMemory> own, const Check& check) {
+  Request request = make_request(RequestKind::kRegister, 0);
+  if (!own) return send(with_error(request, own.error()), check);
+  std::memcpy(request.text, &own->description, sizeof own->description);
+  return send(request, check, std::move(own->fd));
+}
+
 Result<> Session::agree_on(const Check& step) {
   Result<> own = Ok{};
   try {
@@ -65,12 +78,8 @@ Result<> Session::agree_on(const Check& step) {
   } catch (const std::exception& failure) {
     own = Error{Status::kOutOfMemory, describe_exception(failure)};
   }
-  Request request = make_request(RequestKind::kAgree, 0);
-  if (!own) {
-    request.status = own.error().status;
-    write_text(request.text, own.error().message);
-  }
-  QR_TRY(send(request, {}));
+  const Request request = make_request(RequestKind::kAgree, 0);
+  QR_TRY(send(own ? request : with_error(request, own.error()), {}));
   return Ok{};
 }
 
@@ -78,9 +87,9 @@ void Session::tell(RequestKind kind, uint64_t argument) {
   outbox_.post(make_request(kind, argument));
 }
 
-Result<Answer> Session::send(const Request& request, const Check& check) {
+Result<Answer> Session::send(const Request& request, const Check& check, Fd fd) {
   if (out_of_step_) return error(Status::kDaemonLost, "the daemon has stopped answering");
-  outbox_.post(request);
+  outbox_.post(request, std::move(fd));
   return receive(check);
 }
 

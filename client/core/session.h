@@ -8,6 +8,7 @@
 #include "client/core/fork_guard.h"
 #include "client/core/outbox.h"
 #include "client/core/settings.h"
+#include "kernels/api/rank.h"
 #include "proto/base/result.h"
 #include "proto/shared/control_block.h"
 #include "proto/wire/attach.h"
@@ -34,10 +35,12 @@ class Session {
   // Pings the daemon instead of joining. Returns the daemon's id.
   Result<uint64_t> probe();
 
-  // These three return when every rank has done the same, or the group has failed.
+  // These four return when every rank has done the same, or the group has failed.
   Result<Answer> join(const Join& join);
   // Calls `check`, if given, periodically while waiting. An error from `check` ends the wait.
   Result<Answer> request(RequestKind kind, uint64_t argument = 0, const Check& check = {});
+  // Gives every rank all ranks' memory. If any passes an error, all get the lowest rank's.
+  Result<Answer> exchange(Result<ExportedMemory> own, const Check& check);
   // Runs `step`, and gives every rank the same outcome: the error of the lowest rank that had one.
   Result<> agree_on(const Check& step);
 
@@ -51,7 +54,7 @@ class Session {
 
  private:
   Result<Answer> open_with(std::span<const std::byte> message, std::span<const int> fds);
-  Result<Answer> send(const Request& request, const Check& check);
+  Result<Answer> send(const Request& request, const Check& check, Fd fd = {});
   Result<bool> await_readable(std::chrono::milliseconds timeout, const Check& check);
   Result<> await_answer(const Check& check);
   Result<Answer> receive(const Check& check);

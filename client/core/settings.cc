@@ -124,7 +124,9 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   settings.saturate = QR_TRY(flag(options.saturate, "saturate", "QREDUCE_SATURATE"));
   settings.orders_graphs =
       QR_TRY(flag(options.order_graphs, "order_graphs", "QREDUCE_ORDER_GRAPHS"));
-  if (options.reserved != 0)
+  settings.uses_copy_engines =
+      QR_TRY(flag(options.copy_engines, "copy_engines", "QREDUCE_COPY_ENGINES"));
+  if (options.reserved != 0 || options.reserved_too != 0)
     return error(Status::kInvalidArgument, "options.reserved must be zero");
 
   settings.device = text(options.device, "QREDUCE_DEVICE");

@@ -22,6 +22,7 @@ struct Settings {
   WaitHook on_wait;
   bool saturate = false;
   bool orders_graphs = false;
+  bool uses_copy_engines = false;
   uint32_t threads = 1;  // as asked; `group` has those that this rank has cores for
   SingleCopy single_copy = SingleCopy::kOff;
   std::string device;

@@ -1,6 +1,7 @@
 #include "client/core/shared_memory.h"
 
 #include <cstring>
+#include <utility>
 
 #include "proto/base/error.h"
 #include "proto/shared/staging.h"
@@ -98,6 +99,27 @@ Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t siz
   buffer.parts.clear();
   member.session.tell(RequestKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
   return mapped.error();
+}
+
+Result<std::vector<Mapping>> map_registered(Member member, const Answer& answer, std::byte* own) {
+  std::vector<Mapping> parts;
+  QR_TRY(member.session.agree_on([&]() -> Result<> {
+    if (!answer.fds) return answer.fds.error();
+    const Fd none;
+    for (size_t rank = 0, fds_used = 0; rank < answer.reply.plan.world; ++rank) {
+      const Export memory = answer.reply.memory.export_of(rank);
+      const Fd& fd = memory.has_descriptor() ? answer.fds->at(fds_used++) : none;
+      if (std::cmp_equal(rank, member.rank)) {
+        parts.emplace_back(Mapping(), own);
+        continue;
+      }
+      const auto whole = member.gpu->import_memory(fd, memory.handle, memory.allocation_bytes);
+      if (!whole) return Error{Status::kUnsupported, whole.error().message};
+      parts.push_back(part_of(*whole, memory.offset));
+    }
+    return Ok{};
+  }));
+  return parts;
 }
 
 Result<SharedMemory> set_up_staging(Member member, const Result<>& is_ready, Plan& plan,

@@ -13,6 +13,11 @@ struct SharedMemory {
   BufferId id = BufferId::kNone;
   size_t size_bytes = 0;  // of a part, as asked for
   std::vector<Mapping> parts;
+  bool is_registered = false;
+  // For the caller's own memory, whose `id` is kNone if it could not be shared.
+  bool is_callers = false;
+  uint64_t allocation_id = 0;
+  uint64_t least_mapped_bytes = 0;  // of any part
 };
 
 struct Member {
@@ -23,6 +28,10 @@ struct Member {
 
 // Collective. Maps the buffer that `answer` grants. This rank's part comes zeroed.
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes);
+
+// Collective. Maps the peers' registered memory, which `answer` has. The error is kUnsupported if
+// a rank cannot.
+Result<std::vector<Mapping>> map_registered(Member member, const Answer& answer, std::byte* own);
 
 // Collective. Maps the staging and tests the link with real writes. If the ranks fall back to the
 // host link, updates `plan`. If `is_ready` is an error on any rank, every rank gets that error.

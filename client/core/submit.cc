@@ -31,15 +31,43 @@ Result<BufferId> Communicator::locate(const Region& region, Place& place) const 
   const auto& [start, buffer] = *--next;
   const size_t offset =
       reinterpret_cast<uintptr_t>(region.data) - reinterpret_cast<uintptr_t>(start);
-  if (offset >= buffer.size_bytes) return BufferId::kNone;
+  if (offset >= buffer.size_bytes || buffer.id == BufferId::kNone) return BufferId::kNone;
+  // Peers would still read and write the old allocation.
+  if (buffer.is_callers && gpu_->allocation_id(start) != buffer.allocation_id) {
+    return error(Status::kInvalidArgument,
+                 "the {} lies in memory that was freed while it was registered; deregister {}",
+                 region.role, fmt::ptr(start));
+  }
   if (region.size_bytes > buffer.size_bytes - offset) {
+    if (buffer.is_callers) return BufferId::kNone;
     return error(Status::kInvalidArgument,
                  "the {} ({} bytes at offset {}) runs past the end of its group buffer ({} bytes)",
                  region.role, region.size_bytes, offset, buffer.size_bytes);
   }
   place.parts = buffer.parts;
   place.offset = offset;
+  place.least_part_bytes = buffer.is_callers ? buffer.least_mapped_bytes : buffer.size_bytes;
   return buffer.id;
+}
+
+// A reduce-scatter or an all-gather within one buffer is normally staged, because with `out == in`
+// it would overwrite what peers have yet to read. In registered memory that form is refused
+// instead, as in NCCL, so that all other forms can be zero-copy.
+Result<> Communicator::allow_one_buffer(Task& task) const {
+  Call& call = task.call;
+  if (call.in_buffer == BufferId::kNone || call.in_buffer != call.out_buffer ||
+      !launches_inline(plan_) || scatters(call.collective) == gathers(call.collective) ||
+      !buffers_.at(task.in.data - task.in.offset).is_registered) {
+    return Ok{};
+  }
+  call.out_buffer = BufferId::kInputs;
+  if (task.in.data == task.out.data && rank_ != 0 &&
+      route(plan_, call, call.in_group_buffers()).protocol == Protocol::kZeroCopy) {
+    return error(Status::kInvalidArgument,
+                 "in registered memory, the smaller of input and output must be this rank's share "
+                 "of the larger, or lie apart from it");
+  }
+  return Ok{};
 }
 
 void Communicator::add_own_state(const qr_call& request, Call& call) const {
@@ -72,6 +100,7 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
   if (!has_root(call.collective) && !call.is_unequal) {
     call.in_buffer = in_buffer;
     call.out_buffer = out_buffer;
+    QR_TRY(allow_one_buffer(task));
   }
   return executor_->check(arguments.regions(), stream);
 }

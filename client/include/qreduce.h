@@ -95,7 +95,7 @@ typedef struct qr_comm_options {
   qr_link link;            /* QREDUCE_LINK */
   qr_algorithm algorithm;  /* QREDUCE_ALGORITHM */
   qr_codec codec;          /* QREDUCE_CODEC: what QR_CODEC_AUTO may use; exact by default */
-  uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: blocks per rank, to leave room for compute */
+  uint32_t max_blocks;     /* QREDUCE_MAX_BLOCKS: thread blocks (multiprocessors) per rank */
   uint32_t timeout_ms;     /* QREDUCE_TIMEOUT_MS: the longest wait for a peer; 600,000 */
   uint32_t saturate;       /* QREDUCE_SATURATE: 1 sets qr_call.saturate in every call */
   uint32_t on_wait_us;     /* the time between two calls of `on_wait`; 50,000 */
@@ -118,6 +118,10 @@ typedef struct qr_comm_options {
    * permits it, and map what qr_host_alloc gave it. It has an effect if all ranks allow it.
    * QR_SINGLE_COPY_AUTO does so only where that is faster than staging, and gives no warning. */
   uint32_t single_copy;
+  /* QREDUCE_COPY_ENGINES: 1 leaves large all-gathers on group buffers to the GPU's copy engines,
+   * which keeps its multiprocessors free. Ranks need not agree. */
+  uint32_t copy_engines;
+  uint32_t reserved_too; /* must be zero */
 } qr_comm_options;
 
 #define QR_SINGLE_COPY_AUTO 2
@@ -266,6 +270,18 @@ QR_API qr_status qr_buffer_alloc(qr_comm* comm, size_t bytes, void** buffer);
 
 /* Waits for this rank's queued calls. The memory is returned when every rank has freed it. */
 QR_API qr_status qr_buffer_free(qr_comm* comm, void* buffer);
+
+/* Collective: makes the caller's own GPU memory a group buffer. Sizes may differ between ranks. If
+ * any rank's memory cannot be shared, the call still succeeds: all ranks get 0 in `is_shared`,
+ * which may be NULL, and calls on the memory are staged. Deregister it before it is freed.
+ *
+ * A reduce-scatter or an all-gather may have both its input and its output in registered memory
+ * with no staging copy, but not with `out` equal to `in`. A whole buffer from qr_buffer_alloc may
+ * be registered to get the same. */
+QR_API qr_status qr_buffer_register(qr_comm* comm, void* memory, size_t bytes, int* is_shared);
+
+/* Not collective. Waits for this rank's queued calls. */
+QR_API qr_status qr_buffer_deregister(qr_comm* comm, void* memory);
 
 /* Not collective: zeroed host memory, on a page boundary, that belongs to no group. Peers map it in
  * every CPU group with `single_copy`, and calls on it then need no staging copy. A process may have

@@ -127,6 +127,14 @@ class Communicator {
     return {comm_, memory, size_bytes};
   }
 
+  // Collective. Returns whether calls on the memory need no staging copy.
+  bool register_memory(void* memory, size_t size_bytes) const {
+    int is_shared = 0;
+    check(qr_buffer_register(get(), memory, size_bytes, &is_shared));
+    return is_shared != 0;
+  }
+  void deregister_memory(void* memory) const { check(qr_buffer_deregister(get(), memory)); }
+
   qr_comm_info info() const {
     qr_comm_info info{};
     info.struct_size = sizeof info;

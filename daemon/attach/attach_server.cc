@@ -37,14 +37,25 @@ bool is_pidfd(const Fd& fd) {
   return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
 }
 
-// The returned packet has exactly one pidfd, or no descriptors: any others are closed.
+// The returned packet has at most one descriptor: a pidfd with a Join, or memory to register. Any
+// others are closed.
 Result<Packet> receive_from_rank(const Fd& socket) {
   const Interruptible interruptible;
   Result<Packet> packet = receive_packet(socket);
   if (!packet && packet.error().status == Status::kOutOfMemory)
     return exhausted(describe_errno(EMFILE));
-  if (packet && (packet->fds.size() != 1 || !is_pidfd(packet->fds[0]))) packet->fds.clear();
+  if (!packet) return packet;
+  const bool is_request = packet->bytes.size() == sizeof(Request);
+  const bool is_wanted =
+      packet->fds.size() == 1 && (is_request ? packet->as<Request>().kind == RequestKind::kRegister
+                                             : is_pidfd(packet->fds[0]));
+  if (!is_wanted) packet->fds.clear();
   return packet;
+}
+
+void close_all(std::vector<Fd>& fds) {
+  const Interruptible interruptible;
+  fds.clear();
 }
 
 bool has_unread_replies(const Fd& socket) {
@@ -151,6 +162,7 @@ void AttachServer::linger(const Fd& socket) const {
 Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
                                                    const std::shared_ptr<Member>& member) try {
   Packet packet = QR_TRY(receive_from_rank(member->socket));
+  if (packet.bytes.size() == sizeof(Request)) close_all(packet.fds);
   QR_TRY(check_preamble(packet.as<Preamble>()));
   if (packet.bytes.size() == sizeof(Preamble)) {
     Reply reply{};
@@ -171,12 +183,15 @@ bool AttachServer::relay(const Member& member, Group& group) const try {
     const int woken =
         wait_readable(std::array{stop_.fd(), member.socket.get(), member.pidfd.get()}, kForever);
     if (woken != 1) return woken != 0;
-    const Result<Packet> packet = receive_from_rank(member.socket);
-    if (!packet || packet->bytes.size() != sizeof(Request)) return true;
+    Result<Packet> packet = receive_from_rank(member.socket);
+    if (!packet) return true;
     const auto request = packet->as<Request>();
-    if (request.kind > RequestKind::kGiveUp || !is_valid(request.status)) return true;
-    if (request.kind <= RequestKind::kStart && has_unread_replies(member.socket)) return true;
-    group.handle(member.join.rank, request);
+    const bool is_in_order = packet->bytes.size() == sizeof(Request) &&
+                             request.kind <= RequestKind::kRegister && is_valid(request.status) &&
+                             !(is_answered(request.kind) && has_unread_replies(member.socket));
+    if (is_in_order) group.handle(member.join.rank, request, packet->fds);
+    close_all(packet->fds);
+    if (!is_in_order) return true;
   }
 } catch (const std::bad_alloc& failure) {
   send_refusal(member.socket, exhausted(failure));

@@ -145,7 +145,7 @@ void Group::welcome() try {
   fail(make_failure(Status::kOutOfMemory, 0, exhausted(failure).message));
 }
 
-void Group::handle(int rank, const Request& request) {
+void Group::handle(int rank, const Request& request, std::vector<Fd>& fds) {
   const std::scoped_lock lock(mutex_);
   const bool failed = has_failed();
   if (request.kind == RequestKind::kFailed) return;
@@ -156,6 +156,7 @@ void Group::handle(int rank, const Request& request) {
   }
   ranks_[rank].waiting = true;
   ranks_[rank].request = request;
+  ranks_[rank].member->attached.swap(fds);
   if (failed) return refuse_waiting(to_error(failure_.value_or(Failure{})));
   for (int other = 0; other < world_; ++other) {
     if (ranks_[other].seat == Seat::kVacated) return lose(other);
@@ -177,6 +178,11 @@ void Group::finish_round() {
   for (int rank = 1; rank < world_; ++rank) {
     const Request& other = ranks_[rank].request;
     if (other.kind == first.kind && other.argument == first.argument) continue;
+    if (other.kind != first.kind) {
+      return fail(make_failure(
+          Status::kMismatch, RankSet{1} << rank,
+          fmt::format("ranks 0 and {} allocate and register buffers in different orders", rank)));
+    }
     return fail(make_failure(Status::kMismatch, RankSet{1} << rank,
                              fmt::format("rank 0 asked for a buffer of {} bytes, rank {} for {}",
                                          first.argument, rank, other.argument)));
@@ -190,7 +196,7 @@ void Group::finish_round() {
 
 Result<Granted> Group::serve_round() try {
   const Request& first = ranks_[0].request;
-  if (first.kind != RequestKind::kAgree) {
+  if (first.kind != RequestKind::kAgree && first.kind != RequestKind::kRegister) {
     const auto turn = turn_to_map();
     return resources_->serve(first.kind, first.argument);
   }
@@ -199,9 +205,25 @@ Result<Granted> Group::serve_round() try {
     if (request.status != Status::kOk)
       return error(request.status, "rank {}: {}", rank, read_text(request.text));
   }
-  return Granted{};
+  return first.kind == RequestKind::kRegister ? pass_exports_round() : Granted{};
 } catch (const std::exception& failure) {
   return exhausted(failure);
+}
+
+// The memory stays the ranks' own. The daemon only gives it a number, and never maps it.
+Result<Granted> Group::pass_exports_round() {
+  Granted granted;
+  granted.memory.buffer = QR_TRY(resources_->number_registered_buffer());
+  for (int rank = 0; rank < world_; ++rank) {
+    Export memory{};
+    std::memcpy(&memory, ranks_[rank].request.text, sizeof memory);
+    const std::vector<Fd>& attached = ranks_[rank].member->attached;
+    if (memory.has_descriptor() == attached.empty())
+      return error(Status::kInvalidArgument, "rank {}'s registration is malformed", rank);
+    granted.memory.set_export(rank, memory);
+    if (!attached.empty()) granted.fds.push_back(attached[0].get());
+  }
+  return granted;
 }
 
 void Group::refuse_waiting(const Error& reason) {

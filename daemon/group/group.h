@@ -27,6 +27,8 @@ struct Member {
   pid_t pid;
   Join join;
   Charge charge;
+  // What came with its latest request that is answered. Only its own thread may close it.
+  std::vector<Fd> attached{};
 };
 
 class Group {
@@ -43,7 +45,8 @@ class Group {
   bool is_over();
 
   Result<> admit(const std::shared_ptr<Member>& member);
-  void handle(int rank, const Request& request);
+  // The caller must close what `fds` holds afterwards.
+  void handle(int rank, const Request& request, std::vector<Fd>& fds);
   void disconnect(int rank);
 
   void abort(std::string_view reason);
@@ -67,6 +70,7 @@ class Group {
   void welcome();
   void finish_round();
   Result<Granted> serve_round();
+  Result<Granted> pass_exports_round();
   void refuse_waiting(const Error& reason);
   void grant_to_waiting(const Granted& granted);
   void withdraw(const Granted& granted, const Error& reason);

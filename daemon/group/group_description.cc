@@ -24,7 +24,7 @@ void describe_plan(const GroupResources& resources, api::Plan& out) {
   out.set_link(name(plan.link.kind));
   out.set_algorithm(name(plan.algorithm));
   out.set_codec(name(plan.codec));
-  out.set_blocks(plan.tuning.blocks);
+  out.set_blocks(launched_blocks(plan));
   *out.mutable_tuning() = qr::to_message(plan.tuning);
   out.set_staging_bytes(added_bytes(plan));
   if (plan.backend != BackendKind::kCpu) out.set_path(name(plan.link.path));

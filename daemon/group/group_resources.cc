@@ -64,9 +64,7 @@ GroupResources::GroupResources(std::vector<Join> joins, const Policy& policy, ui
   for (const Join& join : joins_) devices_.push_back(join.device.uuid);
 }
 
-std::string GroupResources::reason() const {
-  return explain(plan_, survey_, ranks_take_turns(joins_));
-}
+std::string GroupResources::reason() const { return explain(plan_, survey_); }
 
 uint64_t GroupResources::total_bytes() const {
   uint64_t total = 0;
@@ -141,6 +139,11 @@ Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
   Granted granted{memory->grant(), memory->fds()};
   granted.memory.buffer = id;
   return granted;
+}
+
+Result<BufferId> GroupResources::number_registered_buffer() {
+  if (!started_ || !launches_inline(plan_)) return out_of_order();
+  return static_cast<BufferId>(++last_buffer_);
 }
 
 void GroupResources::release(int rank, BufferId id) {

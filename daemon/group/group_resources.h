@@ -35,6 +35,7 @@ class GroupResources {
 
   // Carries out a request that every rank has made.
   Result<Granted> serve(RequestKind kind, uint64_t argument);
+  Result<BufferId> number_registered_buffer();
 
   // A buffer is freed only when every rank has released it: on HIP it must outlive its importers.
   void release(int rank, BufferId id);

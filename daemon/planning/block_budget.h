@@ -1,5 +1,5 @@
-// Divides each GPU's multiprocessors among groups. Inline kernels wait for each other, so all that
-// may run at once must be resident on the GPU together.
+// Divides each GPU's multiprocessors among the groups of libraries before protocol version 3. Their
+// kernels cannot park, so all that may run at once must be resident on the GPU together.
 //
 // The budget counts a multiprocessor for each launched block. Two blocks may fit on one, but that
 // cannot be relied on: other kernels that come and go leave its registers in fragments.

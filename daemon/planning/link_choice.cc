@@ -60,9 +60,9 @@ std::string why_link(const Plan& plan, const Survey& survey) {
                                     : "; ranks pull, as their library cannot push");
 }
 
-const char* why_daemon(const Plan& plan, bool ranks_take_turns) {
+const char* why_daemon(const Plan& plan) {
   if (plan.fallback == Fallback::kNoBlocks) return "other groups hold the GPU's thread blocks";
-  return ranks_take_turns ? "ranks take turns on a GPU" : "it was asked for";
+  return plan.ranks_take_turns != 0 ? "ranks take turns on a GPU" : "it was asked for";
 }
 
 }  // namespace
@@ -97,12 +97,12 @@ uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus)
   return gpus <= 2 ? kNoLimit : 8 * kMiB;
 }
 
-std::string explain(const Plan& plan, const Survey& survey, bool ranks_take_turns) {
+std::string explain(const Plan& plan, const Survey& survey) {
   if (plan.backend == BackendKind::kCpu) return "";
   std::string reason =
       fmt::format("{} link, since {}", name(plan.link.kind), why_link(plan, survey));
   if (plan.executor == Executor::kInline) return reason;
-  return fmt::format("{}; daemon executor, since {}", reason, why_daemon(plan, ranks_take_turns));
+  return fmt::format("{}; daemon executor, since {}", reason, why_daemon(plan));
 }
 
 }  // namespace qr::daemon

@@ -13,6 +13,6 @@ Result<> choose_link(Plan& plan, LinkKind asked, LinkKind after_probe, const Sur
 uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus);
 
 // Why the plan has its link and its executor. Empty if it had no choice of either.
-std::string explain(const Plan& plan, const Survey& survey, bool ranks_take_turns);
+std::string explain(const Plan& plan, const Survey& survey);
 
 }  // namespace qr::daemon

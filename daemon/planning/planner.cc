@@ -83,10 +83,19 @@ BlockBudget::Needs gpus_of(std::span<const Join> joins) {
   return gpus;
 }
 
+// Whether ranks share a GPU without MPS. The GPU then time-slices them, and a spinning kernel
+// wastes its whole slice.
+bool ranks_take_turns(std::span<const Join> joins) {
+  const BlockBudget::Needs gpus = gpus_of(joins);
+  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
+    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
+  });
+}
+
 uint64_t takeover_limit(const Plan& plan, std::span<const Join> joins, const Survey& survey) {
   if (plan.backend == BackendKind::kCpu) return kNoLimit;
   // The daemon executor beats NCCL only where NCCL's kernels would spin away their GPU time slices.
-  if (plan.executor == Executor::kDaemon) return ranks_take_turns(joins) ? kNoLimit : 0;
+  if (plan.executor == Executor::kDaemon) return plan.ranks_take_turns != 0 ? kNoLimit : 0;
   return takeover_max_bytes(plan, survey, gpus_of(joins).size());
 }
 
@@ -94,6 +103,23 @@ uint32_t threads_of(const Plan& plan, std::span<const Join> joins) {
   uint32_t threads = plan.executor == Executor::kInline && plan.version > 1 ? kMaxThreads : 1;
   for (const Join& join : joins) threads = std::min<uint32_t>(threads, join.options.threads);
   return std::max(threads, 1U);
+}
+
+Setting setting_of(const Plan& plan, std::span<const Join> joins) {
+  Setting setting{
+      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link.kind, plan.world, 0};
+  for (const auto& [gpu, need] : gpus_of(joins))
+    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
+  return setting;
+}
+
+// How many blocks every one of these GPUs can launch as one.
+uint32_t packed_blocks(std::span<const Join> joins) {
+  uint32_t packed = kMaxBlocks;
+  for (const Join& join : joins)
+    packed =
+        std::min(packed, join.device.resident_blocks / std::max(join.device.multiprocessors, 1U));
+  return std::max(packed, 1U);
 }
 
 // Adopts a tuning, with as many of its blocks as the limits allow.
@@ -112,27 +138,36 @@ void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
 
 }  // namespace
 
-bool ranks_take_turns(std::span<const Join> joins) {
-  const BlockBudget::Needs gpus = gpus_of(joins);
-  return !gpus.empty() && std::ranges::any_of(joins, [&](const Join& join) {
-    return gpus.at(join.device.uuid).ranks > 1 && join.device.mps == 0;
-  });
+std::optional<Tuning> Planner::given_tuning(const Setting& setting, const Policy& policy) const {
+  if (policy.tuning) return policy.tuning;
+  const std::scoped_lock lock(measured_mutex_);
+  const auto found = measured_.find(setting);
+  return found != measured_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
                            const Policy& policy) const {
-  if (policy.tuning) return *policy.tuning;
-  Setting setting{
-      plan.backend, read_text(joins[0].device.model), plan.executor, plan.link.kind, plan.world, 0};
+  const Setting setting = setting_of(plan, joins);
   uint32_t resident_blocks = UINT32_MAX;
-  for (const auto& [gpu, need] : gpus_of(joins)) {
-    setting.ranks_per_gpu = std::max(setting.ranks_per_gpu, need.ranks);
-  }
   for (const Join& join : joins)
     resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
-  const std::scoped_lock lock(measured_mutex_);
-  if (const auto found = measured_.find(setting); found != measured_.end()) return found->second;
-  return default_tuning(setting, resident_blocks, plan.link.has_pcie_peers());
+  return given_tuning(setting, policy)
+      .value_or(default_tuning(setting, resident_blocks, plan.link.has_pcie_peers()));
+}
+
+// Other groups do not matter here, since a kernel that finds no room parks its blocks.
+void Planner::size_grid(Plan& plan, std::span<const Join> joins, const Policy& policy,
+                        uint32_t max_blocks) const {
+  uint32_t most = max_blocks != 0 ? std::min(max_blocks, kMaxBlocks) : kMaxBlocks;
+  for (const auto& [gpu, need] : gpus_of(joins)) {
+    // The few that stay free let a late rank's compute go on while its peers wait.
+    most = std::min(most, std::max((need.capacity - need.capacity / 32) / need.ranks, 1U));
+  }
+  const uint32_t packed = packed_blocks(joins);
+  adopt(plan, tuning_for(plan, joins, policy), most * packed);
+  const Setting setting = setting_of(plan, joins);
+  if (!given_tuning(setting, policy)) plan.tuning.share_bytes = default_share_bytes(setting, plan);
+  plan.multiprocessors = ceil_div(plan.tuning.blocks, packed);
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
@@ -155,7 +190,6 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   }
   const GroupOptions asked = QR_TRY(common_options(joins));
   const GroupOptions options = QR_TRY(apply(policy, asked));
-  const BlockBudget::Needs gpus = gpus_of(joins);
 
   Plan plan{};
   plan.world = static_cast<uint32_t>(joins.size());
@@ -170,7 +204,8 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
   if (options.executor == Executor::kDaemon && must_be_inline) {
     return Error{Status::kUnsupported, survey.hidden};
   }
-  const bool by_daemon = options.executor == Executor::kDaemon || ranks_take_turns(joins);
+  plan.ranks_take_turns = ranks_take_turns(joins) ? 1 : 0;
+  const bool by_daemon = options.executor == Executor::kDaemon || plan.ranks_take_turns != 0;
   plan.executor = by_daemon && !must_be_inline ? Executor::kDaemon : Executor::kInline;
 
   if (plan.backend == BackendKind::kCpu) {
@@ -181,13 +216,14 @@ Result<Plan> Planner::draft(std::span<const Join> joins, const Policy& policy, L
     if (plan.executor == Executor::kInline) plan.sockets = survey.sockets;
     return plan;
   }
+  if (plan.executor == Executor::kInline && can_park(plan)) {
+    size_grid(plan, joins, policy, options.max_blocks);
+    return plan;
+  }
   adopt(plan, tuning_for(plan, joins, policy), options.max_blocks);
   if (plan.executor == Executor::kDaemon) return plan;
-  plan.multiprocessors = budget_.grant(group, gpus, plan.tuning.blocks);
-  for (const Join& join : joins) {
-    const uint32_t packed = join.device.resident_blocks / std::max(join.device.multiprocessors, 1U);
-    plan.tuning.blocks = std::min(plan.tuning.blocks, plan.multiprocessors * packed);
-  }
+  plan.multiprocessors = budget_.grant(group, gpus_of(joins), plan.tuning.blocks);
+  plan.tuning.blocks = std::min(plan.tuning.blocks, plan.multiprocessors * packed_blocks(joins));
   if (plan.tuning.blocks > 0) return plan;
   if (must_be_inline) {
     return error(Status::kOutOfMemory,

@@ -16,10 +16,6 @@ struct Policy {
   std::optional<Tuning> tuning;
 };
 
-// Whether ranks share a GPU without MPS. The GPU then time-slices them, and a spinning kernel
-// wastes its whole slice.
-bool ranks_take_turns(std::span<const Join> joins);
-
 class Planner {
  public:
   explicit Planner(uint64_t first_counter = 0) : first_counter_(first_counter) {}
@@ -34,7 +30,11 @@ class Planner {
  private:
   Result<Plan> draft(std::span<const Join> joins, const Policy& policy, LinkKind link,
                      const std::shared_ptr<ControlBlock>& group, const Survey& survey);
+  // The policy's, or a measured one.
+  std::optional<Tuning> given_tuning(const Setting& setting, const Policy& policy) const;
   Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
+  void size_grid(Plan& plan, std::span<const Join> joins, const Policy& policy,
+                 uint32_t max_blocks) const;
 
   mutable std::mutex measured_mutex_;
   TuningTable measured_;

@@ -3,11 +3,17 @@
 #include <algorithm>
 #include <bit>
 
+#include "proto/shared/staging.h"
+
 namespace qr::daemon {
 namespace {
 
-// Enough to fill NVLink or xGMI, and few enough to leave most of a GPU to compute.
+// Enough for a codec to fill PCIe.
 constexpr uint32_t kBlocksOnOwnGpu = 64;
+// Enough to fill NVLink or xGMI, and few enough to leave most of a GPU to compute.
+constexpr uint32_t kBlocksOnFabric = 48;
+// A block has slots for each peer, and more would leave them too little of the staging.
+constexpr uint32_t kMostSlotsInAnArea = 256;
 
 Tuning cpu_tuning(const Setting& setting) {
   return {
@@ -73,10 +79,12 @@ Tuning pcie_peer_tuning(const Setting& setting, uint32_t blocks) {
 }
 
 Tuning gpu_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie) {
-  const uint32_t blocks = setting.ranks_per_gpu > 1
-                              ? std::max(1U, resident_blocks / setting.ranks_per_gpu)
-                              : kBlocksOnOwnGpu;
+  const bool is_shared = setting.ranks_per_gpu > 1;
+  uint32_t blocks =
+      is_shared ? std::max(1U, resident_blocks / setting.ranks_per_gpu) : kBlocksOnOwnGpu;
   if (setting.link == LinkKind::kHost) return host_link_tuning(setting, blocks);
+  if (setting.executor == Executor::kInline)
+    blocks = std::min(is_shared ? blocks : kBlocksOnFabric, kMostSlotsInAnArea / setting.world);
   return over_pcie ? pcie_peer_tuning(setting, blocks) : peer_link_tuning(setting, blocks);
 }
 
@@ -89,6 +97,23 @@ Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool ove
   // Always zero-copy: the daemon can reach every input, and that protocol takes a single phase.
   if (setting.executor == Executor::kDaemon) tuning.direct_min_bytes = 0;
   return tuning;
+}
+
+// Each step ends in a fence and a wait, so the fewer the blocks, the more each sends in a step.
+uint32_t default_share_bytes(const Setting& setting, const Plan& plan) {
+  constexpr uint64_t kPass = 4 * kKiB;
+  constexpr uint64_t kMostTileBytes = 128 * kKiB;
+  // The rings of all ranks on a GPU should stay in its L2 cache.
+  constexpr uint64_t kCachedBytes = 48 * kMiB;
+  const uint64_t blocks = plan.tuning.blocks;
+  uint64_t share = kMostTileBytes / plan.world;
+  if (plan.link.stages_on_gpus) {
+    const uint64_t slots = setting.ranks_per_gpu * blocks * kRingDepth * area_slots(plan);
+    share = std::min({share, kCachedBytes / slots, uint64_t{usual_share_room(plan)}});
+  } else {
+    share = std::min(share, 256 * kKiB / std::min<uint64_t>(blocks, 32));
+  }
+  return std::max(share / kPass, uint64_t{1}) * kPass;
 }
 
 }  // namespace qr::daemon

@@ -74,6 +74,7 @@ struct JoinedGroup {
   std::vector<Mapping> staging;  // by rank
   bool orders_graphs = false;
   SingleCopy single_copy = SingleCopy::kOff;
+  bool uses_copy_engines = false;
 };
 
 // What only the CPU's has. These need the inline executor.
@@ -92,6 +93,11 @@ class CpuExecutor : public RankExecutor {
 
 std::unique_ptr<CpuExecutor> make_cpu_rank_executor(JoinedGroup group);
 
+struct ExportedMemory {
+  Export description;
+  Fd fd;  // if the description says so
+};
+
 // A GPU as one rank uses it.
 class RankGpu : public Interface {
  public:
@@ -103,9 +109,13 @@ class RankGpu : public Interface {
 
   // GPU memory that no other process can map.
   virtual Result<Mapping> allocate(size_t size_bytes) = 0;
-  // Maps GPU memory that the daemon allocated. A back end uses the descriptor or the handle.
+  // Maps GPU memory of the daemon or of a peer, by its descriptor or else its handle.
   virtual Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle,
                                         size_t size_bytes) = 0;
+  // For the application's own memory. The error is kUnsupported if peers cannot map it.
+  virtual Result<ExportedMemory> export_memory(const std::byte* memory, size_t size_bytes) = 0;
+  // A number that no other allocation of this process has had; 0 if nothing lies at the address.
+  virtual uint64_t allocation_id(const std::byte* memory) = 0;
   // The GPU's address for host memory.
   virtual Result<Mapping> pin(Mapping host, size_t size_bytes) = 0;
   // These three return when the GPU has done them.

@@ -171,6 +171,9 @@ QR_DEVICE void store_release(uint8_t* byte, uint8_t value) {
   asm volatile("st.release.sys.global.u8 [%0], %1;" ::"l"(byte), "r"(uint32_t{value}) : "memory");
 }
 
+// A release and an acquire.
+QR_DEVICE void fence() { __threadfence_system(); }
+
 // Loads two adjacent 64-bit words, each atomically.
 QR_DEVICE Atom load_word_pair(const std::byte* from) {
   uint64_t low;

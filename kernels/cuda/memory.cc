@@ -1,9 +1,11 @@
 // Shared GPU memory through CUDA's virtual memory management. The driver counts references, so the
 // memory outlives the daemon for as long as a rank maps it. Allocating it needs no context.
+#include <bit>
 #include <vector>
 
 #include "kernels/cuda/driver.h"
 #include "kernels/gpu/host/vendor.h"
+#include "proto/base/error.h"
 #include "proto/base/limits.h"
 
 namespace qr::gpu::vendor {
@@ -31,17 +33,32 @@ Result<Mapping> map_handle(Handle handle, size_t size_bytes, std::span<const int
   return mapping;
 }
 
+Result<Fd> descriptor_of(Handle handle) {
+  int fd = -1;
+  QR_TRY(check_driver(
+      cuMemExportToShareableHandle(&fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+      "export GPU memory"));
+  return Fd(fd);
+}
+
+// For a peer's memory from cudaMalloc.
+Result<Mapping> open_handle(const IpcHandle& handle) {
+  CUdeviceptr address = 0;
+  QR_TRY(check_driver(cuIpcOpenMemHandle(&address, std::bit_cast<CUipcMemHandle>(handle),
+                                         CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                      "import a peer's GPU memory"));
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
+  return Mapping(reinterpret_cast<std::byte*>(address),
+                 [address](std::byte*) { cuIpcCloseMemHandle(address); });
+}
+
 class VmmAllocation final : public Allocation {
  public:
   VmmAllocation(Handle handle, size_t size_bytes) : handle_(handle), size_bytes_(size_bytes) {}
   ~VmmAllocation() override { cuMemRelease(handle_); }
 
   Result<> export_fd() {
-    int fd = -1;
-    QR_TRY(check_driver(
-        cuMemExportToShareableHandle(&fd, handle_, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-        "export GPU memory"));
-    fd_.reset(fd);
+    fd_ = QR_TRY(descriptor_of(handle_));
     return Ok{};
   }
 
@@ -81,7 +98,8 @@ Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes) {
   return {std::move(allocation)};
 }
 
-Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle&, size_t size_bytes) {
+Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& ipc, size_t size_bytes) {
+  if (!fd) return open_handle(ipc);
   Handle handle = 0;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes the descriptor as a pointer
   void* const descriptor = reinterpret_cast<void*>(static_cast<intptr_t>(fd.get()));
@@ -91,6 +109,39 @@ Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle&, size_
   auto mapping = map_handle(handle, size_bytes, std::span(&ordinal, 1));
   cuMemRelease(handle);  // the mapping holds its own reference
   return mapping;
+}
+
+Result<ExportedMemory> export_memory(const std::byte* memory, size_t size_bytes) {
+  const auto address = reinterpret_cast<CUdeviceptr>(memory);
+  CUdeviceptr base = 0;
+  size_t allocation_bytes = 0;
+  if (cuMemGetAddressRange(&base, &allocation_bytes, address) != CUDA_SUCCESS ||
+      size_bytes > allocation_bytes - (address - base)) {
+    return error(Status::kUnsupported, "it does not lie within one allocation");
+  }
+  ExportedMemory exported{{{}, allocation_bytes, address - base}, {}};
+  int is_from_malloc = 0;
+  cuPointerGetAttribute(&is_from_malloc, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, base);
+  if (CUipcMemHandle ipc{}; is_from_malloc != 0 && cuIpcGetMemHandle(&ipc, base) == CUDA_SUCCESS) {
+    exported.description.handle = std::bit_cast<IpcHandle>(ipc);
+    return exported;
+  }
+  if (Handle handle = 0;
+      cuMemRetainAllocationHandle(&handle, const_cast<std::byte*>(memory)) == CUDA_SUCCESS) {
+    if (Result<Fd> fd = descriptor_of(handle)) exported.fd = std::move(*fd);
+    cuMemRelease(handle);
+  }
+  if (exported.fd) return exported;
+  return error(Status::kUnsupported,
+               "CUDA can share only memory from cudaMalloc, or from cuMemCreate with "
+               "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR");
+}
+
+uint64_t allocation_id(const std::byte* memory) {
+  unsigned long long id = 0;
+  const CUresult code = cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                              reinterpret_cast<CUdeviceptr>(memory));
+  return code == CUDA_SUCCESS ? id + 1 : 0;
 }
 
 }  // namespace qr::gpu::vendor

@@ -14,6 +14,9 @@ inline constexpr BackendKind kKind = BackendKind::kCuda;
 
 inline constexpr uint32_t kUsualTicksPerUs = 1000;
 
+// The least time that a block waits for its peers before it is parked.
+inline constexpr uint32_t kPatienceUs = 20'000;
+
 // How many logical blocks can be packed into one CUDA block, which then has a multiprocessor's
 // registers to itself. A GPU with little shared memory packs fewer.
 inline constexpr uint32_t kMaxPackedBlocks = 2;

@@ -214,6 +214,14 @@ QR_DEVICE void store_release(T* word, std::type_identity_t<T> value) {
   store_relaxed(word, value);
 }
 
+// In two halves, for the same reason.
+QR_DEVICE void fence() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
+  finish_own_accesses();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+  finish_own_accesses();
+}
+
 // Two loads, since 64 bits is the widest access that is documented as atomic.
 QR_DEVICE Atom load_word_pair(const std::byte* from) {
   const auto* words = reinterpret_cast<const uint64_t*>(from);

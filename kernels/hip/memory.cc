@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/gpu/host/vendor.h"
+#include "proto/base/error.h"
 #include "proto/base/limits.h"
 
 namespace qr::gpu::vendor {
@@ -70,5 +71,12 @@ Result<Mapping> import_memory(int, const Fd&, const IpcHandle& handle, size_t) {
   return Mapping(static_cast<std::byte*>(address),
                  [](std::byte* held) { (void)check(hipIpcCloseMemHandle(held), ""); });
 }
+
+Result<ExportedMemory> export_memory(const std::byte*, size_t) {
+  return error(Status::kUnsupported,
+               "on AMD GPUs, a peer's writes to ordinary memory may stay hidden behind the cache");
+}
+
+uint64_t allocation_id(const std::byte*) { return 0; }
 
 }  // namespace qr::gpu::vendor

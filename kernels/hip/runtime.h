@@ -13,6 +13,9 @@ inline constexpr BackendKind kKind = BackendKind::kHip;
 
 inline constexpr uint32_t kUsualTicksPerUs = 100;
 
+// The least time that a block waits for its peers before it is parked.
+inline constexpr uint32_t kPatienceUs = 20'000;
+
 // A HIP block has a single barrier, so two logical blocks cannot be packed into one.
 inline constexpr uint32_t kMaxPackedBlocks = 1;
 

@@ -18,6 +18,6 @@ inline constexpr uint32_t kSmallTileBytes = 16 * kKiB;
 
 // The most chunks in a row, or in a tile, of a fused norm; and in the whole message under LL.
 inline constexpr uint32_t kNormRowChunks = 64;
-inline constexpr uint32_t kNormLlChunks = 2048;
+inline constexpr uint32_t kNormLlChunks = 1024;
 
 }  // namespace qr

@@ -20,6 +20,7 @@ struct Place {
   std::span<const Mapping> parts{};
   uint64_t offset = 0;
   std::span<const Extent> extents{};  // by rank, if the shares are unequal
+  uint64_t least_part_bytes = 0;      // that every one of `parts` has mapped
 
   // How many of `size_bytes` from `position` on this share has.
   uint64_t bytes_in(uint32_t share, uint64_t position, uint64_t size_bytes) const {

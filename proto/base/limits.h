@@ -25,6 +25,8 @@ inline constexpr uint32_t kMaxSlabs = (1U << 24) - 1;
 
 // The most memory that a group may use per rank, not counting buffers that the rank allocates.
 inline constexpr uint64_t kMaxStagingBytes = 64 * kMiB;
+// The staging of a built-in tuning. With its private memory, a group then adds under 16 MiB.
+inline constexpr uint64_t kUsualStagingBytes = 14 * kMiB;
 
 inline constexpr uint32_t kDefaultTimeoutMs = 600'000;
 

@@ -43,17 +43,37 @@ static_assert(sizeof(Mailbox) == 2304);
 // In order: a Mailbox for each block, the LL slots of each block, and the ring of each block.
 struct StagingLayout {
   uint32_t ll_offset;
-  uint32_t ll_block_bytes;  // [round % 2][shares, sums][sender]
+  uint32_t ll_block_bytes;  // [exchange % 2][sender]
   uint32_t ring_offset;
   uint32_t ring_block_bytes;  // [step % kRingDepth][slot]
   uint32_t area_slots;        // slots per step: the world size, or twice that if sums are pushed
   uint32_t slot_bytes;
 };
 
+constexpr uint32_t mailboxes_bytes(const Plan& plan) {
+  return round_up<uint64_t>(plan.tuning.blocks * sizeof(Mailbox), 4 * kKiB);
+}
+
+constexpr uint32_t ll_block_bytes(const Plan& plan) {
+  return launches_inline(plan) ? (can_park(plan) ? 2 : 4) * plan.world * kLlSlotBytes : 0;
+}
+
+constexpr uint32_t area_slots(const Plan& plan) { return (plan.link.pushes ? 2 : 1) * plan.world; }
+
+// The largest share_bytes with which the staging has its usual size.
+constexpr uint32_t usual_share_room(const Plan& plan) {
+  const uint64_t blocks = plan.tuning.blocks;
+  const uint64_t taken =
+      std::min(kUsualStagingBytes, mailboxes_bytes(plan) + blocks * ll_block_bytes(plan));
+  const uint64_t slot = (kUsualStagingBytes - taken) / (blocks * kRingDepth * area_slots(plan));
+  return slot / 17 * 16 / kCodecRowValues * kCodecRowValues;
+}
+
 // A slot holds share_bytes of exact data, or that many q8 values with their scales. On a fast link
-// a codec needs more values per step to hide its arithmetic, so there a slot has a minimum size.
+// a codec needs more values per step to hide its arithmetic, so there a slot grows if it has room.
 constexpr uint32_t slot_bytes(const Plan& plan) {
-  const uint32_t least = plan.link.stages_on_gpus ? 9 * kCodecRowValues : 0;
+  uint32_t least = plan.link.stages_on_gpus ? 9 * kCodecRowValues : 0;
+  if (launches_inline(plan) && can_park(plan)) least = std::min(least, usual_share_room(plan));
   return std::max(plan.tuning.share_bytes, least) / 16 * 17;
 }
 
@@ -66,16 +86,12 @@ constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
 }
 
 constexpr StagingLayout staging_layout(const Plan& plan) {
-  const uint64_t blocks = plan.tuning.blocks;
-  const uint64_t ll_offset = round_up<uint64_t>(blocks * sizeof(Mailbox), 4 * kKiB);
-  const uint32_t ll_block_bytes = launches_inline(plan) ? 4 * plan.world * kLlSlotBytes : 0;
-  const uint32_t area_slots = plan.link.pushes ? 2 * plan.world : plan.world;
   return {
-      .ll_offset = static_cast<uint32_t>(ll_offset),
-      .ll_block_bytes = ll_block_bytes,
-      .ring_offset = static_cast<uint32_t>(ll_offset + blocks * ll_block_bytes),
-      .ring_block_bytes = kRingDepth * area_slots * slot_bytes(plan),
-      .area_slots = area_slots,
+      .ll_offset = mailboxes_bytes(plan),
+      .ll_block_bytes = ll_block_bytes(plan),
+      .ring_offset = mailboxes_bytes(plan) + plan.tuning.blocks * ll_block_bytes(plan),
+      .ring_block_bytes = kRingDepth * area_slots(plan) * slot_bytes(plan),
+      .area_slots = area_slots(plan),
       .slot_bytes = slot_bytes(plan),
   };
 }

@@ -26,7 +26,7 @@ namespace qr {
 // A version covers these messages, the shared layouts and the kernels' wire formats. The library
 // speaks only the newest. The daemon serves older libraries too, each group in one version.
 inline constexpr uint16_t kOldestVersion = 1;
-inline constexpr uint16_t kNewestVersion = 2;
+inline constexpr uint16_t kNewestVersion = 3;
 
 inline constexpr uint32_t kAttachMagic = 0x44455251;  // "QRED"
 inline constexpr const char* kSystemRuntimeDir = "/run/qreduce";
@@ -90,7 +90,14 @@ enum class RequestKind : uint8_t {
   kFailed,  // this rank has failed the group; the group page says why
   // The sender's deadline has passed. The daemon tells every waiting rank who is missing.
   kGiveUp,
+  // Answered once every rank has sent it. `text` holds this rank's Export, unless `status` says why
+  // it has none. All get the first error, or else every rank's Export and descriptor.
+  kRegister,
 };
+
+constexpr bool is_answered(RequestKind kind) {
+  return kind <= RequestKind::kStart || kind == RequestKind::kRegister;
+}
 
 struct Request {
   RequestKind kind;
@@ -104,6 +111,16 @@ static_assert(sizeof(Request) == 416);
 // An IPC handle for GPU memory, for back ends that do not share it by file descriptor.
 using IpcHandle = std::array<uint8_t, 64>;
 
+// A rank's own GPU memory, as its peers can map it.
+struct Export {
+  IpcHandle handle;  // zeros if a descriptor comes in its place
+  uint64_t allocation_bytes;
+  uint64_t offset;  // of the registered memory within the allocation
+
+  bool has_descriptor() const { return handle == IpcHandle{}; }
+};
+static_assert(sizeof(Export) == 80);
+
 // Memory with one part for each rank. Host memory comes with one descriptor; GPU memory with one
 // for each part, or none.
 struct MemoryGrant {
@@ -115,6 +132,16 @@ struct MemoryGrant {
   uint64_t host_bytes;
   uint64_t host_offsets[kMaxRanks];
   IpcHandle handles[kMaxGpuRanks];
+
+  // The answer to kRegister has no host memory, and keeps the Exports' numbers in its offsets.
+  void set_export(size_t rank, const Export& memory) {
+    handles[rank] = memory.handle;
+    host_offsets[2 * rank] = memory.allocation_bytes;
+    host_offsets[2 * rank + 1] = memory.offset;
+  }
+  Export export_of(size_t rank) const {
+    return {handles[rank], host_offsets[2 * rank], host_offsets[2 * rank + 1]};
+  }
 };
 static_assert(sizeof(MemoryGrant) == 1560);
 

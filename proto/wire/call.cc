@@ -40,6 +40,7 @@ void each_field(AnyCall& call, Visit visit) {
 
 std::string describe_place(BufferId buffer) {
   if (buffer == BufferId::kNone) return "plain memory";
+  if (buffer == BufferId::kInputs) return "the registered memory of its input";
   return fmt::format("group buffer {}", static_cast<uint32_t>(buffer));
 }
 

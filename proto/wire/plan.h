@@ -23,7 +23,7 @@ struct Tuning {
   uint64_t one_shot_tiles_max_bytes;  // then one-shot Simple; beyond it, two-shot Simple
   uint64_t direct_min_bytes;          // calls on group buffers are zero-copy from this size
   uint64_t codec_min_bytes;           // the group's codec applies from this size
-  uint32_t blocks;                    // thread blocks per rank; on the CPU, threads
+  uint32_t blocks;                    // per rank, two to a multiprocessor; on the CPU, threads
   uint32_t share_bytes;               // the most that a block sends one peer in one step
   uint32_t direct_blocks;             // how many of `blocks` a zero-copy call uses
   uint32_t reserved = 0;
@@ -38,7 +38,7 @@ enum class Fallback : uint8_t {
   kHiddenGpu,        // the daemon cannot see a rank's GPU: inline, on the host link
   kUnorderedWrites,  // a peer's flag could overtake its data: the host link
   kFailedProbe,      // a rank could not map or reach a peer's staging: the host link
-  kNoBlocks,         // other groups hold the GPU's thread blocks: the daemon executor
+  kNoBlocks,         // older libraries' groups hold the GPU: the daemon executor
   kNoPeerAccess,     // the driver says that a GPU cannot reach another: the host link
 };
 
@@ -56,7 +56,8 @@ struct Plan {
   Fallback fallback;
   // On the CPU: the ranks are this many equal runs, each bound to a socket. 0 if they are not.
   uint8_t sockets;
-  uint8_t reserved[6];
+  uint8_t ranks_take_turns;  // some share a GPU without MPS
+  uint8_t reserved[5];
   uint32_t multiprocessors;  // inline executor: how many one rank's kernel may occupy
   uint64_t bounce_bytes;     // daemon executor: plain pointers pass through a buffer of this size
   uint64_t first_counter;    // the initial value of step counters; tests raise it
@@ -72,6 +73,14 @@ constexpr bool launches_inline(const Plan& plan) {
 
 constexpr bool runs_inline_on_cpu(const Plan& plan) {
   return plan.executor == Executor::kInline && plan.backend == BackendKind::kCpu;
+}
+
+// Before version 3, kernels could not park their blocks, and LL had twice the slots.
+constexpr bool can_park(const Plan& plan) { return plan.version >= 3; }
+
+// The most thread blocks that a rank launches, as users count them; on the CPU, threads.
+constexpr uint32_t launched_blocks(const Plan& plan) {
+  return launches_inline(plan) && can_park(plan) ? plan.multiprocessors : plan.tuning.blocks;
 }
 
 // The codec that Codec::kAuto stands for in this call.

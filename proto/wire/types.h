@@ -42,7 +42,12 @@ enum class Path : uint8_t {
   kOtherSocket,
 };
 
-enum class BufferId : uint32_t { kNone };
+enum class BufferId : uint32_t {
+  kNone,
+  // For an output that lies in the input's buffer, and yet allows zero-copy. It is the largest
+  // number that a signature holds.
+  kInputs = (1U << 28) - 1,
+};
 
 // Identifies a GPU, since device ordinals differ between processes. All zero for the CPU.
 using Uuid = std::array<uint8_t, 16>;

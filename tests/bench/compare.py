@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from equal_summary import summarize_equal
 from forms_summary import COLLECTIVES, FUSED, summarize_forms
 from summary import CODECS, KIB, MIB, Row, plot, summarize
 
@@ -23,6 +24,7 @@ DEPLOY = HERE.parents[1] / "deploy"
 CASES = (
     *("graph", "eager", "capped", "long", "daemon", "torch"),
     *("codecs", "tails", "host", "forms", "alone", "ragged"),
+    *("equal", "equal-shares", "few", "groups"),
 )
 GRAPH_CALLS = 40
 # NCCL uses no more than this, and its grids must all be resident on a shared GPU.
@@ -42,6 +44,10 @@ class Machine:
         most = 1 << (most.bit_length() - 1)
         return f"{most // 2},{most}"
 
+    def equal_blocks(self, world: int) -> str:
+        """What a model leaves to a collective."""
+        return "8,16,32" if world <= 2 * self.gpus else "8,16"
+
 
 def find_machine(programs: Path) -> Machine:
     qreduce = str(programs / "qreduce")
@@ -60,12 +66,18 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
     replayed = f"-b 16K -e 64M -G -n {GRAPH_CALLS} --memory both"
     lossy = f"--codec exact,{','.join(CODECS)} -b 64M -e 64M -G --no-peers"
     alone = "-b 64M -e 64M -G --form split-k,permute,permute-in-place --columns 64"
+    blocks = machine.equal_blocks(world)
+    equal = f"-G -n 8 --max-blocks {blocks} --nccl-blocks {blocks}"
     if world == 1:
         return {"alone": alone, "ragged": "-b 64M -e 64M -G --form permute --columns 65"}.get(case)
     return {
         "graph": f"{replayed} -f 4 --limits {peers}",
         "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
         "capped": f"{replayed} -f 16 --max-blocks 16 --no-peers",
+        "equal": f"{equal} -b 4M -e 256M -f 64 --memory both",
+        "equal-shares": f"{equal} -b 256M -e 256M --form reduce-scatter,all-gather",
+        "few": "-b 64M -e 64M -G -n 4 -r 3 --link host --max-blocks 4,32 --no-peers",
+        "groups": f"{replayed} -f 64 --groups 32 --no-peers" if world == 2 else None,
         "codecs": lossy,
         "tails": "--codec q8,q6,q4 -b 64M -e 64M -G --no-peers --heavy-tails",
         "forms": f"-b 16K -e 64M -f 4 -G -n 30 -r 3 {peers} --form {','.join(COLLECTIVES + FUSED)}",
@@ -145,7 +157,7 @@ def main() -> int:
 
     with table.open(newline="") as file:
         rows = list(csv.DictReader(file))
-    print(summarize(rows), summarize_forms(rows), sep="\n\n")
+    print(summarize(rows), summarize_forms(rows), summarize_equal(rows), sep="\n\n")
     if importlib.util.find_spec("matplotlib") is None:
         print("no plots: matplotlib is not installed", file=sys.stderr)
     else:

@@ -13,8 +13,8 @@ constexpr uint32_t kSlotAtoms = kTransferSlotBytes / kAtomBytes - 1;
 __global__ __launch_bounds__(kTransferThreads) void transfer(QR_KERNEL_ARGUMENT(test::Transfer)
                                                                  args) {
   const uint32_t rank = rank_of_this_block(args.group);
-  const PeerChannel peer(args.group, rank, args.peer);
-  const PeerChannel own(args.group, rank, rank);
+  const PeerChannel peer(args.group, this_block(), rank, args.peer);
+  const PeerChannel own(args.group, this_block(), rank, rank);
   Waiter waiter{!has_failed(args.group)};
   uint64_t step = peer.last_signalled();
   uint32_t atoms = args.sends ? *args.atoms : 0;

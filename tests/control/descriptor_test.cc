@@ -48,7 +48,6 @@ class SlowDescriptors : public DaemonTest {
     return true;
   }
 
- private:
   // Its peer, a listener of this test, never reads what it has yet to send.
   Fd lingering_socket() {
     const Fd& peer = peers_.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -68,6 +67,7 @@ class SlowDescriptors : public DaemonTest {
     return slow;
   }
 
+ private:
   std::vector<Fd> peers_;
 };
 
@@ -80,6 +80,33 @@ TEST_F(SlowDescriptors, DoNotHoldUpJoinsFromWithinTheQuotaOrPastIt) {
     EXPECT_NE(must(receive_packet(connection)).as<Reply>().status, Status::kOk);
   }
   EXPECT_TRUE(soon([&] { return outcome([&] { join_all("next", 1, options()); }) == "QR_OK"; }));
+}
+
+TEST_F(SlowDescriptors, InARegistrationComeBackAndHoldUpNoOtherGroup) {
+  start_daemon("");
+  // The daemon sees no such GPU, and so needs none for this group.
+  Join join = RawRank::lone_join("registering");
+  join.options = {BackendKind::kCuda, Executor::kInline, {}, {}, Codec::kExact};
+  join.device.multiprocessors = join.device.resident_blocks = 1;
+  RawRank rank(folder());
+  rank.send(join);
+  ASSERT_EQ(rank.receive().status, Status::kOk);
+  const Request request{RequestKind::kRegister};
+  const auto answer_with = [&](std::span<const int> fds) {
+    EXPECT_TRUE(send_message(rank.socket(), request, fds));
+    return rank.receive().status;
+  };
+  const Fd slow = lingering_socket();
+  EXPECT_EQ(answer_with(std::array{slow.get()}), Status::kInvalidArgument) << "before the start";
+  rank.request(RequestKind::kStage);
+  rank.request(RequestKind::kStart);
+  EXPECT_EQ(answer_with({}), Status::kInvalidArgument);
+  EXPECT_EQ(answer_with(std::array{slow.get()}), Status::kOk);
+  EXPECT_EQ(rank.last().fds.size(), 1U);
+  EXPECT_EQ(outcome([&] { join_all("next", 1, options()); }), "QR_OK");
+  // Whoever closes it last must not wait.
+  const linger at_once{};
+  setsockopt(slow.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 TEST_F(SlowDescriptors, DoNotHoldUpTheControlSocket) {

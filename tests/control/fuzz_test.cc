@@ -78,7 +78,7 @@ TEST_F(Fuzz, AttachMessagesHarmOnlyTheirOwnGroup) {
     for (const RequestKind kind :
          {RequestKind::kStage, RequestKind::kAgree, RequestKind::kBounce, RequestKind::kStart,
           RequestKind::kAllocate, RequestKind::kFree}) {
-      const Request request{below(8) == 0 ? static_cast<RequestKind>(below(9)) : kind,
+      const Request request{below(8) == 0 ? static_cast<RequestKind>(below(10)) : kind,
                             {},
                             {},
                             below(2) * any_number()};

@@ -56,6 +56,13 @@ def test_every_kernel_has_its_flags_and_fences_at_system_scope():
     assert [(name, faults(name, code)) for name, code in kernels if faults(name, code)] == []
 
 
+def test_no_access_has_an_odd_descriptor_register():
+    """ptxas 13.0 emits one for some cp.async with a cache hint. It is an illegal instruction."""
+    listing = must_run(CUOBJDUMP, "--dump-sass", LIB / "libqreduce_cuda.so").stdout
+    assert "LDGSTS" in listing
+    assert re.findall(r".*desc\[UR\d*[13579]\].*", listing) == []
+
+
 PROBE = """
 #include "kernels/gpu/algorithm/instantiate.cuh"
 using namespace qr::gpu;

@@ -46,6 +46,67 @@ TEST_P(Resources, IdleGroupsUseUnderOnePercentOfACore) {
   for (size_t i = 0; i < pids.size(); ++i) EXPECT_LE(cpu_time(pids[i]) - before[i], 30ms) << i;
 }
 
+TEST_P(Resources, EachOfManyInlineGroupsAddsAtMost16MiBToARanksGpu) {
+  if (!on_gpu() || by_daemon()) GTEST_SKIP() << "the daemon executor also has a bounce buffer";
+  Job(2, options(), [](Rank& me) {
+    constexpr size_t kGroups = 8;
+    std::vector<qreduce::Communicator> comms;
+    comms.reserve(kGroups + 1);
+    // The first also loads the kernels.
+    comms.push_back(me.join());
+    EXPECT_EQ(me.reduce(comms.back()), "QR_OK");
+    me.meet_peers();
+    const size_t before = me.platform().used_bytes();
+    me.meet_peers();
+    for (size_t i = 0; i < kGroups; ++i) comms.push_back(me.join(std::to_string(i)));
+    EXPECT_EQ(me.reduce(comms.back()), "QR_OK");
+    // Both ranks may be on this GPU.
+    EXPECT_LE(me.platform().used_bytes() - before, 2 * kGroups * 16 * kMiB);
+    EXPECT_LE(comms.back().info().staging_bytes, 14 * kMiB);
+    me.meet_peers();
+  });
+}
+
+// All ranks are of one process, so that they share the GPU side by side even without MPS.
+TEST_P(Resources, GroupsThatOverfillASharedGpuMayStartInAnyOrder) {
+  if (!on_gpu() || by_daemon()) GTEST_SKIP() << "no kernel waits";
+  const ScopedVariable queue_for_each_stream("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  Job(1, options(), [](Rank& me) {
+    constexpr size_t kGroups = 3;
+    constexpr size_t kCount = kMiB;
+    struct Lane {
+      std::unique_ptr<qreduce::Communicator> comm;
+      std::shared_ptr<void> stream;
+      Memory values;
+    };
+    // First rank 0 of each group, which together fill the GPU, and then rank 1 in reverse order.
+    std::array<Lane, 2 * kGroups> lanes;
+    me.options().device = "0";
+    Platform& platform = me.platform();
+    for (size_t group = 0; group < kGroups; ++group) {
+      const auto join = [&](int rank) {
+        lanes[rank == 0 ? group : lanes.size() - 1 - group].comm =
+            std::make_unique<qreduce::Communicator>(std::to_string(group), rank, 2, me.options());
+      };
+      const std::jthread other(join, 1);
+      join(0);
+    }
+    for (size_t i = 0; i < lanes.size(); ++i) {
+      lanes[i].stream = platform.make_stream();
+      lanes[i].values = platform.upload(filled(kCount, static_cast<double>(i)));
+    }
+    for (const Lane& lane : lanes) {
+      (void)qr_all_reduce(lane.comm->get(), lane.values.get(), lane.values.get(), kCount, QR_F32,
+                          QR_SUM, QR_CODEC_EXACT, lane.stream.get());
+    }
+    for (const Lane& lane : lanes) {
+      EXPECT_TRUE(platform.read(lane.values.get(), QR_F32, kCount) ==
+                  filled(kCount, 2 * kGroups - 1));
+      EXPECT_EQ(outcome(lane.comm->status()), "QR_OK");
+    }
+  });
+}
+
 TEST_P(Resources, NoFreeIsLostWhileTheDaemonIsSlow) {
   const pid_t daemon = daemon_pid();
   Job(1, options(), [&](Rank& me) {

@@ -308,6 +308,55 @@ void operations() {
   must(ncclCommDestroy(comm));
 }
 
+void copy(void* to, const void* from, size_t size_bytes) {
+  if constexpr (kOnGpu) {
+    cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, stream);
+  } else {
+    std::memcpy(to, from, size_bytes);
+  }
+}
+
+void windows() {
+  constexpr size_t kCount = 1 << 20;
+  constexpr size_t kBytes = kCount * sizeof(float);
+  ncclComm_t comm = make_comm();
+  std::array<void*, 2> memory{};
+  std::array<ncclWindow_t, 2> handles{};
+  for (void*& part : memory) must(ncclMemAlloc(&part, kBytes));
+  for (const bool in_group : {false, true}) {
+    if (in_group) ncclGroupStart();
+    for (const int i : {0, 1})
+      must(ncclCommWindowRegister(comm, memory[i], kBytes, &handles[i], NCCL_WIN_COLL_SYMMETRIC));
+    if (in_group) must(ncclGroupEnd());
+    Values values = filled(kCount, in_group ? 2 * rank + 2 : rank + 1);
+    copy(memory[0], values.data(), kBytes);
+    must(ncclAllReduce(memory[0], memory[1], kCount, ncclFloat, ncclSum, comm, stream));
+    copy(values.data(), memory[1], kBytes);
+    expect(holds_only(values, world * (world + 1) / (in_group ? 1 : 2)), "all-reduce on windows");
+    for (ncclWindow_t handle : handles) must(ncclCommWindowDeregister(comm, handle));
+  }
+  for (void* const part : memory) must(ncclMemFree(part));
+  must(ncclCommDestroy(comm));
+}
+
+// It prints the daemon's view of a communicator and its child, whose ranks set different limits.
+void max_ctas() {
+  ncclUniqueId id{};
+  if (rank == 0) must(ncclGetUniqueId(&id));
+  MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.maxCTAs = 9 + rank;
+  ncclComm_t comm = nullptr;
+  ncclComm_t child = nullptr;
+  must(ncclCommInitRankConfig(&comm, world, id, rank, &config));
+  must(ncclCommSplit(comm, rank + 1 < world ? 0 : NCCL_SPLIT_NOCOLOR, rank, &child, nullptr));
+  // NOLINTNEXTLINE(cert-env33-c,concurrency-mt-unsafe,bugprone-command-processor)
+  if (rank == 0) expect(std::system("\"$SHOW_GROUPS\" groups --json") == 0, "the command");
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (child != nullptr) must(ncclCommDestroy(child));
+  must(ncclCommDestroy(comm));
+}
+
 void threads() {
   std::vector<ncclComm_t> comms(2);
   must(ncclCommInitAll(comms.data(), 2, nullptr));
@@ -347,6 +396,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"revoke", [] { shrink(true); }},
                                                  {"operations", operations},
                                                  {"ending", abort_as_an_ending},
+                                                 {"windows", windows},
+                                                 {"max-ctas", max_ctas},
                                                  {"threads", threads},
                                                  {"other-node", other_node}};
   MPI_Init(&argc, &argv);

@@ -107,6 +107,15 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int*, int, ncclComm_t* rest, ncclCo
 }
 ncclResult_t ncclCommRevoke(ncclComm_t, int) { return ncclSuccess; }
 
+ncclResult_t ncclMemAlloc(void** memory, size_t bytes) {
+  return *memory = std::malloc(bytes), ncclSuccess;
+}
+ncclResult_t ncclMemFree(void* memory) { return std::free(memory), ncclSuccess; }
+ncclResult_t ncclCommWindowRegister(ncclComm_t, void* memory, size_t, ncclWindow_t* window, int) {
+  return *window = static_cast<ncclWindow_t>(memory), ncclSuccess;
+}
+ncclResult_t ncclCommWindowDeregister(ncclComm_t, ncclWindow_t) { return ncclSuccess; }
+
 ncclResult_t ncclAllReduce(const void*, void* out, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t,
                            cudaStream_t) {
   return mark(out);

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -5,11 +6,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BIN, BUILD, LIB, must_run, run
+from harness import BIN, BUILD, LIB, ROOT, must_run, run
 
 ON_HOST = BIN / "nccl-program-on-host"
 DROP_IN = LIB / "libqreduce_nccl.so"
 STAND_IN = BUILD / "tests/nccl/libnccl.so.2"
+SHARED = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
 needs_stand_in = pytest.mark.skipif(not ON_HOST.exists(), reason="a bundle has no stand-in")
 
 
@@ -60,11 +62,41 @@ ON_GPU = {check: found for check, found in COUNTS.items() if len(found) > 1} | {
 
 @pytest.mark.parametrize(("check", "expected"), ON_GPU.items())
 def test_beside_nccl_on_a_gpu(check, expected):
-    shared = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
     ranks = 3 if len(expected) > 1 else 1
-    found = counts(ranks, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **shared)
+    found = counts(ranks, BIN / "qreduce-nccl-program", check, QREDUCE_MAX_BLOCKS="16", **SHARED)
     # The daemon executor leaves a capture to NCCL.
     assert found == expected or (check, found) == ("capture", [(0, 1)] * 3)
+
+
+@needs_stand_in
+def test_windows_that_cannot_be_shared_are_staged_with_one_warning():
+    job = ("mpirun", "-np", 3, ON_HOST, "windows")
+    variables = os.environ | {"QREDUCE_BACKEND": "cpu"}
+    result = must_run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
+    assert result.stderr.count("warning") == result.stderr.count("through staging") == 1
+
+
+def test_windows_are_group_buffers_on_a_gpu():
+    """Memory that the drop-in could not share would give a warning."""
+    shared = SHARED | {"QREDUCE_EXECUTOR": "inline", "QREDUCE_MAX_BLOCKS": "16"}
+    assert counts(2, BIN / "qreduce-nccl-program", "windows", **shared) == [(2, 0)] * 2
+
+
+@needs_stand_in
+@pytest.mark.parametrize(
+    ("variables", "blocks"),
+    [
+        ({}, 9),
+        ({"NCCL_MAX_CTAS": "11"}, 11),
+        ({"NCCL_MAX_CTAS": "11", "QREDUCE_MAX_BLOCKS": "13"}, 13),
+    ],
+)
+def test_the_least_max_ctas_limits_the_blocks_of_simulated_gpus(variables, blocks):
+    variables = os.environ | variables | {"SHOW_GROUPS": str(BIN / "qreduce")}
+    job = ("mpirun", "-np", 3, "-x", f"LD_PRELOAD={DROP_IN}", ON_HOST, "max-ctas")
+    result = must_run(ROOT / "tests/simulator/run", "h100-nvswitch", "--", *job, env=variables)
+    plans = [group["plan"] for group in json.loads(result.stdout)["groups"]]
+    assert [plan["blocks"] for plan in plans if plan["backend"] == "cuda"] == [blocks] * 2
 
 
 @needs_stand_in

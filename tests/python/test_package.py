@@ -34,6 +34,7 @@ def device(daemon, monkeypatch):
         ("arguments", 3),
         ("contract", 3),
         ("training", 2),
+        ("memory", 2),
     ],
 )
 def test_cases(name, world):
@@ -66,7 +67,7 @@ def test_a_job_on_nccl_runs_through_the_drop_in():
 def test_nccl_gets_the_calls_past_the_plans_size_unless_a_rank_takes_all(taker):
     if not ON_GPU:
         pytest.skip("it needs a GPU")
-    common = {"QREDUCE_MAX_BLOCKS": "8", "QREDUCE_EXECUTOR": "inline"}
+    common = {"QREDUCE_MAX_BLOCKS": "4", "QREDUCE_EXECUTOR": "inline"}
 
     def variables(rank):
         return common | {"QREDUCE_TORCH_TAKE_ALL": str(int(rank == taker))}

@@ -5,10 +5,8 @@ import os
 import re
 
 import pytest
-from harness import LIB, ROOT
-from simulated import bench, must_simulate, simulate
-
-MACHINES = ROOT / "tests/simulator/machines"
+from harness import LIB
+from simulated import bench, machine_with, must_simulate, simulate
 
 # Shows the groups while a job's ranks wait in theirs.
 WITH_A_GROUP = """
@@ -44,13 +42,6 @@ def test_the_topology_is_a_matrix():
     assert row == 2 * ["host-bridge"] + ["self", "pcie-switch"] + 4 * ["other-socket"]
     text = must_simulate("rtx4090-no-peer", "qreduce", "topology").stdout
     assert re.search(r"GPU 0 +self +host-bridge\*\n.*\n\* no peer access", text)
-
-
-def machine_with(tmp_path, name, old, new):
-    text = (MACHINES / f"{name}.toml").read_text()
-    assert old in text
-    (tmp_path / "machine.toml").write_text(text.replace(old, new))
-    return tmp_path / "machine.toml"
 
 
 def test_the_doctor_checks_every_pair_and_writes_a_report(tmp_path):

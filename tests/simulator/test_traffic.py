@@ -26,7 +26,8 @@ def count(tmp_path):
     def links(machine, size_bytes, *flags):
         file, signed = tmp_path / "traffic.json", []
         for calls, sign in ((1, -1), (2, 1)):
-            command = bench(WORLD, size_bytes, *flags, calls=calls)
+            # With these blocks, every rank's shares come out equal.
+            command = bench(WORLD, size_bytes, "--max-blocks", 16, *flags, calls=calls)
             must_simulate(machine, *command, options=("--traffic", file))
             signed += [link | {"sign": sign} for link in json.loads(file.read_text())]
         return signed

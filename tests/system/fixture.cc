@@ -98,7 +98,7 @@ qreduce::Communicator SystemTest::join(qr_comm_options options) {
 qreduce::Communicator SystemTest::join_narrow(qr_algorithm algorithm) {
   qr_comm_options options{};
   options.algorithm = algorithm;
-  options.max_blocks = 2;
+  options.max_blocks = 1;
   return join(options);
 }
 

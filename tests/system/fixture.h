@@ -59,7 +59,7 @@ class SystemTest : public testing::TestWithParam<Way> {
  protected:
   static Platform& platform() { return *shared_platform(); }
   static qreduce::Communicator join(qr_comm_options options = {});
-  // With two blocks a rank, small messages reach every wire form and go round the ring.
+  // With one multiprocessor a rank, small messages reach every wire form and go round the ring.
   static qreduce::Communicator join_narrow(qr_algorithm algorithm);
 
   // This rank's input. It differs from rank to rank and from seed to seed.

@@ -14,6 +14,8 @@ class FailurePrinter : public testing::EmptyTestEventListener {
 }  // namespace
 
 int main(int argc, char** argv) {
+  // Streams that share a queue wait for each other, and a Parking test needs seven that do not.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);  // NOLINT(concurrency-mt-unsafe)
   MPI_Init(&argc, &argv);
   testing::InitGoogleTest(&argc, argv);
   if (qr::test::mpi_rank() != 0) {

@@ -62,7 +62,7 @@ class Planning : public testing::Test {
     const Survey survey = survey_of(joins, seen_of(joins, has_peer_access), path);
     groups.clear();
     const Plan plan = *settle(joins, {}, survey);
-    reason = explain(plan, survey, ranks_take_turns(joins));
+    reason = explain(plan, survey);
     return plan;
   }
 
@@ -95,17 +95,52 @@ TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
   }
 }
 
-TEST_F(Planning, AllInlineGridsOfAGpuAreResidentTogether) {
+TEST_F(Planning, AnInlineGroupTakesUnder16MiBOfAGpu) {
+  for (int world = 1; world <= kMaxGpuRanks; ++world) {
+    for (const int gpus : {1, (world + 1) / 2, world}) {
+      for (const Path path : {Path::kNvlink, Path::kPcieSwitch, Path::kOtherSocket}) {
+        for (const uint32_t max_blocks : {0, 1, 5, 16, 1000}) {
+          std::vector<Join> joins = ranks_on(world, gpus, true);
+          for (Join& join : joins) join.options.max_blocks = max_blocks;
+          Survey survey;
+          survey.farthest = path;
+          const Plan plan = *settle(joins, {}, survey);
+          EXPECT_LE(plan.link.stages_on_gpus ? staging_bytes(plan) : local_copy_bytes(plan),
+                    14 * kMiB)
+              << world << " ranks on " << gpus << " GPUs, " << max_blocks << " blocks";
+          groups.clear();
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Planning, EveryGroupGetsThePlanOfTheFirst) {
+  for (const int gpus : {1, 4}) {
+    const Plan first = *settle(ranks_on(4, gpus, true));
+    for (int group = 2; group <= 32; ++group) {
+      const Plan plan = *settle(ranks_on(4, gpus, true));
+      EXPECT_EQ(plan.executor, Executor::kInline);
+      EXPECT_EQ(plan.multiprocessors, first.multiprocessors);
+      EXPECT_EQ(plan.tuning.blocks, first.tuning.blocks);
+      EXPECT_EQ(plan.tuning.share_bytes, first.tuning.share_bytes);
+    }
+  }
+}
+
+TEST_F(Planning, AllInlineGridsOfOlderLibrariesAreResidentTogether) {
+  std::vector<Join> joins = ranks_on(4, 1, true);
+  for (Join& join : joins) join.preamble = {kAttachMagic, 1, 1};
   uint32_t taken = 0;
-  Plan plan = *settle(ranks_on(4, 1, true));
-  for (; plan.executor == Executor::kInline; plan = *settle(ranks_on(4, 1, true))) {
+  Plan plan = *settle(joins);
+  for (; plan.executor == Executor::kInline; plan = *settle(joins)) {
     taken += 4 * plan.multiprocessors;
     ASSERT_LE(taken, kMultiprocessors);
     EXPECT_LE(plan.tuning.blocks, 2 * plan.multiprocessors);
   }
   EXPECT_GE(groups.size(), 3U);
 
-  std::vector<Join> insisting = ranks_on(4, 1, true);
+  std::vector<Join> insisting = joins;
   for (Join& join : insisting) join.options.executor = Executor::kInline;
   EXPECT_EQ(settle(insisting).error().status, Status::kOutOfMemory);
   groups.erase(groups.begin());
@@ -245,7 +280,7 @@ TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
   policy.fixed.max_blocks = 16;
   const Plan plan = *settle(joins, policy);
   EXPECT_EQ(plan.codec, Codec::kExact);
-  EXPECT_EQ(plan.tuning.blocks, 16U);
+  EXPECT_EQ(launched_blocks(plan), 16U);
 }
 
 }  // namespace

@@ -27,6 +27,20 @@ struct UniqueId {
 enum class Type : int { kI8, kU8, kI32, kU32, kI64, kU64, kF16, kF32, kF64, kBf16, kE4M3, kE5M2 };
 enum class Operation : int { kSum, kProd, kMax, kMin, kAvg };
 
+// The start of ncclConfig_t.
+struct Config {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int blocking;
+  int cluster_size;
+  int min_blocks;
+  int max_blocks;  // maxCTAs; negative if it is not set
+};
+
+using Window = struct OpaqueWindow*;
+
+inline constexpr int kSymmetricWindow = 1;
 inline constexpr int kNoColor = -1;
 inline constexpr int kShrinkAborts = 1;
 

@@ -1,11 +1,14 @@
 #include "client/adapters/nccl/batch.h"
 
 #include <algorithm>
+#include <map>
+#include <thread>
 #include <utility>
 
 #include "client/adapters/nccl/launch_order.h"
 #include "client/adapters/nccl/real.h"
 #include "client/adapters/nccl/report.h"
+#include "proto/base/quiet_thread.h"
 
 namespace qr::nccl {
 namespace {
@@ -26,6 +29,12 @@ Code run(const Request& request, const std::shared_ptr<ShadowComm>& shadow) {
   if (!code) return pass_on(request);
   count_call(true);
   return *code;
+}
+
+// NCCL gives a null handle if it does not support windows here. Programs may then pass any memory.
+Code register_window(const NewWindow& window) {
+  if (*window.handle == nullptr) return Code::kSuccess;
+  return window.shadow->add_window(*window.handle, window.memory, window.size_bytes);
 }
 
 }  // namespace
@@ -49,6 +58,33 @@ void Batch::note_stream(Comm comm, Stream stream) {
   auto known = std::ranges::find(streams_, comm, &Streams::comm);
   if (known == streams_.end()) known = streams_.insert(known, {comm, {}});
   if (std::ranges::count(known->all, stream) == 0) known->all.push_back(stream);
+}
+
+Code Batch::add(NewWindow window) {
+  if (!is_open()) return register_window(window);
+  windows_.push_back(std::move(window));
+  return Code::kSuccess;
+}
+
+// One thread may hold several ranks, which must all register at once.
+Code Batch::register_windows() const {
+  std::map<ShadowComm*, Code> outcomes;
+  for (const NewWindow& window : windows_) outcomes[window.shadow.get()] = Code::kSuccess;
+  std::vector<std::jthread> threads;
+  threads.reserve(outcomes.size());
+  for (auto& outcome : outcomes) {
+    threads.push_back(start_quiet_thread([&] {
+      for (const NewWindow& window : windows_) {
+        if (window.shadow.get() == outcome.first && outcome.second == Code::kSuccess)
+          outcome.second = register_window(window);
+      }
+    }));
+  }
+  threads.clear();
+  for (const auto& [shadow, code] : outcomes) {
+    if (code != Code::kSuccess) return code;
+  }
+  return Code::kSuccess;
 }
 
 Code Batch::close() {
@@ -93,6 +129,7 @@ Code Batch::launch() const {
   join_streams(code == Code::kInProgress ? &ShadowComm::join_streams_when_ready
                                          : &ShadowComm::join_streams);
   settle(inits_, code);
+  if (code == Code::kSuccess) note(register_windows());
   return first_error != Code::kSuccess ? first_error : code;
 }
 

@@ -8,6 +8,13 @@
 
 namespace qr::nccl {
 
+struct NewWindow {
+  std::shared_ptr<ShadowComm> shadow;
+  Window* handle;  // in a group, NCCL writes it at the end
+  void* memory;
+  size_t size_bytes;
+};
+
 class Batch {
  public:
   static Batch& of_this_thread();
@@ -22,6 +29,7 @@ class Batch {
   // Records the stream of a call in the open group, also of one that is forwarded to NCCL.
   void note_stream(Comm comm, Stream stream);
   void add(std::shared_ptr<PendingInit> init) { inits_.push_back(std::move(init)); }
+  Code add(NewWindow window);
   // Keeps an aborted shadow communicator, so that it leaves its group only when the batch ends.
   void keep(std::shared_ptr<ShadowComm> aborted) { aborted_.push_back(std::move(aborted)); }
 
@@ -36,11 +44,13 @@ class Batch {
   };
 
   Code launch() const;
+  Code register_windows() const;
 
   int depth_ = 0;
   std::vector<Held> held_;
   std::vector<Streams> streams_;
   PendingInits inits_;
+  std::vector<NewWindow> windows_;
   std::vector<std::shared_ptr<ShadowComm>> aborted_;
 };
 

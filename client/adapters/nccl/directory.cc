@@ -56,11 +56,11 @@ void attend(const std::shared_ptr<PendingInit>& init) {
   const bool has_handle = init->parent == nullptr || becomes_ready(init->parent, *init, [&] {
                             return handle_of(*init) != nullptr;
                           });
-  const auto shadow = std::make_shared<ShadowComm>(init->name);
+  const auto shadow = std::make_shared<ShadowComm>(init->name, init->max_blocks);
   Comm comm = handle_of(*init);
   const bool is_ready =
       has_handle && comm != nullptr && becomes_ready(comm, *init, [] { return true; });
-  if (is_ready) shadow->join(comm, init->give_up);
+  if (is_ready) shadow->join(comm, !init->is_in_background, init->give_up);
 
   Directory& all = directory();
   const std::scoped_lock lock(all.mutex);

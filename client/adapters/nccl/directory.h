@@ -15,6 +15,7 @@ struct PendingInit {
   Comm* wanted_at;  // where the caller wants the handle
   Comm parent = nullptr;
   Comm comm = nullptr;  // NCCL writes it, perhaps later
+  int max_blocks = 0;
   std::atomic<bool> give_up = false;
   bool is_told = false;
   bool is_in_background = false;

@@ -16,12 +16,16 @@ Batch& batch() { return Batch::of_this_thread(); }
 // Creates a communicator and its shadow. `make(where)` is NCCL's own call. With an empty `name`
 // there is no shadow.
 template <class Make>
-Code create(Comm* wanted_at, std::string name, Comm parent, Make make) {
+Code create(Comm* wanted_at, std::string name, Comm parent, const Config* config, Make make) {
   if (is_from_real() || name.empty()) return make(wanted_at);
   const auto init = std::make_shared<PendingInit>();
   init->name = std::move(name);
   init->wanted_at = wanted_at;
   init->parent = parent;
+  // Without a configuration, a child has its parent's.
+  const auto inherited = config == nullptr ? shadow_of(parent) : nullptr;
+  init->max_blocks = inherited ? inherited->max_blocks() : 0;
+  if (config != nullptr && config->size >= sizeof(Config)) init->max_blocks = config->max_blocks;
   const Code code = make(wanted_at != nullptr ? &init->comm : nullptr);
   init->tell();
   const bool has_begun = code == Code::kSuccess || code == Code::kInProgress;
@@ -78,19 +82,19 @@ Code ncclGroupEnd() { return batch().close(); }
 Code ncclGroupSimulateEnd(void* estimate) { return batch().simulate(estimate); }
 
 Code ncclCommInitRank(Comm* comm, int world, UniqueId id, int rank) {
-  return create(comm, name_for(&id, rank), nullptr,
+  return create(comm, name_for(&id, rank), nullptr, nullptr,
                 [&](Comm* at) { return QR_REAL(ncclCommInitRank, at, world, id, rank); });
 }
 
-Code ncclCommInitRankConfig(Comm* comm, int world, UniqueId id, int rank, void* config) {
-  return create(comm, name_for(&id, rank), nullptr, [&](Comm* at) {
+Code ncclCommInitRankConfig(Comm* comm, int world, UniqueId id, int rank, Config* config) {
+  return create(comm, name_for(&id, rank), nullptr, config, [&](Comm* at) {
     return QR_REAL(ncclCommInitRankConfig, at, world, id, rank, config);
   });
 }
 
 Code ncclCommInitRankScalable(Comm* comm, int world, int rank, int id_count, UniqueId* ids,
-                              void* config) {
-  return create(comm, name_for(id_count > 0 ? ids : nullptr, rank), nullptr, [&](Comm* at) {
+                              Config* config) {
+  return create(comm, name_for(id_count > 0 ? ids : nullptr, rank), nullptr, config, [&](Comm* at) {
     return QR_REAL(ncclCommInitRankScalable, at, world, rank, id_count, ids, config);
   });
 }
@@ -107,23 +111,38 @@ Code ncclCommInitAll(Comm* comms, int world, const int* ordinals) {
   return code;
 }
 
-Code ncclCommSplit(Comm parent, int color, int key, Comm* comm, void* config) {
+Code ncclCommSplit(Comm parent, int color, int key, Comm* comm, Config* config) {
   const auto shadow = is_from_real() ? nullptr : shadow_of(parent);
   const std::string name = shadow ? shadow->name_of_split(color) : "";
-  return create(comm, color != kNoColor ? name : "", parent,
+  return create(comm, color != kNoColor ? name : "", parent, config,
                 [&](Comm* at) { return QR_REAL(ncclCommSplit, parent, color, key, at, config); });
 }
 
-Code ncclCommShrink(Comm parent, int* excluded, int count, Comm* comm, void* config, int flags) {
+Code ncclCommShrink(Comm parent, int* excluded, int count, Comm* comm, Config* config, int flags) {
   if ((flags & kShrinkAborts) != 0) abort_shadow(parent);
   const auto shadow = is_from_real() || excluded == nullptr ? nullptr : shadow_of(parent);
   std::vector<int> sorted(excluded, excluded + (shadow ? std::max(count, 0) : 0));
   std::ranges::sort(sorted);
   std::string list;
   for (const int rank : sorted) list += std::to_string(rank) + ",";
-  return create(comm, shadow ? shadow->name_of_shrunk(list) : "", parent, [&](Comm* at) {
+  return create(comm, shadow ? shadow->name_of_shrunk(list) : "", parent, config, [&](Comm* at) {
     return QR_REAL(ncclCommShrink, parent, excluded, count, at, config, flags);
   });
+}
+
+Code ncclCommWindowRegister(Comm comm, void* memory, size_t size_bytes, Window* window, int flags) {
+  const Code code = QR_REAL(ncclCommWindowRegister, comm, memory, size_bytes, window, flags);
+  // Only with symmetric windows must all ranks pass the same window to a call.
+  if (code != Code::kSuccess || is_from_real() || (flags & kSymmetricWindow) == 0) return code;
+  std::shared_ptr<ShadowComm> shadow = shadow_of(comm);
+  return shadow ? batch().add({std::move(shadow), window, memory, size_bytes}) : code;
+}
+
+Code ncclCommWindowDeregister(Comm comm, Window window) {
+  const auto shadow = is_from_real() ? nullptr : shadow_of(comm);
+  const Code own = shadow ? shadow->remove_window(window) : Code::kSuccess;
+  const Code code = QR_REAL(ncclCommWindowDeregister, comm, window);
+  return code != Code::kSuccess ? code : own;
 }
 
 Code ncclCommDestroy(Comm comm) {

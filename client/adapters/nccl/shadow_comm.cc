@@ -1,5 +1,6 @@
 #include "client/adapters/nccl/shadow_comm.h"
 
+#include <charconv>
 #include <chrono>
 #include <functional>
 #include <utility>
@@ -77,6 +78,16 @@ qr_comm_options options_with(std::function<bool()>& ends_wait) {
   return options;
 }
 
+// As in NCCL, the variable overrides the communicator's own setting. INT32_MAX stands for no limit.
+int32_t block_limit(int configured) {
+  if (!variable("QREDUCE_MAX_BLOCKS").empty()) return INT32_MAX;
+  const std::string_view text = variable("NCCL_MAX_CTAS");
+  int limit = 0;
+  std::from_chars(text.data(), text.data() + text.size(), limit);
+  if (limit <= 0) limit = configured;
+  return limit > 0 ? limit : INT32_MAX;
+}
+
 }  // namespace
 
 std::string digest(const std::string& text) {
@@ -92,7 +103,7 @@ std::string ShadowComm::name_of_shrunk(const std::string& excluded) {
   return digest(name_ + " shrunk " + std::to_string(++shrinks_) + " " + excluded);
 }
 
-void ShadowComm::join(Comm comm, const std::atomic<bool>& give_up) {
+void ShadowComm::join(Comm comm, bool is_blocking, const std::atomic<bool>& give_up) {
   int rank = 0;
   int world = 0;
   int ordinal = 0;
@@ -113,10 +124,17 @@ void ShadowComm::join(Comm comm, const std::atomic<bool>& give_up) {
     options.executor = QR_EXECUTOR_INLINE;
     meeting.emplace("nccl-meeting-" + name_, rank, world, options);
 
+    ends_wait_ = [&] { return give_up.load(); };
+    std::array<int32_t, 2> least{block_limit(max_blocks_), is_blocking ? 1 : 0};
+    meeting->all_reduce(least.data(), least.data(), least.size(), QR_I32, QR_MIN);
+    // Registering waits for the peers, which a non-blocking communicator must not.
+    takes_windows_ = least[1] != 0;
+
     ends_wait_ = [&] { return give_up || meeting->status() != QR_OK; };
     const std::string device = std::to_string(ordinal);
     options = options_with(ends_wait_);
     options.device = device.c_str();
+    options.max_blocks = least[0] != INT32_MAX ? least[0] : 0;
     qreduce::Communicator group("nccl-" + name_, rank, world, options);
     ends_wait_ = [&] { return give_up.load(); };
     meeting->barrier();
@@ -128,6 +146,22 @@ void ShadowComm::join(Comm comm, const std::atomic<bool>& give_up) {
     if (!is_incomplete) warn_once(std::string("running on plain NCCL: ") + failure.what());
   }
   ends_wait_ = [] { return false; };
+}
+
+Code ShadowComm::add_window(Window window, void* memory, size_t size_bytes) {
+  if (!group_ || is_aborted_ || !takes_windows_) return Code::kSuccess;
+  const qr_status status = qr_buffer_register(group_->get(), memory, size_bytes, nullptr);
+  if (status == QR_OK) windows_[window] = memory;
+  // NCCL allows windows that overlap, and needs no daemon. Calls on such a window are staged.
+  if (status != QR_OK && group_->status() == QR_OK)
+    warn_once(std::string("a window is copied through staging: ") + qr_last_error());
+  return code_of(group_->status());
+}
+
+Code ShadowComm::remove_window(Window window) {
+  const auto known = windows_.extract(window);
+  return known && group_ ? code_of(qr_buffer_deregister(group_->get(), known.mapped()))
+                         : Code::kSuccess;
 }
 
 std::optional<qr_call> ShadowComm::call_for(const Request& request) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -28,12 +29,18 @@ struct Request {
 class ShadowComm {
  public:
   // `name` is the same on all ranks of the communicator, and unique to it.
-  explicit ShadowComm(std::string name) : name_(std::move(name)) {}
+  // `max_blocks` is the communicator's maxCTAs, or 0.
+  ShadowComm(std::string name, int max_blocks) : name_(std::move(name)), max_blocks_(max_blocks) {}
 
   const std::string& name() const { return name_; }
+  int max_blocks() const { return max_blocks_; }
 
   // Collective. All ranks end up with a group, or none does. `give_up` ends the wait.
-  void join(Comm comm, const std::atomic<bool>& give_up);
+  void join(Comm comm, bool is_blocking, const std::atomic<bool>& give_up);
+
+  // Collective, once NCCL has registered the window. Its memory then is a group buffer too.
+  Code add_window(Window window, void* memory, size_t size_bytes);
+  Code remove_window(Window window);
 
   // Names for child communicators. All ranks must make the same sequence of splits, and of shrinks.
   std::string name_of_split(int color);
@@ -57,6 +64,9 @@ class ShadowComm {
   std::optional<qr_call> call_for(const Request& request) const;
 
   const std::string name_;
+  const int max_blocks_;
+  bool takes_windows_ = false;
+  std::map<Window, void*> windows_;
   uint64_t splits_ = 0;
   uint64_t shrinks_ = 0;
   std::function<bool()> ends_wait_;

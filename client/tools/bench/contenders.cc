@@ -128,12 +128,12 @@ void add_separate(const Arena& arena, const qreduce::Communicator& comm,
 
 }  // namespace
 
-std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm) {
-  std::vector<Contender> contenders;
+void add_qreduce(const Arena& arena, const qreduce::Communicator& comm, const char* library,
+                 std::vector<Contender>& contenders) {
   const auto add = [&](const char* memory, const Memory& input, const Memory& output) {
     for (const qr_codec codec : arena.options.codecs) {
       contenders.push_back(
-          {"qreduce", memory, static_cast<int>(comm.info().blocks), codec, input, output,
+          {library, memory, static_cast<int>(comm.info().blocks), codec, input, output,
            [&comm, &arena](const qr_call& call) { comm.submit(call, arena.stream); },
            [&comm] { comm.throw_if_failed(); }});
     }
@@ -144,7 +144,6 @@ std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Com
     add("group", in, group_buffer(comm, arena.out_bytes));
   }
   add_separate(arena, comm, contenders);
-  return contenders;
 }
 
 std::string add_peer(const Arena& arena, std::vector<Contender>& contenders) {

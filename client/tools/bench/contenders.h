@@ -7,7 +7,8 @@
 namespace qr::bench {
 
 // On an NVIDIA GPU these include the unfused baseline of the fused operations (see separate.h).
-std::vector<Contender> qreduce_contenders(const Arena& arena, const qreduce::Communicator& comm);
+void add_qreduce(const Arena& arena, const qreduce::Communicator& comm, const char* library,
+                 std::vector<Contender>& contenders);
 
 // Adds NCCL on an NVIDIA GPU and MPI on the CPU. Returns that library's name, or why there is none.
 std::string add_peer(const Arena& arena, std::vector<Contender>& contenders);

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <mpi.h>
 
+#include <algorithm>
+#include <deque>
 #include <thread>
 
 #include "client/tools/bench/contenders.h"
@@ -41,7 +43,14 @@ bool run(Options& options) {
   }
   settle_codecs(options);
   Report report(options);
-  const qreduce::Communicator comm("qreduce-bench", rank, mpi_world(), options.join);
+  std::deque<qreduce::Communicator> comms;
+  const auto join = [&](uint32_t max_blocks) {
+    options.join.max_blocks = max_blocks;
+    const std::string suffix = comms.empty() ? "" : fmt::format("-{}", comms.size() + 1);
+    comms.emplace_back("qreduce-bench" + suffix, rank, mpi_world(), options.join);
+  };
+  std::ranges::for_each(options.max_blocks, join);
+  while (std::ssize(comms) < options.groups) join(options.max_blocks[0]);
   const auto stream = platform->make_stream();
   size_t in_bytes = 0;
   size_t out_bytes = 0;
@@ -59,8 +68,12 @@ bool run(Options& options) {
                     platform->allocate(in_bytes),
                     platform->allocate(out_bytes)};
 
-  std::vector<Contender> contenders = qreduce_contenders(arena, comm);
-  report.begin(comm.info(), platform->model(), add_peer(arena, contenders));
+  std::vector<Contender> contenders;
+  for (size_t i = 0; i < options.max_blocks.size(); ++i)
+    add_qreduce(arena, comms[i], "qreduce", contenders);
+  if (comms.size() > options.max_blocks.size())
+    add_qreduce(arena, comms.back(), "last", contenders);
+  report.begin(comms[0].info(), platform->model(), add_peer(arena, contenders));
   if (options.limits) measure_limits(arena, report);
   uint64_t wrong = 0;
   for (const Form form : options.forms) {

@@ -70,7 +70,6 @@ void add_join_flags(CLI::App& app, qr_comm_options& join) {
   app.add_option("--executor", join.executor)->transform(one_of<Executor>());
   app.add_option("--link", join.link)->transform(one_of<LinkKind>());
   app.add_option("--algorithm", join.algorithm)->transform(one_of<Algorithm>());
-  app.add_option("--max-blocks", join.max_blocks, "Thread blocks a rank");
 }
 
 void check(const Options& options) {
@@ -108,6 +107,11 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
   app.add_option("--memory", memory, "Plain pointers, or group buffers and NCCL's windows [plain]")
       ->transform(CLI::IsMember({"plain", "group", "both"}, CLI::ignore_case));
   app.add_flag("--peers,!--no-peers", options.peers, "Run NCCL or MPI too [on]");
+  app.add_option("--max-blocks", options.max_blocks,
+                 "Thread blocks a rank; one or more, with commas")
+      ->delimiter(',');
+  app.add_option("--groups", options.groups, "Hold this many groups, and also time the last [1]")
+      ->check(CLI::Range(1, 1024));
   app.add_option("--nccl-blocks", options.nccl_blocks, "Block counts to try [0: NCCL's choice]")
       ->delimiter(',')
       ->check(CLI::Range(0, 1024));

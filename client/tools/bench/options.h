@@ -52,7 +52,9 @@ struct Options {
   bool plain_memory = true;
   bool group_buffers = false;
   bool peers = true;
+  std::vector<uint32_t> max_blocks{0};
   std::vector<int> nccl_blocks{0};
+  int groups = 1;
   bool limits = false;
   std::vector<std::string> inputs;
   std::string csv;

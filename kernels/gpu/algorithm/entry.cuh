@@ -2,6 +2,8 @@
 #pragma once
 
 #include "kernels/codec/minifloat.h"
+#include "kernels/gpu/algorithm/parking.cuh"
+#include "kernels/gpu/algorithm/zero_copy.cuh"
 #include "kernels/gpu/device/rows.cuh"
 #include "kernels/gpu/protocol/context.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
@@ -9,15 +11,15 @@
 namespace qr::gpu {
 
 // A replayed graph cannot check a status, so a failed call must leave NaN and not stale numbers.
-QR_COLD void poison_output(const KernelArgs& args) {
+QR_DEVICE void poison_output(const KernelArgs& args, uint32_t block) {
   const CallView& call = args.call;
   std::byte* out = call.buffers[rank_of_this_block(args.group)].out;
   if (call.nan_pattern == 0 || out == nullptr) return;
   if (call.route.protocol == Protocol::kZeroCopy) out += call.handshake[kOutOffsetWord];
   const Norm& norm = call.epilogue.norm;
   QR_NO_UNROLL
-  for (uint32_t round = 0; round < call.route.tiles_of(this_block()); ++round) {
-    const Tile tile = Tile::undivided(call, round);
+  for (uint32_t round = 0; round < call.route.tiles_of(block); ++round) {
+    const Tile tile = Tile::undivided(call, block, round);
     QR_NO_UNROLL
     for (uint32_t share = 0; share < call.epilogue.layout.shares; ++share) {
       const Extent extent = call.is_unequal ? call.out_extents[share] : Extent{0, call.size_bytes};
@@ -31,20 +33,37 @@ QR_COLD void poison_output(const KernelArgs& args) {
   }
 }
 
+// For a part that has stopped short, or is kept. Returns what the threads run next.
+QR_COLD Part after_stall(const KernelArgs& args, Part part, bool has_finished, uint32_t ring_area) {
+  const bool has_failed = !has_finished && ask_once([&] { return has_failed_by_now(args.group); });
+  if (has_failed) {
+    if (args.call.route.protocol == Protocol::kZeroCopy) withdraw_buffers(args, part);
+    poison_output(args, part.block);
+  }
+  // Under LL, some threads may have got further than others.
+  if (!all_of_block(part.first_step != 0)) part.first_step = 0;
+  return next_part(args, part, has_finished || has_failed, ring_area);
+}
+
 // A `kWorld` of 0 serves any number of ranks.
 template <class Algorithm, uint32_t kWorld>
 QR_KERNEL(kThreads* kMaxPackedBlocks)
 void collective(QR_KERNEL_ARGUMENT(KernelArgs) args) {
-  if (this_block() >= args.call.route.blocks) return;
+  Part part{this_block()};
+  if (part.block >= args.call.route.blocks) return;
   await_previous_kernel();
-  Context context(args, kWorld != 0 ? kWorld : args.group.world,
-                  Algorithm::kIsAlwaysInline || args.group.state != nullptr);
-  Algorithm::run(context);
-  if (context.sync_ok()) {
-    context.save_counters();
-  } else {
-    poison_output(args);
-  }
+  QR_NO_UNROLL
+  do {
+    Context context(args, part, kWorld != 0 ? kWorld : args.group.world,
+                    Algorithm::kIsAlwaysInline || args.group.state != nullptr);
+    Algorithm::run(context);
+    if (context.sync_ok()) {
+      context.save_counters();
+      if (!part.is_kept) return;
+    }
+    part.first_step = context.resume_step;
+    part = after_stall(args, part, context.ok, context.ring_area);
+  } while (part.is_kept);
 }
 
 }  // namespace qr::gpu

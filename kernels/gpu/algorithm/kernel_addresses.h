@@ -12,4 +12,6 @@ using KernelAddresses = std::array<const void*, kKernels.size()>;
 template <KernelFile kFile>
 void add_kernels(KernelAddresses& addresses);
 
+const void* gate_address();
+
 }  // namespace qr::gpu

@@ -19,9 +19,8 @@ class LossyAlgorithm {
     // Stop if the group has failed. A failure empties the protocol's slots, but these stages write
     // through raw addresses.
     if (!context.sync_ok()) return;
-    run_steps(protocol, context.call.route.last_stage(), [&](uint32_t stage, uint32_t round) {
-      run_stage(context, protocol, stage, Tile::divided(context.call, round));
-    });
+    run_steps(protocol, context.call.route.last_stage(),
+              [&](uint32_t stage, uint32_t round) { run_stage(context, protocol, stage, round); });
   }
 
  private:
@@ -62,9 +61,10 @@ class LossyAlgorithm {
   }
 
   static QR_DEVICE void run_stage(const Context& context, const SimpleProtocol<>& protocol,
-                                  uint32_t number, const Tile& tile) {
+                                  uint32_t number, uint32_t round) {
     constexpr uint32_t kPassRows = kThreads / kRowRuns;
     const CallView& call = context.call;
+    const Tile tile = Tile::divided(call, context.part.block, round);
     const Prologue& prologue = call.prologue;
     const Epilogue& epilogue = call.epilogue;
     const Link& link = context.group.link;
@@ -78,7 +78,8 @@ class LossyAlgorithm {
     // Every share of a tile is padded with zeros to the length of the first, so that accesses to
     // staging need no bounds checks.
     const uint32_t rows = ceil_div(tile.share_bytes(0), kCodecRowValues * kValueBytes);
-    stage.round = tile.round();
+    stage.block = context.part.block;
+    stage.round = round;
     stage.passes = (rows + kPassRows - 1 - threadIdx.x / kRowRuns) / kPassRows;
     const uint32_t turn = min(threadIdx.x % kMaxGpuRanks, context.world - 1);
     const uint32_t share = stage.rank_at(turn, context.world);

@@ -81,6 +81,9 @@ class Primitives {
 
   // Receive → sum → send to all, and store.
   QR_DEVICE void sum_and_forward(const Tile& tile) const {
+    // Skip this stage if the block was parked after sending its sums. Under LL, a peer that has
+    // them all may be in its next call, and have overwritten the shares.
+    if (kIsLl && context_.part.first_step != 0) return;
     const uint32_t size_bytes = tile.share_bytes(rank_);
     const TileEpilogue epilogue(context_, tile);
     passes<kPackets>(size_bytes, [&](uint32_t first) {
@@ -88,10 +91,14 @@ class Primitives {
       if constexpr (!kGathersOwnSum) epilogue.prepare(rank_, first, prefetched);
       Raw raw[kPackets];
       sum_sources<Exchange::kShares>(tile, rank_, first, raw);
+      // For the same reason, all threads have their shares before the last sums go out. Some may
+      // have sent theirs before the block was parked.
+      if (kIsLl && context_.part.is_kept) context_.sync_ok();
       protocol_.template send_to_all<Exchange::kSums>(size_bytes, first, raw);
       if constexpr (!kGathersOwnSum) epilogue.store(rank_, first, raw, prefetched);
     });
     discard<Exchange::kShares>(size_bytes);
+    if (kIsLl && context_.ok) context_.resume_step = 2;
   }
 
   // Receive → store each rank's share. The rank's own comes first: in an in-place call, a peer's
@@ -99,6 +106,7 @@ class Primitives {
   template <Exchange kExchange>
   QR_DEVICE void gather(const Tile& tile) const {
     constexpr bool kLoadsOwn = !kIsLl && kExchange != Exchange::kSums;
+    if constexpr (kIsLl && kExchange == Exchange::kSums) await_later_sums();
     const TileEpilogue epilogue(context_, tile);
     each_peer_batch<kSources, !kGathersOwnSum && !kLoadsOwn>(
         tile, epilogue, [&](uint32_t first, auto source_of) {
@@ -124,10 +132,21 @@ class Primitives {
  private:
   QR_DEVICE bool contributes() const { return !kOnlyRoot || rank_ == context_.call.root; }
 
+  // A peer may be parked before it has sent its sum, so all must be here before one is stored.
+  QR_DEVICE void await_later_sums() const {
+    QR_NO_UNROLL
+    for (uint32_t lowest = kSources; lowest < world_; lowest += kSources) {
+      Raw unused[kSources][kPackets];
+      protocol_.template receive<Exchange::kSums>(
+          threadIdx.x, [&](int i) { return Source{lowest + i, lowest + i < world_ ? 1U : 0U}; },
+          unused);
+    }
+  }
+
   template <int kShares, class Sources>
   QR_DEVICE void store(const TileEpilogue& epilogue, Sources source_of, uint32_t first,
                        Raw (&raw)[kShares][kPackets], Raw (&prefetched)[kShares][kPackets]) const {
-    if (!protocol_.may_store()) return;
+    if (!protocol_.template may_store<!TileEpilogue::kWaitsForOtherBlocks>()) return;
     if constexpr (TileEpilogue::kTakesWholeTile) {
       epilogue.store_tile(source_of, raw, prefetched);
     } else {

@@ -33,19 +33,19 @@ struct OneShot {
   static QR_DEVICE void run(Context& context) {
     typename Primitives::Protocol protocol(context);
     const Primitives primitives(context, protocol);
-    run_steps(protocol, StageNumber<1>(),
-              [&]<uint32_t kStage>(StageNumber<kStage>, uint32_t round) {
-                const Tile tile = Tile::undivided<Position>(context.call, round);
-                if constexpr (kStage == 0 && kExchange == Exchange::kInputs) {
-                  primitives.send_input(tile);
-                } else if constexpr (kStage == 0) {
-                  primitives.send_shares(tile);
-                } else if constexpr (kSums) {
-                  primitives.template sum_and_store<kExchange>(tile);
-                } else {
-                  primitives.template gather<kExchange>(tile);
-                }
-              });
+    run_steps(
+        protocol, StageNumber<1>(), [&]<uint32_t kStage>(StageNumber<kStage>, uint32_t round) {
+          const Tile tile = Tile::undivided<Position>(context.call, context.part.block, round);
+          if constexpr (kStage == 0 && kExchange == Exchange::kInputs) {
+            primitives.send_input(tile);
+          } else if constexpr (kStage == 0) {
+            primitives.send_shares(tile);
+          } else if constexpr (kSums) {
+            primitives.template sum_and_store<kExchange>(tile);
+          } else {
+            primitives.template gather<kExchange>(tile);
+          }
+        });
   }
 };
 
@@ -60,7 +60,7 @@ struct TwoShot {
     const Primitives primitives(context, protocol);
     run_steps(protocol, StageNumber<2>(),
               [&]<uint32_t kStage>(StageNumber<kStage>, uint32_t round) {
-                const Tile tile = Tile::divided<Position>(context.call, round);
+                const Tile tile = Tile::divided<Position>(context.call, context.part.block, round);
                 if constexpr (kStage == 0) {
                   primitives.send_shares(tile);
                 } else if constexpr (kStage == 1) {

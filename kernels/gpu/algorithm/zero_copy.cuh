@@ -9,6 +9,16 @@
 
 namespace qr::gpu {
 
+// A rank that aborts may reuse its buffers. So a late peer must not start on them, or trust what it
+// has read. The signature stays, for the report of a mismatch.
+QR_DEVICE void withdraw_buffers(const KernelArgs& args, Part part) {
+  Context context(args, part, args.group.world, true);
+  if (part.first_step != 0) return StepFlags(context).withdraw();
+  const HandshakeWord mine = HandshakeWord::of_this_thread();
+  if (mine.exists(context.world) && mine.word == kOutOffsetWord)
+    store_relaxed(mine.outgoing(context), 0);
+}
+
 // With `Sum = void`, values are copied and not reduced.
 template <class Sum, class Shape>
 struct ZeroCopy {
@@ -18,21 +28,23 @@ struct ZeroCopy {
     QR_SHARED(of_blocks, Places[kMaxPackedBlocks]);
     Places& places = of_blocks[threadIdx.y];
     StepFlags flags(context);
-    if (!entry_barrier(context, places)) return withdraw_handshake(context);
-    QR_NO_UNROLL
-    for (uint32_t round = 0; round < context.call.route.tiles_of(this_block()); ++round) {
-      if constexpr (std::is_void_v<Sum>) {
-        copy_shares(context, places, Tile::undivided(context.call, round));
-      } else {
-        reduce_own_share(context, places, Tile::divided(context.call, round));
+    const uint32_t block = context.part.block;
+    if (context.part.first_step == 0) {
+      if (!entry_barrier(context, places)) return;
+      QR_NO_UNROLL
+      for (uint32_t round = 0; round < context.call.route.tiles_of(block); ++round) {
+        if constexpr (std::is_void_v<Sum>) {
+          copy_shares(context, places, Tile::undivided(context.call, block, round));
+        } else {
+          reduce_own_share(context, places, Tile::divided(context.call, block, round));
+        }
       }
+      if (!context.is_inline) return;
+      // The exit barrier: the peers have read this rank's input, and written its output.
+      flags.signal();
     }
-    if (!context.is_inline) return;
-    // The exit barrier: the peers have read this rank's input, and written its output.
-    flags.signal();
-    flags.wait();
-    // A rank that aborts may reuse its input, so a late peer must not trust what it has read.
-    if (!context.ok) flags.withdraw();
+    context.resume_step = 1;
+    flags.wait(false);
   }
 
  private:
@@ -41,7 +53,7 @@ struct ZeroCopy {
   static constexpr int kSources = Shape::kSources;
 
   struct Places {
-    std::byte* in[kMaxGpuRanks];
+    std::byte* in[kMaxGpuRanks];  // null if the copy engines have fetched it
     std::byte* out[kMaxGpuRanks];
   };
 
@@ -53,31 +65,27 @@ struct ZeroCopy {
       // and only a release at system scope passes that on to another GPU.
       send_handshake<true>(context);
       // After a long wait for one peer, another may have withdrawn its handshake.
-      do {
+      for (bool is_late = context.part.is_kept;; is_late = true) {
         context.has_stalled = false;
         offset = await_handshake<true>(context);
-      } while (!all_of_block(!context.has_stalled || !context.ok));
+        if (!all_of_block(!context.has_stalled || !context.ok)) continue;
+        context.has_stalled = is_late;
+        break;
+      }
     }
     const HandshakeWord mine = HandshakeWord::of_this_thread();
     if (mine.exists(context.world)) {
       if (mine.word == kInOffsetWord) {
         places.in[mine.peer] = context.call.buffers[mine.peer].in + offset +
                                context.rank * context.call.prologue.layout.share_pitch;
+        const Prefetched& done = context.call.prefetched;
+        if (std::is_void_v<Sum> && done.exists && offset == done.offset_of(mine.peer))
+          places.in[mine.peer] = nullptr;
       }
       if (mine.word == kOutOffsetWord)
         places.out[mine.peer] = context.call.buffers[mine.peer].out + offset;
     }
-    if (!context.sync_ok()) return false;
-    admit_next_kernel();
-    return true;
-  }
-
-  // A rank that aborts may reuse its buffers, so a late peer must not start on them. The
-  // signature stays, for the report of a mismatch.
-  static QR_DEVICE void withdraw_handshake(const Context& context) {
-    const HandshakeWord mine = HandshakeWord::of_this_thread();
-    if (!mine.exists(context.world) || mine.word != kOutOffsetWord) return;
-    store_relaxed(mine.outgoing(context), 0);
+    return context.sync_ok_and_admit_next();
   }
 
   static QR_DEVICE void copy_shares(const Context& context, const Places& places,
@@ -88,11 +96,13 @@ struct ZeroCopy {
     for (uint32_t i = 0, from = only_root ? call.root : context.rank;
          i < call.epilogue.layout.shares; ++i) {
       std::byte* const to = places.out[context.rank] + from * call.epilogue.layout.share_pitch;
-      each_pass<Raw, kPackets>(tile.size_bytes(), [&](uint32_t first) {
-        Raw raw[kPackets];
-        tile.share<Sharing::kBuffer>(places.in[from], 0).load(first, raw);
-        if (to != places.in[from]) tile.share<Sharing::kBuffer>(to, 0).store(first, raw);
-      });
+      if (places.in[from] != nullptr && places.in[from] != to) {
+        each_pass<Raw, kPackets>(tile.size_bytes(), [&](uint32_t first) {
+          Raw raw[kPackets];
+          tile.share<Sharing::kBuffer>(places.in[from], 0).load(first, raw);
+          tile.share<Sharing::kBuffer>(to, 0).store(first, raw);
+        });
+      }
       from = from + 1 == context.world ? 0 : from + 1;
     }
   }

@@ -22,8 +22,8 @@ struct Slot {
 
 class PeerChannel {
  public:
-  QR_DEVICE PeerChannel(const GroupView& group, uint32_t rank, uint32_t peer)
-      : group_(group), rank_(rank), peer_(peer) {}
+  QR_DEVICE PeerChannel(const GroupView& group, uint32_t block, uint32_t rank, uint32_t peer)
+      : group_(group), block_(block), rank_(rank), peer_(peer) {}
 
   // ---- Data, in the peer's staging. Past a slot's end, a put is dropped and a get gives zeros.
 
@@ -47,13 +47,13 @@ class PeerChannel {
 
   // ---- Flags. Each direction counts its steps, and goes on counting in the next kernel.
 
-  QR_DEVICE uint64_t last_signalled() const { return state_of_this_block(group_).steps[peer_]; }
+  QR_DEVICE uint64_t last_signalled() const { return state_of(group_, block_).steps[peer_]; }
 
   // Tells the peer that this block's reads and writes up to `step` are done.
   QR_DEVICE void signal(uint64_t step) const {
     // Pairs with the acquire in wait(): the data is visible before its flag.
     store_release(&peers_mailbox().steps[rank_], step);
-    state_of_this_block(group_).steps[peer_] = step;
+    state_of(group_, block_).steps[peer_] = step;
   }
 
   // Takes back the signal of `step`, for a rank that aborts.
@@ -68,7 +68,7 @@ class PeerChannel {
     waiter.spin_until(diagnosis, [&] { return load_acquire(flag) >= step ? 0 : 1U << peer_; });
   }
   QR_DEVICE void wait(Waiter& waiter, uint64_t step) const {
-    wait(waiter, step, ByFlag{&group_, &own_mailbox().steps[peer_], step, peer_});
+    wait(waiter, step, ByFlag{&group_, &own_mailbox().steps[peer_], step, peer_, block_});
   }
 
   QR_DEVICE Mailbox& own_mailbox() const { return mailbox_of(rank_); }
@@ -81,6 +81,8 @@ class PeerChannel {
     const uint64_t* flag;
     uint64_t step;
     uint32_t peer;
+    uint32_t block;
+    static constexpr Impatience impatience = Impatience::kStays;  // NOLINT(*-identifier-naming)
 
     QR_DEVICE const GroupView& group() const { return *view; }
     QR_DEVICE Suspects suspects() const { return {load_relaxed(flag) < step ? 1U << peer : 0, 0}; }
@@ -89,10 +91,11 @@ class PeerChannel {
 
   QR_DEVICE std::byte* address(uint32_t offset) const { return group_.staging[peer_] + offset; }
   QR_DEVICE Mailbox& mailbox_of(uint32_t owner) const {
-    return reinterpret_cast<Mailbox*>(group_.staging[owner])[this_block()];
+    return reinterpret_cast<Mailbox*>(group_.staging[owner])[block_];
   }
 
   const GroupView& group_;
+  const uint32_t block_;
   const uint32_t rank_;
   const uint32_t peer_;
 };

@@ -12,12 +12,21 @@ QR_DEVICE uint32_t rank_of_this_block(const GroupView& group) {
   return static_cast<uint32_t>(group.ranks >> 4 * blockIdx.y) & 15;
 }
 
-QR_DEVICE BlockState& state_of_this_block(const GroupView& group) {
-  return reinterpret_cast<BlockState*>(group.state + 1)[this_block()];
+QR_DEVICE BlockState& state_of(const GroupView& group, uint32_t block) {
+  return reinterpret_cast<BlockState*>(group.state + 1)[block];
 }
+
+// What a wait does once it has run out of patience: see algorithm/parking.cuh.
+enum class Impatience : uint8_t {
+  kStays,
+  kParks,
+  kMovesOn,  // the keeper, to another parked block
+};
 
 // Why peers keep a wait from ending, as sets of ranks. A wait's `Diagnosis` finds that out:
 //
+//   uint32_t block
+//   Impatience impatience
 //   const GroupView& group()
 //   Suspects suspects()
 //   void describe_mismatch(peer, Failure&)    for a peer that is `different`
@@ -39,6 +48,11 @@ QR_DEVICE RankPage& own_page(const GroupView& group) {
 }
 
 QR_DEVICE bool has_failed(const GroupView& group) { return group.state->failed != 0; }
+
+// Also if another block has just marked it.
+QR_DEVICE bool has_failed_by_now(const GroupView& group) {
+  return *static_cast<volatile uint32_t*>(&group.state->failed) != 0;
+}
 
 // Ends all waits of this rank. True for the first thread to call. The atomic is on private memory.
 QR_DEVICE bool mark_failed(const GroupView& group) {
@@ -107,8 +121,9 @@ QR_DEVICE bool should_abort(const Diagnosis& diagnosis, uint32_t awaited, bool p
 
 // A GPU keeps running while its process is suspended, as by Ctrl-Z on a whole job. So a wait is
 // overdue only if the process has also been running for about that long.
-QR_DEVICE bool is_overdue(const GroupView& group, uint64_t waited_ticks, bool is_first_check) {
-  uint64_t* const at_stall = &state_of_this_block(group).awake_ms_at_stall;
+QR_DEVICE bool is_overdue(const GroupView& group, Stall& stall, uint64_t waited_ticks,
+                          bool is_first_check) {
+  uint64_t* const at_stall = &stall.awake_ms_at_start;
   const uint64_t* const awake_ms = &own_page(group).awake_ms;
   if (is_first_check) store_relaxed(at_stall, load_relaxed(awake_ms));
   if (waited_ticks <= group.timeout_ticks) return false;
@@ -116,41 +131,59 @@ QR_DEVICE bool is_overdue(const GroupView& group, uint64_t waited_ticks, bool is
          waited_ticks - group.timeout_ticks > kLongestSuspensionUs * group.ticks_per_us;
 }
 
+// Reads the abort flags and the deadline, if that is due. False if the group has failed.
+template <class Diagnosis>
+QR_DEVICE bool may_still_succeed(const Diagnosis& diagnosis, uint32_t awaited, uint64_t since,
+                                 uint64_t now) {
+  const GroupView& group = diagnosis.group();
+  const bool is_keeper = diagnosis.impatience == Impatience::kMovesOn;
+  const bool leads = is_keeper || diagnosis.block == 0;
+  Stall& stall = is_keeper ? group.state->keeper.stall : state_of(group, diagnosis.block).stall;
+  if (is_keeper) since = group.state->keeper.waits_since;
+  const uint64_t interval =
+      uint64_t{leads ? kFirstBlockChecksEveryUs : kOtherBlocksCheckEveryUs} * group.ticks_per_us;
+  if (static_cast<int64_t>(now - since - interval) < 0) return true;
+
+  const uint64_t last_check = load_relaxed(&stall.last_check);
+  if (now - last_check < interval) return true;
+  store_relaxed(&stall.last_check, now);
+  if (leads) {
+    static_assert(kFirstBlockChecksEveryUs == 1000);
+    uint64_t* const stalled_ms = &own_page(group).stalled_ms;
+    store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
+  }
+  const bool past_deadline = is_overdue(group, stall, now - since, last_check < since);
+  return !should_abort(diagnosis, awaited, past_deadline);
+}
+
 // The slow path of a wait that has stalled since the time `since`, or just now if that is 0.
 // Returns that time, or 0 if the wait must end.
 template <class Diagnosis>
 QR_COLD uint64_t keep_waiting(Diagnosis diagnosis, uint32_t awaited, uint64_t since) {
   const GroupView& group = diagnosis.group();
-  if (*static_cast<volatile uint32_t*>(&group.state->failed) != 0) return 0;
+  if (has_failed_by_now(group)) return 0;
   const uint64_t now = clock_ticks();
-  if (since == 0) return now;
-  const uint64_t interval =
-      uint64_t{this_block() == 0 ? kFirstBlockChecksEveryUs : kOtherBlocksCheckEveryUs} *
-      group.ticks_per_us;
-  if (static_cast<int64_t>(now - since - interval) < 0) return since;
-
-  uint64_t* const checked_at = &state_of_this_block(group).last_check;
-  const uint64_t last_check = load_relaxed(checked_at);
-  if (now - last_check < interval) return since;
-  store_relaxed(checked_at, now);
-  if (this_block() == 0) {
-    static_assert(kFirstBlockChecksEveryUs == 1000);
-    uint64_t* const stalled_ms = &own_page(group).stalled_ms;
-    store_relaxed(stalled_ms, load_relaxed(stalled_ms) + 1);
-  }
-  const bool past_deadline = is_overdue(group, now - since, last_check < since);
-  return should_abort(diagnosis, awaited, past_deadline) ? 0 : since;
+  if (since == 0) since = now;
+  if (!may_still_succeed(diagnosis, awaited, since, now)) return 0;
+  if (diagnosis.impatience == Impatience::kStays) return since;
+  // Read both: a choice between the two addresses would make AMD's compiler copy the kernel's
+  // arguments to scratch memory.
+  const uint64_t own = group.patience_ticks;
+  const uint64_t keepers = group.state->keeper.patience;
+  const uint64_t patience = diagnosis.impatience == Impatience::kParks ? own : keepers;
+  return now - since < patience ? since : 0;
 }
 
 // One thread's record of its waits.
 struct Waiter {
-  // False once this thread knows that the group has failed. It must then send and store nothing.
+  // False once this thread knows that the group has failed, or has run out of patience. It must
+  // then send and store nothing.
   bool ok;
   // Set when a wait takes the slow path.
   bool has_stalled = false;
 
   // Calls `poll`, which returns the ranks that it still waits for, until there are none. If the
-  // group fails first, or the deadline passes, it clears `ok` instead.
+  // wait must end before that, it clears `ok` instead.
   template <class Diagnosis, class Poll>
   QR_DEVICE void spin_until(Diagnosis diagnosis, Poll poll) {
     uint64_t since = 0;

@@ -33,6 +33,7 @@ struct Stage {
   bool loads = false;
   bool sums = false;
   bool sends = false;  // encodes the result into staging; if false, stores it to the output
+  uint32_t block = 0;
   uint32_t round = 0;
   uint32_t passes = 0;  // how many this thread makes; the same for its whole warp
   // The fast paths: every share is complete, aligned and contiguous, and nothing is fused.
@@ -51,9 +52,9 @@ struct Stage {
 // The slow paths, for any layout and fusion. Out of line, they take no registers from the main
 // loop.
 template <int kAtoms>
-QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t share,
-                                uint32_t at) {
-  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, round));
+QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t block, uint32_t round,
+                                uint32_t share, uint32_t at) {
+  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, block, round));
   constexpr int kBatch = 4;
   Packet<kAtoms> run{};
   QR_NO_UNROLL
@@ -72,9 +73,9 @@ QR_COLD Packet<kAtoms> load_any(const KernelArgs& args, uint32_t round, uint32_t
 }
 
 template <int kAtoms>
-QR_COLD void store_any(const KernelArgs& args, uint32_t round, uint32_t share, uint32_t at,
-                       Packet<kAtoms> run) {
-  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, round));
+QR_COLD void store_any(const KernelArgs& args, uint32_t block, uint32_t round, uint32_t share,
+                       uint32_t at, Packet<kAtoms> run) {
+  const Any io(args.call, rank_of_this_block(args.group), Tile::divided(args.call, block, round));
   Packet<1> atoms[kAtoms];
   QR_UNROLL
   for (int i = 0; i < kAtoms; ++i) atoms[i].atom[0] = run.atom[i];
@@ -171,7 +172,7 @@ class StageLoop {
 
   QR_DEVICE Raw load(Cursor at) {
     if (__builtin_expect(!stage_.loads_plainly, 0))
-      return load_any<kAtoms>(args_, stage_.round, share_of(at), at.offset());
+      return load_any<kAtoms>(args_, stage_.block, stage_.round, share_of(at), at.offset());
     await_copies<vendor::kRunsAhead - 1>();
     Raw raw;
     QR_UNROLL
@@ -192,7 +193,7 @@ class StageLoop {
 
   QR_DEVICE void store(Cursor at, const Raw& raw) const {
     if (__builtin_expect(!stage_.stores_plainly, 0))
-      return store_any(args_, stage_.round, share_of(at), at.offset(), raw);
+      return store_any(args_, stage_.block, stage_.round, share_of(at), at.offset(), raw);
     std::byte* const start = stage_.targets.of(at.turn);
     QR_UNROLL
     for (int i = 0; i < kAtoms; ++i)

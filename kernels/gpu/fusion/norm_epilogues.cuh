@@ -153,13 +153,15 @@ class SpreadNorm : public TileNorm<Float> {
 
 // For one-shot LL, where a thread has one atom and a row spans blocks. Each chunk has an inbox in
 // the rank's private memory, where all chunks of its row post their sums of squares. A chunk clears
-// its inbox as it reads it.
+// its inbox once it is sure not to be parked.
 template <class Float>
 class ChunkNorm : public ResidualEpilogue<Float> {
   using Base = ResidualEpilogue<Float>;
   using Base::call_;
 
  public:
+  static constexpr bool kWaitsForOtherBlocks = true;
+
   QR_DEVICE ChunkNorm(Context& context, const Tile& tile)
       : Base(context, tile),
         context_(context),
@@ -168,38 +170,64 @@ class ChunkNorm : public ResidualEpilogue<Float> {
         column_(position_ % call_.epilogue.norm.row_bytes),
         weights_(scaler_.weights_at(column_)) {}
 
+  // Every thread must call.
   QR_DEVICE void store(uint32_t, uint32_t first, Packet<1> (&sums)[1],
                        Packet<1> (&residuals)[1]) const {
     const uint32_t at = first * kAtomBytes;
-    if (at >= Base::bytes(0)) return;
-    const Atom fresh = Base::store_residual(at, sums[0].atom[0], residuals[0].atom[0]);
-    const float factor = scaler_.factor(exchange(squares_of_chunk<Float>(fresh)));
-    scaler_.scale_to(0, position_, fresh, factor, weights_);
+    const bool has_atom = at < Base::bytes(0);
+    const Atom fresh =
+        add_rounded<Float>(sums[0].atom[0], residuals[0].atom[0], call_.rule.saturate);
+    float squares = 0;
+    if (has_atom) {
+      // A second posting could reach an inbox that has been cleared.
+      const bool posts = context_.part.first_step == 0;
+      if (posts) post(squares_of_chunk<Float>(fresh));
+      // The keeper parks the block again at once, since it has yet to post for the rest of the row.
+      if (posts && context_.part.is_kept) context_.ok = false;
+      squares = collect();
+    }
+    context_.resume_step = 1;
+    // Letting the next kernel in counts for a whole launched block, whose other half may yet wait.
+    context_.has_stalled |= blockDim.y > 1;
+    if (!context_.sync_ok_and_admit_next() || !has_atom) return;
+    store_at<Sharing::kPrivate>(Base::tile_.start(Base::out_, 0), at, 0, fresh);
+    scaler_.scale_to(0, position_, fresh, scaler_.factor(squares), weights_);
+    each_of_row([&](uint32_t other) { store_relaxed(inbox(chunk()) + other, 0); });
   }
 
  private:
-  QR_DEVICE float exchange(float own) const {
+  QR_DEVICE uint32_t chunk() const { return position_ / kChunkBytes; }
+  QR_DEVICE uint64_t* inbox(uint32_t of_chunk) const {
+    return context_.group.chunk_inboxes + of_chunk * kNormRowChunks;
+  }
+
+  // The lanes of a chunk share out the chunks of its row.
+  template <class Body>
+  QR_DEVICE void each_of_row(Body body) const {
+    QR_NO_UNROLL
+    for (uint32_t other = threadIdx.x % kChunkLanes; other < Base::row_chunks();
+         other += kChunkLanes)
+      body(other);
+  }
+
+  QR_DEVICE void post(float own) const {
     constexpr uint64_t kIsSet = uint64_t{1} << 32;
-    const uint32_t lane = threadIdx.x % kChunkLanes;
-    const uint32_t chunk = position_ / kChunkBytes;
     const uint32_t place = column_ / kChunkBytes;
-    QR_NO_UNROLL
-    for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
-      store_relaxed(context_.group.chunk_inboxes + (chunk - place + other) * kNormRowChunks + place,
-                    bits_as<uint32_t>(own) | kIsSet);
-    }
+    each_of_row([&](uint32_t other) {
+      store_relaxed(inbox(chunk() - place + other) + place, bits_as<uint32_t>(own) | kIsSet);
+    });
+  }
+
+  QR_DEVICE float collect() const {
     float sum = 0;
-    QR_NO_UNROLL
-    for (uint32_t other = lane; other < Base::row_chunks(); other += kChunkLanes) {
-      uint64_t* const from = context_.group.chunk_inboxes + chunk * kNormRowChunks + other;
+    each_of_row([&](uint32_t other) {
       uint64_t word = 0;
-      context_.spin_until(ByHandshake{&context_.args}, [&] {
-        word = load_relaxed(from);
+      context_.spin_until(ByHandshake::of(context_, true), [&] {
+        word = load_relaxed(inbox(chunk()) + other);
         return word != 0 ? 0 : 1U << context_.rank;
       });
-      store_relaxed(from, 0);
       sum += bits_as<float>(static_cast<uint32_t>(word));
-    }
+    });
     return sum;
   }
 

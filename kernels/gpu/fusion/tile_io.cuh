@@ -19,6 +19,7 @@ class TileIo {
   static constexpr bool kIsCostly = false;
   // If true, the epilogue has store_tile(), which gets every share of a tile in one pass.
   static constexpr bool kTakesWholeTile = false;
+  static constexpr bool kWaitsForOtherBlocks = false;
 
   QR_DEVICE TileIo(const CallView& call, uint32_t rank, const Tile& tile)
       : call_(call), tile_(tile), in_(call.buffers[rank].in), out_(call.buffers[rank].out) {}

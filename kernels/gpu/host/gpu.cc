@@ -110,6 +110,7 @@ Result<> Gpu::load_kernels() {
     const auto attributes = QR_TRY(load(address_of(static_cast<LocalKernel>(kernel))));
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
   }
+  QR_TRY(load(gate_address()));
   for (uint32_t row = 0; row < kKernels.size(); ++row) {
     const void* const kernel = address_of(static_cast<KernelId>(row));
     QR_TRY(load(kernel));
@@ -167,6 +168,10 @@ Result<> Gpu::launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t
   return vendor::launch({address_of(kernel), dim3(ceil_div(blocks, packed), ranks),
                          dim3(kThreads, packed), &args, stream, overlaps_launches_,
                          packed * shared_bytes(row_of(kernel))});
+}
+
+Result<> Gpu::launch_gate(KernelArgs& args, Stream stream) const {
+  return vendor::launch({gate_address(), 1, kThreads, &args, stream, overlaps_launches_});
 }
 
 }  // namespace qr::gpu

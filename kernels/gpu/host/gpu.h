@@ -44,6 +44,7 @@ class Gpu {
   // `multiprocessors`, several are packed into each launched block.
   Result<> launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                   Stream stream) const;
+  Result<> launch_gate(KernelArgs& args, Stream stream) const;
 
  private:
   Result<> load_kernels();

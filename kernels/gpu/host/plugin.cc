@@ -45,6 +45,15 @@ class GpuDevice final : public RankGpu {
     return gpu_->import_memory(fd, handle, size_bytes);
   }
 
+  Result<ExportedMemory> export_memory(const std::byte* memory, size_t size_bytes) override {
+    const auto scope = gpu_->make_current();
+    if (vendor::gpu_holding(memory) != gpu_->ordinal())
+      return error(Status::kUnsupported, "it is not memory of this communicator's GPU");
+    return vendor::export_memory(memory, size_bytes);
+  }
+
+  uint64_t allocation_id(const std::byte* memory) override { return vendor::allocation_id(memory); }
+
   Result<Mapping> pin(Mapping host, size_t size_bytes) override {
     const auto scope = gpu_->make_current();
     return gpu_->pin(std::move(host), size_bytes);

@@ -44,6 +44,16 @@ bool may_belong_to_graph(const Gpu& gpu, const std::byte* data) {
          !cpu_can_read(data).value_or(false);
 }
 
+// The keeper does the work of all parked blocks alone, at about 8 GB/s. Blocks wait far longer than
+// that would take, so parking adds little to the wait for a peer that is merely late.
+std::chrono::microseconds patience(const Plan& plan, uint64_t message_bytes) {
+  constexpr uint64_t kBytesPerUs = 1000;
+  constexpr uint64_t kTimeSlicesUs = 2'000'000;
+  return std::chrono::microseconds(
+      (plan.ranks_take_turns != 0 ? kTimeSlicesUs : vendor::kPatienceUs) +
+      message_bytes / kBytesPerUs);
+}
+
 class GpuRankExecutor final : public StreamExecutor {
  public:
   GpuRankExecutor(std::shared_ptr<Gpu> gpu, JoinedGroup group, StreamOrder order)
@@ -98,7 +108,9 @@ class GpuRankExecutor final : public StreamExecutor {
 
   Result<> exchange(const ResolvedCall& resolved, const Task& task, void* stream) override {
     const Plan& plan = group_.plan;
+    const uint64_t message_bytes = task.call.message_bytes(plan.world);
     set_deadline();
+    view_.patience_ticks = ticks_of(patience(plan, message_bytes));
     KernelArgs args{view_, view_of_call(task, resolved.route, plan.world)};
     std::ranges::copy(resolved.signature, args.call.handshake);
     args.call.handshake[kRouteWord] = sign(resolved.route);
@@ -111,6 +123,11 @@ class GpuRankExecutor final : public StreamExecutor {
       args.call.buffers[rank_] = {task.in.data, task.out.data};
     }
     const auto scope = gpu_->make_current();
+    const bool prefetches = suits_copy_engines(task, resolved.route);
+    if (prefetches || needs_gate(message_bytes, resolved.route))
+      QR_TRY(gpu_->launch_gate(args, static_cast<Stream>(stream)));
+    if (prefetches)
+      args.call.prefetched = QR_TRY(prefetch_shares(task, static_cast<Stream>(stream)));
     return gpu_->launch(resolved.kernel, args, 1, plan.multiprocessors,
                         static_cast<Stream>(stream));
   }
@@ -183,6 +200,42 @@ class GpuRankExecutor final : public StreamExecutor {
  private:
   uint64_t ticks_of(std::chrono::microseconds time) const {
     return time.count() * uint64_t{view_.ticks_per_us};
+  }
+
+  // Each copy has a fixed cost of some microseconds.
+  bool suits_copy_engines(const Task& task, const Route& route) const {
+    return group_.uses_copy_engines && route.protocol == Protocol::kZeroCopy &&
+           task.call.collective == Collective::kAllGather && task.call.size_bytes() >= kMiB;
+  }
+
+  // Guesses that the peers' inputs lie as this rank's does: in their own shares of the output, or
+  // at the same offset.
+  Result<Prefetched> prefetch_shares(const Task& task, Stream stream) const {
+    const uint64_t size_bytes = task.call.size_bytes();
+    const bool is_in_place = task.in.data == task.out.data + rank_ * size_bytes;
+    const Prefetched guess{true, is_in_place ? task.out.offset : task.in.offset,
+                           is_in_place ? size_bytes : 0};
+    for (uint32_t rank = 0; rank < group_.plan.world; ++rank) {
+      // A peer's registered memory may be smaller than this rank's.
+      if (guess.offset_of(rank) + size_bytes > task.in.least_part_bytes) return Prefetched{};
+    }
+    for (uint32_t i = is_in_place ? 1 : 0; i < group_.plan.world; ++i) {
+      const uint32_t from = (rank_ + i) % group_.plan.world;
+      QR_TRY(gpu::check(QR_GPU(MemcpyAsync)(task.out.data + from * size_bytes,
+                                            task.in.parts[from].get() + guess.offset_of(from),
+                                            size_bytes, QR_GPU(MemcpyDefault), stream),
+                        "copy a peer's share"));
+    }
+    return guess;
+  }
+
+  // A gate is one more launch. Its time counts in full in a graph, and elsewhere mostly hides
+  // behind the host's time for a call.
+  bool needs_gate(uint64_t message_bytes, const Route& route) const {
+    if (group_.plan.world == 1 || group_.plan.ranks_take_turns != 0) return false;
+    if (order_.is_captured()) return message_bytes >= 32 * kMiB;
+    const uint32_t launched = std::min(route.blocks, group_.plan.multiprocessors);
+    return message_bytes > 4 * kMiB || launched > gpu_->info().multiprocessors / 4;
   }
 
   void set_deadline() {

@@ -17,6 +17,9 @@ class StreamOrder {
   // Records an event now, because the stream may be destroyed before the next call needs one.
   Result<> after_call(Stream stream);
 
+  // Of the call that is being queued.
+  bool is_captured() const { return capture_ != 0; }
+
   // Makes each stream wait for what is queued on the others.
   Result<> join(std::span<void* const> streams) const;
   // Waits on the host for the last call outside a graph.

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "kernels/api/daemon.h"
+#include "kernels/api/rank.h"
 #include "proto/shared/page.h"
 #include "runtime.h"
 
@@ -50,6 +51,9 @@ bool can_reach(int ordinal, const void* address);
 Result<std::unique_ptr<Allocation>> allocate(int ordinal, size_t size_bytes);
 Result<Mapping> import_memory(int ordinal, const Fd& fd, const IpcHandle& handle,
                               size_t size_bytes);
+// These two are as in RankGpu.
+Result<ExportedMemory> export_memory(const std::byte* memory, size_t size_bytes);
+uint64_t allocation_id(const std::byte* memory);
 
 // A kernel's only argument, which a launch copies.
 struct Argument {

@@ -13,6 +13,16 @@ struct Buffers {
   std::byte* out;
 };
 
+// Of an all-gather whose shares the copy engines have fetched before the kernel. The host cannot
+// know where its peers' inputs lie, so it guesses, and the kernel copies those that lie elsewhere.
+struct Prefetched {
+  bool exists;
+  uint64_t first_offset;
+  uint64_t pitch;
+
+  constexpr uint64_t offset_of(uint32_t rank) const { return first_offset + rank * pitch; }
+};
+
 // As in GroupView, what every kernel reads comes first.
 struct CallView {
   uint64_t size_bytes;  // of one share, if input or output has one for each rank
@@ -31,6 +41,7 @@ struct CallView {
 
   uint64_t nan_pattern;  // for a failed call's output
   float sum_unit;        // for lossy codecs
+  Prefetched prefetched;
   // For an all-to-all, equal or not.
   Extent in_extents[kMaxGpuRanks];
   Extent out_extents[kMaxGpuRanks];

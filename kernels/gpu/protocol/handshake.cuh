@@ -38,11 +38,21 @@ struct HandshakeWord {
 // The Diagnosis of every wait in a collective: the handshakes show who is missing or disagrees.
 struct ByHandshake {
   const KernelArgs* args;
+  uint16_t block;
+  Impatience impatience;
+
+  // A block may be parked until it has seen all handshakes. From then on its peers' blocks are
+  // running or parked, and need no further multiprocessor.
+  static QR_DEVICE ByHandshake of(const Context& context, bool may_park) {
+    const Impatience own = may_park ? Impatience::kParks : Impatience::kStays;
+    return {&context.args, static_cast<uint16_t>(context.part.block),
+            context.part.is_kept ? Impatience::kMovesOn : own};
+  }
 
   QR_DEVICE const GroupView& group() const { return args->group; }
 
   QR_DEVICE Suspects suspects() const {
-    const uint64_t calls_before = state_of_this_block(group()).calls;
+    const uint64_t calls_before = state_of(group(), block).calls;
     Suspects found{};
     QR_NO_UNROLL
     for (uint32_t i = 0; i < group().world * kComparedWords; ++i) {
@@ -59,7 +69,7 @@ struct ByHandshake {
   }
 
   QR_DEVICE void describe_mismatch(uint32_t peer, Failure& record) const {
-    const uint64_t calls_before = state_of_this_block(group()).calls;
+    const uint64_t calls_before = state_of(group(), block).calls;
     QR_NO_UNROLL
     for (uint32_t word = 0; word < kSignatureWords; ++word) {
       record.ours[word] = args->call.handshake[word];
@@ -70,7 +80,8 @@ struct ByHandshake {
  private:
   // The top byte is 0 if the word belongs to this call.
   QR_DEVICE uint64_t untagged(uint64_t calls_before, uint32_t peer, uint32_t word) const {
-    const Mailbox& own = PeerChannel(group(), rank_of_this_block(group()), peer).own_mailbox();
+    const Mailbox& own =
+        PeerChannel(group(), block, rank_of_this_block(group()), peer).own_mailbox();
     return load_relaxed(&own.handshakes[calls_before % 2][peer][word]) ^
            handshake_tag(calls_before);
   }
@@ -87,14 +98,14 @@ QR_DEVICE void send_handshake(const Context& context) {
   } else {
     store_relaxed(mine.outgoing(context), word);
   }
-  if (this_block() == 0 && threadIdx.x == kThreads - 1)
+  if (context.part.block == 0 && threadIdx.x == kThreads - 1)
     context.group.state->call = context.calls_before + 1;
 }
 
 // Waits for this thread's word of the handshakes, and returns it without its tag. A signature that
 // differs is treated as not yet there, which keeps the loop short; the slow path then reports it.
 template <bool kAcquire>
-QR_DEVICE uint64_t await_handshake(Context& context) {
+QR_DEVICE uint64_t await_handshake(Context& context, bool may_park = true) {
   const HandshakeWord mine = HandshakeWord::of_this_thread();
   if (!mine.exists(context.world)) return 0;
   const uint64_t* const from = mine.incoming(context);
@@ -102,7 +113,7 @@ QR_DEVICE uint64_t await_handshake(Context& context) {
   const uint64_t ours = context.call.handshake[mine.word] | tag;
   const uint64_t compared = mine.word < kComparedWords ? ~0ULL : ~0ULL << kSignatureWordBits;
   uint64_t theirs = 0;
-  context.spin_until(ByHandshake{&context.args}, [&] {
+  context.spin_until(ByHandshake::of(context, may_park), [&] {
     theirs = kAcquire ? load_acquire(from) : load_relaxed(from);
     return ((theirs ^ ours) & compared) == 0 ? 0 : 1U << mine.peer;
   });

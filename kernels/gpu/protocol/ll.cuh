@@ -1,8 +1,9 @@
 // The LL protocol, for small messages: each 64-bit word holds 32 bits of data and the call's flag,
 // so data needs no fence and is usable as it arrives. Exact values only, and one tile a block.
 //
-// LL calls alternate between two sets of slots. A peer whose handshake for this call has arrived
-// has finished the last one, so nobody still reads the set that the next one writes.
+// Exchanges alternate between two sets of slots, and a two-shot call has two exchanges. A peer
+// whose data of one exchange has arrived has read the exchange before, so nobody still reads the
+// set that the next one writes.
 #pragma once
 
 #include "kernels/gpu/device/span.cuh"
@@ -11,22 +12,26 @@
 
 namespace qr::gpu {
 
-// Where this thread's words from `sender` lie, in the call with this flag.
-QR_DEVICE uint32_t ll_offset(const StagingLayout& layout, uint32_t world, uint32_t flag,
-                             Exchange exchange, uint32_t sender) {
-  const uint32_t set = flag % 2 * 2 + (exchange == Exchange::kSums ? 1 : 0);
-  return layout.ll_offset + this_block() * layout.ll_block_bytes +
-         (set * world + sender) * kLlSlotBytes + threadIdx.x * kAtomBytes;
+// Where this thread's words from `sender` lie, in the exchange with this flag.
+QR_DEVICE uint32_t ll_offset(const StagingLayout& layout, uint32_t block, uint32_t world,
+                             uint32_t flag, uint32_t sender) {
+  return layout.ll_offset + block * layout.ll_block_bytes +
+         (flag % 2 * world + sender) * kLlSlotBytes + threadIdx.x * kAtomBytes;
 }
 
-// A thread wipes only the words that it writes itself in that call, so program order suffices.
-QR_COLD void wipe_ll_slots(const GroupView& group, uint32_t flag) {
+// Wipes the set of the next exchange, and in two-shot what the sums leave unused of the other. A
+// thread wipes only the words that it writes itself, so program order suffices.
+QR_COLD void wipe_ll_slots(const KernelArgs& args, uint32_t block, uint32_t next_flag) {
+  const GroupView& group = args.group;
+  const Route& route = args.call.route;
   const uint32_t rank = rank_of_this_block(group);
+  const bool wipes_both =
+      route.algorithm == Algorithm::kTwoShot && threadIdx.x * kAtomBytes >= route.share_bytes;
   QR_NO_UNROLL
-  for (uint32_t i = 0; i < 2 * group.world; ++i) {
-    const Exchange exchange = i % 2 == 0 ? Exchange::kShares : Exchange::kSums;
-    const uint32_t at = ll_offset(group.layout, group.world, flag, exchange, rank);
-    const PeerChannel channel(group, rank, i / 2);
+  for (uint32_t i = 0; i < (wipes_both ? 2 : 1) * group.world; ++i) {
+    const uint32_t set = i < group.world ? 0 : 1;
+    const uint32_t at = ll_offset(group.layout, block, group.world, next_flag + set, rank);
+    const PeerChannel channel(group, block, rank, i - set * group.world);
     channel.put_words(at, 0, {});
     channel.put_words(at, kLlShareBytes, {});
   }
@@ -35,7 +40,7 @@ QR_COLD void wipe_ll_slots(const GroupView& group, uint32_t flag) {
 class LlProtocol {
   static_assert(kLlShareBytes == kPassBytes, "a thread has one atom of a share");
 
-  // Flags repeat after 2^31 calls. Wiping the slots far more often leaves no word that old.
+  // Flags repeat after 2^31 exchanges. Wiping the slots far more often leaves no word that old.
   static constexpr uint32_t kWipeEvery = 1U << 20;
 
  public:
@@ -46,7 +51,7 @@ class LlProtocol {
   using Position = uint32_t;  // within a message
 
   QR_DEVICE explicit LlProtocol(Context& context)
-      : context_(context), flag_(context.ll_epoch++ | kSignBit) {}
+      : context_(context), first_flag_(context.ll_epoch) {}
 
   // ---- The schedule.
 
@@ -60,31 +65,34 @@ class LlProtocol {
     if (step == 1) send_handshake(context_);
     return true;
   }
-  QR_DEVICE void signal() const {}
+  QR_DEVICE void signal() const { ++context_.ll_epoch; }
 
   // Whether the handshakes match and no wait has failed. Every thread of the block must call before
   // it stores what it received, and a whole warp gets the same answer.
+  // An epilogue that waits for other blocks may be parked, and so lets the next kernel in itself.
+  template <bool kAdmitsNext>
   QR_DEVICE bool may_store() {
     if (compared_) return !any_of_warp(!context_.ok);
     compared_ = true;
     await_handshake<false>(context_);
-    if (!context_.sync_ok()) return false;
-    admit_next_kernel();
-    if (__builtin_expect(flag_ % kWipeEvery < 2, 0)) wipe_ll_slots(context_.group, flag_ + 1);
+    if (!(kAdmitsNext ? context_.sync_ok_and_admit_next() : context_.sync_ok())) return false;
+    if (__builtin_expect(first_flag_ % kWipeEvery < 3, 0))
+      wipe_ll_slots(context_.args, context_.part.block, context_.ll_epoch);
     return true;
   }
 
   // ---- Data.
 
   QR_DEVICE void send(uint32_t to, uint32_t, uint32_t, const Packet<1>& wire) const {
-    if (has_atom() && context_.ok) put(to, offset(Exchange::kShares, context_.rank), wire.atom[0]);
+    if (has_atom() && context_.ok)
+      put<Exchange::kShares>(to, offset(Exchange::kShares, context_.rank), wire.atom[0]);
   }
 
   template <Exchange kExchange>
   QR_DEVICE void send_to_all(uint32_t, uint32_t, const Packet<1> (&wires)[1]) const {
     if (!has_atom() || !context_.ok) return;
     const uint32_t at = offset(kExchange, context_.rank);
-    for (uint32_t to = 0; to < context_.world; ++to) put(to, at, wires[0].atom[0]);
+    for (uint32_t to = 0; to < context_.world; ++to) put<kExchange>(to, at, wires[0].atom[0]);
   }
 
   // The sources must be adjacent ranks.
@@ -92,6 +100,7 @@ class LlProtocol {
   QR_DEVICE void receive(uint32_t, Sources source_of, Packet<1> (&wires)[kSources][1]) {
     const PeerChannel own = context_.channel(context_.rank);
     const uint32_t first = offset(kExchange, source_of(0).rank);
+    const uint32_t flag = flag_of(kExchange);
     Atom low[kSources] = {};
     Atom high[kSources] = {};
     const auto poll = [&] {
@@ -105,13 +114,16 @@ class LlProtocol {
       uint32_t stale = 0;
       QR_UNROLL
       for (int i = 0; i < kSources; ++i) {
-        stale |= (low[i].word[1] ^ flag_) | (low[i].word[3] ^ flag_) | (high[i].word[1] ^ flag_) |
-                 (high[i].word[3] ^ flag_);
+        stale |= (low[i].word[1] ^ flag) | (low[i].word[3] ^ flag) | (high[i].word[1] ^ flag) |
+                 (high[i].word[3] ^ flag);
       }
       // It names all ranks; the handshakes tell who is late.
       return stale == 0 ? 0 : static_cast<uint32_t>(all_ranks(context_.world));
     };
-    if (has_atom()) context_.spin_until(ByHandshake{&context_.args}, poll);
+    // Once something is stored, the call cannot start again. Peers sent the rest without waiting.
+    ByHandshake diagnosis = ByHandshake::of(context_, true);
+    if (compared_) diagnosis.impatience = Impatience::kStays;
+    if (has_atom()) context_.spin_until(diagnosis, poll);
     QR_UNROLL
     for (int i = 0; i < kSources; ++i) {
       wires[i][0] = {{{{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}}};
@@ -123,18 +135,25 @@ class LlProtocol {
     return threadIdx.x * kAtomBytes < context_.call.route.share_bytes;
   }
 
+  QR_DEVICE uint32_t flag_of(Exchange exchange) const {
+    return (first_flag_ + (exchange == Exchange::kSums ? 1 : 0)) | kSignBit;
+  }
+
+  template <Exchange kExchange>
   QR_DEVICE void put(uint32_t to, uint32_t at, const Atom& data) const {
     const PeerChannel channel = context_.channel(to);
-    channel.put_words(at, 0, {{data.word[0], flag_, data.word[1], flag_}});
-    channel.put_words(at, kLlShareBytes, {{data.word[2], flag_, data.word[3], flag_}});
+    const uint32_t flag = flag_of(kExchange);
+    channel.put_words(at, 0, {{data.word[0], flag, data.word[1], flag}});
+    channel.put_words(at, kLlShareBytes, {{data.word[2], flag, data.word[3], flag}});
   }
 
   QR_DEVICE uint32_t offset(Exchange exchange, uint32_t sender) const {
-    return ll_offset(context_.group.layout, context_.world, flag_, exchange, sender);
+    return ll_offset(context_.group.layout, context_.part.block, context_.world, flag_of(exchange),
+                     sender);
   }
 
   Context& context_;
-  const uint32_t flag_;
+  const uint32_t first_flag_;
   bool compared_ = false;
 };
 

@@ -32,22 +32,25 @@ class SimpleProtocol {
 
   // ---- The schedule.
 
-  QR_DEVICE uint32_t tiles() const { return context_.call.route.tiles_of(this_block()); }
+  QR_DEVICE uint32_t tiles() const { return context_.call.route.tiles_of(context_.part.block); }
 
   // The steps that this launch runs, of the `steps` that the block's tiles take.
-  QR_DEVICE uint32_t first_step() const { return context_.is_inline ? 0 : context_.call.only_step; }
+  QR_DEVICE uint32_t first_step() const {
+    return context_.is_inline ? context_.part.first_step : context_.call.only_step;
+  }
   QR_DEVICE uint32_t end_step(uint32_t steps) const {
     return context_.is_inline ? steps : min(steps, first_step() + 1);
   }
 
-  // Until the peers have finished the step before `step`. False if the group has failed.
+  // Until the peers have finished the step before `step`. False if the block must stop.
   QR_DEVICE bool wait(uint32_t step) {
     if (!context_.is_inline) return true;
     if (step == 1) await_handshake<false>(context_);
-    flags_.wait();
-    if (!context_.sync_ok()) return false;
-    if (step == 1) admit_next_kernel();
-    return true;
+    flags_.wait(step == 1);
+    if (step == 1 ? context_.sync_ok_and_admit_next() : context_.sync_ok()) return true;
+    // The step's first stage then runs again, and sends the same bytes.
+    context_.resume_step = step;
+    return false;
   }
 
   QR_DEVICE void signal() {
@@ -56,7 +59,10 @@ class SimpleProtocol {
   }
 
   // wait() has compared the handshakes already.
-  QR_DEVICE bool may_store() const { return true; }
+  template <bool kAdmitsNext>
+  QR_DEVICE bool may_store() const {
+    return true;
+  }
 
   // ---- Data.
 
@@ -163,7 +169,7 @@ class SimpleProtocol {
   QR_DEVICE Slot slot(uint32_t in_area, uint32_t number, uint32_t size_bytes) const {
     const StagingLayout& layout = context_.group.layout;
     const uint32_t area_slots = kMayPush ? layout.area_slots : context_.world;
-    const uint32_t offset = layout.ring_offset + this_block() * layout.ring_block_bytes +
+    const uint32_t offset = layout.ring_offset + context_.part.block * layout.ring_block_bytes +
                             (in_area * area_slots + number) * layout.slot_bytes;
     // Empty after a failure. The ring no longer advances, so a put could overwrite data that a late
     // peer is reading.
@@ -172,7 +178,7 @@ class SimpleProtocol {
 
   QR_DEVICE std::byte* local_slot(uint32_t in_area) const {
     const GroupView& group = context_.group;
-    const uint32_t offset = (this_block() * kRingDepth + in_area) * group.layout.slot_bytes;
+    const uint32_t offset = (context_.part.block * kRingDepth + in_area) * group.layout.slot_bytes;
     return group.local_copies[context_.rank] + offset;
   }
 

@@ -18,12 +18,14 @@ class StepFlags {
   }
 
   // Until each peer has signalled as many steps as this block. A barrier must follow.
-  QR_DEVICE void wait() const {
-    if (has_peer()) peer().wait(context_, step_, ByHandshake{&context_.args});
+  QR_DEVICE void wait(bool may_park) const {
+    if (has_peer()) peer().wait(context_, step_, ByHandshake::of(context_, may_park));
   }
 
-  // For a thread whose wait has failed: takes back the last signal to its peer.
-  QR_DEVICE void withdraw() const { peer().withdraw(step_); }
+  // Takes back the last signal.
+  QR_DEVICE void withdraw() const {
+    if (has_peer()) peer().withdraw(step_);
+  }
 
  private:
   QR_DEVICE bool has_peer() const {

@@ -8,18 +8,17 @@ namespace qr::gpu {
 
 class Tile {
  public:
-  // This block's tile number `round`. A 32-bit `Position` gives shorter code, for small messages.
+  // The block's tile number `round`. A 32-bit `Position` gives shorter code, for small messages.
   template <class Position = uint64_t>
-  static QR_DEVICE Tile divided(const CallView& call, uint32_t round) {
-    return {call, round, call.route.share_stride, Position{}};
+  static QR_DEVICE Tile divided(const CallView& call, uint32_t block, uint32_t round) {
+    return {call, block, round, call.route.share_stride, Position{}};
   }
   // The same, where the compiler may know that every share number means the whole tile.
   template <class Position = uint64_t>
-  static QR_DEVICE Tile undivided(const CallView& call, uint32_t round) {
-    return {call, round, 0, Position{}};
+  static QR_DEVICE Tile undivided(const CallView& call, uint32_t block, uint32_t round) {
+    return {call, block, round, 0, Position{}};
   }
 
-  QR_DEVICE uint32_t round() const { return round_; }
   QR_DEVICE uint64_t offset() const { return offset_; }
   QR_DEVICE uint32_t size_bytes() const { return size_bytes_; }
 
@@ -44,17 +43,17 @@ class Tile {
 
  private:
   template <class Position>
-  QR_DEVICE Tile(const CallView& call, uint32_t round, uint32_t share_stride, Position)
-      : round_(round), share_bytes_(call.route.share_bytes), share_stride_(share_stride) {
+  QR_DEVICE Tile(const CallView& call, uint32_t block, uint32_t round, uint32_t share_stride,
+                 Position)
+      : share_bytes_(call.route.share_bytes), share_stride_(share_stride) {
     const uint32_t tile_bytes = call.route.tile_bytes;
-    const Position offset = (Position{round} * call.route.blocks + this_block()) * tile_bytes;
+    const Position offset = (Position{round} * call.route.blocks + block) * tile_bytes;
     const Position rest = static_cast<Position>(call.size_bytes) - offset;
     offset_ = offset;
     size_bytes_ = rest < tile_bytes ? static_cast<uint32_t>(rest) : tile_bytes;
   }
 
   uint64_t offset_;
-  uint32_t round_;
   uint32_t share_bytes_;
   uint32_t share_stride_;
   uint32_t size_bytes_;

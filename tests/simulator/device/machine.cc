@@ -65,6 +65,7 @@ const Machine& machine() {
       .has_peer_imports = number("PEER_IMPORTS") != 0,
       .folder = text("FOLDER"),
       .seed = std::stoull(text("SEED")),
+      .patience_us = static_cast<uint32_t>(number("PATIENCE_US")),
       .traffic_file = text("TRAFFIC"),
   };
   return *kMachine;

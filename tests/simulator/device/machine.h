@@ -31,6 +31,7 @@ struct Machine {
 
   std::string folder;  // this run's own, which every user may write
   uint64_t seed;
+  uint32_t patience_us;
   std::string traffic_file;  // empty if nobody asked for the counts
 
   Path path_between(int gpu, int peer) const;

@@ -54,7 +54,13 @@ AddressSpace& AddressSpace::of_process() {
 
 void AddressSpace::add(const Region& region) {
   const std::scoped_lock lock(mutex_);
-  regions_[region.base] = region;
+  (regions_[region.base] = region).id = ++last_id_;
+}
+
+void AddressSpace::share(const void* base) {
+  const std::scoped_lock lock(mutex_);
+  Block::forget_addresses();
+  regions_.at(base).is_private = false;
 }
 
 std::optional<Region> AddressSpace::remove(const void* base) {
@@ -111,6 +117,7 @@ Result<std::byte*> map_memory(const Fd& memory, Region region) {
 
 bool unmap_memory(void* base) {
   const std::optional<Region> region = AddressSpace::of_process().remove(base);
+  if (region && region->fd >= 0) close(region->fd);
   return region && munmap(base, region->size_bytes) == 0;
 }
 

@@ -19,6 +19,8 @@ struct Region {
   int home = kHost;
   uint32_t readers = 0;     // a bit for each GPU that may touch it
   bool is_private = false;  // no other GPU or process can map it
+  int fd = -1;  // kept open for the application's own allocations, which it may share later
+  uint64_t id = 0;
 
   bool holds(const void* address, size_t bytes = 1) const {
     const auto* const first = static_cast<const std::byte*>(address);
@@ -32,6 +34,8 @@ class AddressSpace {
   static AddressSpace& of_process();
 
   void add(const Region& region);
+  // Private memory is no longer that.
+  void share(const void* base);
   // The caller unmaps it afterwards. Kernels that still use it then fault.
   std::optional<Region> remove(const void* base);
   std::optional<Region> look_up(const void* address) const;
@@ -43,6 +47,7 @@ class AddressSpace {
  private:
   mutable std::shared_mutex mutex_;
   std::map<const void*, Region> regions_;
+  uint64_t last_id_ = 0;
 };
 
 // It is not zero.

@@ -33,16 +33,18 @@ simError_t simMalloc(void** memory, size_t size_bytes) {
   const int gpu = sim::current_gpu();
   // Cards round up much further, which hides overruns.
   size_bytes = qr::round_up<size_t>(std::max<size_t>(size_bytes, 1), 16);
-  const qr::Result<qr::Fd> fd = sim::create_memory(gpu, size_bytes);
+  qr::Result<qr::Fd> fd = sim::create_memory(gpu, size_bytes);
   const auto mapped =
-      fd ? sim::map_memory(*fd, {nullptr, size_bytes, gpu, 1U << gpu, true}) : fd.error();
+      fd ? sim::map_memory(*fd, {nullptr, size_bytes, gpu, 1U << gpu, true, fd->get()})
+         : fd.error();
+  if (mapped) (void)fd->release();
   *memory = mapped ? *mapped : nullptr;
   return sim::outcome(mapped ? simSuccess : simErrorMemoryAllocation);
 }
 
 simError_t simFree(void* memory) {
   const auto region = sim::AddressSpace::of_process().look_up(memory);
-  if (!region || !region->is_private) return sim::outcome(simErrorInvalidValue);
+  if (!region || region->fd < 0) return sim::outcome(simErrorInvalidValue);
   sim::Stream::synchronize_all(region->home);
   return sim::outcome(sim::unmap_memory(memory) ? simSuccess : simErrorInvalidValue);
 }

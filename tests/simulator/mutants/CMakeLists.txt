@@ -29,5 +29,6 @@ qr_add_mutant(release_scope ${intrinsics}
   "kReleaseScope = sim::FenceScope::kSystem" "kReleaseScope = sim::FenceScope::kDevice")
 qr_add_mutant(acquire_scope ${intrinsics}
   "kAcquireScope = sim::FenceScope::kSystem" "kAcquireScope = sim::FenceScope::kDevice")
+qr_add_mutant(no_parking kernels/gpu/protocol/handshake.cuh "Impatience::kParks" "Impatience::kStays")
 qr_add_mutant(short_ring proto/shared/staging.h "kRingDepth = 3" "kRingDepth = 2")
 qr_add_mutant(32_lanes ${intrinsics} "(sim::running->lane & ~7U)" "(threadIdx.x & 24)" WITH_CODEC)

@@ -9,6 +9,7 @@
 
 #include "client/adapters/python/native/dlpack.h"
 #include "client/adapters/python/native/member.h"
+#include "client/adapters/python/native/pools.h"
 #include "proto/wire/codecs.h"
 
 namespace qr::python {
@@ -240,6 +241,43 @@ PyObject* export_buffer(PyObject*, PyObject* arguments) {
   return buffer ? export_bytes(std::move(buffer), size_bytes, device_type, ordinal) : nullptr;
 }
 
+PyObject* make_pool(PyObject*, PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  Py_ssize_t size_bytes = 0;
+  if (!PyArg_ParseTuple(arguments, "On", &capsule, &size_bytes)) return nullptr;
+  const auto buffer = unwrap<void>(capsule, kBufferName);
+  if (!buffer) return nullptr;
+  const std::optional<Pool> pool = open_pool(buffer, size_bytes);
+  if (!pool)
+    return raise(QR_OUT_OF_MEMORY,
+                 "a process can have " + std::to_string(kMostPools) + " memory pools");
+  return Py_BuildValue("NKK", wrap(pool->lease, "qreduce.pool"),
+                       std::bit_cast<uint64_t>(pool->functions.allocate),
+                       std::bit_cast<uint64_t>(pool->functions.free));
+}
+
+PyObject* register_memory(PyObject*, PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  unsigned long long address = 0;
+  Py_ssize_t size_bytes = 0;
+  int is_shared = 0;
+  const bool is_done =
+      PyArg_ParseTuple(arguments, "OKn", &capsule, &address, &size_bytes) &&
+      in_turn(capsule, [&](Member& member) {
+        return qr_buffer_register(member.comm(), as<void*>(address), size_bytes, &is_shared);
+      });
+  return is_done ? PyBool_FromLong(is_shared) : nullptr;
+}
+
+PyObject* deregister_memory(PyObject*, PyObject* arguments) {
+  PyObject* capsule = nullptr;
+  unsigned long long address = 0;
+  return none_if(PyArg_ParseTuple(arguments, "OK", &capsule, &address) &&
+                 in_turn(capsule, [&](Member& member) {
+                   return qr_buffer_deregister(member.comm(), as<void*>(address));
+                 }));
+}
+
 PyObject* version(PyObject*, PyObject*) { return PyUnicode_FromString(qr_version()); }
 
 PyObject* codec_names(PyObject*, PyObject*) {
@@ -256,12 +294,15 @@ PyMethodDef functions[] = {
     {"allocate", allocate, METH_VARARGS, nullptr},
     {"check", at_any_time<qr_comm_status>, METH_O, nullptr},
     {"codec_names", codec_names, METH_NOARGS, nullptr},
+    {"deregister", deregister_memory, METH_VARARGS, nullptr},
     {"describe_array", describe_array, METH_O, nullptr},
     {"export_buffer", export_buffer, METH_VARARGS, nullptr},
     {"finish", finish, METH_O, nullptr},
     {"info", info, METH_O, nullptr},
     {"join", join, METH_VARARGS, nullptr},
+    {"make_pool", make_pool, METH_VARARGS, nullptr},
     {"probe", probe, METH_NOARGS, nullptr},
+    {"register", register_memory, METH_VARARGS, nullptr},
     {"set_timeout", set_timeout, METH_VARARGS, nullptr},
     {"submit", std::bit_cast<PyCFunction>(&submit), METH_FASTCALL, nullptr},
     {"synchronize", synchronize, METH_VARARGS, nullptr},

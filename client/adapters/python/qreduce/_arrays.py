@@ -90,8 +90,12 @@ class Operand:
     def count(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_copy(self) -> bool:
+        return self._packed is not self._array
+
     def write_back(self) -> None:
-        if self._packed is not self._array:
+        if self.is_copy:
             self._array[...] = self._packed
 
     def _of_tensor(self, tensor: Any, role: str) -> None:

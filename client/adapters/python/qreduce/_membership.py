@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _names, _native
-from ._arrays import DLPACK_DEVICES, HOST, Buffer, current_stream
+from ._arrays import DLPACK_DEVICES, HOST, Buffer, Operand, current_stream
 from ._calls import Place
 from ._errors import Error, InvalidArgumentError
 from ._names import Member
@@ -147,6 +147,7 @@ class Membership:
         # The finalizer also runs at exit, so that peers do not take this rank for dead.
         self._finish = weakref.finalize(self, _finish, member)
         self._place = Place(rank, world, self.info.ordinal)
+        self._registered: dict[int, object] = {}  # by address
         self.rank = rank
         self.world = world
         self.id = next(_ids)
@@ -176,6 +177,7 @@ class Membership:
                 self.synchronize()
         self._joined = None
         self._finish()
+        self._registered.clear()
 
     def abort(self) -> None:
         """Fails the group for all ranks. Any thread may call it."""
@@ -214,6 +216,24 @@ class Membership:
             raise InvalidArgumentError(f"a buffer cannot have {size_bytes} bytes")
         device = DLPACK_DEVICES[self.info.backend], max(self._place.ordinal, 0)
         return Buffer(self._member, size_bytes, device)
+
+    def register(self, array: Any) -> bool:
+        """Collective: makes a contiguous array a group buffer, and holds it until `deregister`.
+
+        False on all ranks if it cannot be shared. Calls on it are then staged, as before.
+        """
+        own = Operand(array, "`array`", self._stream(None))
+        if own.is_copy:
+            raise InvalidArgumentError("`array` must be contiguous")
+        is_shared = _native.register(self._member, own.address, own.count * own.width)
+        self._registered[own.address] = array
+        return is_shared
+
+    def deregister(self, array: Any) -> None:
+        """Waits for this rank's calls. It is not collective."""
+        address = Operand(array, "`array`", self._stream(None)).address
+        _native.deregister(self._member, address)
+        del self._registered[address]
 
     def zeros(self, shape: int | Sequence[int], dtype: Any) -> Any:
         """Collective: a group buffer as a PyTorch tensor, or for other dtypes a NumPy array."""

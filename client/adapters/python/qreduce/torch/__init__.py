@@ -8,8 +8,15 @@ from .. import _operators  # noqa: F401
 from . import _patches
 from ._group import ProcessGroup
 from ._hook import QuantizationState, quantization_hook
+from ._pool import keep_buckets_in, memory_pool
 
-__all__ = ["ProcessGroup", "QuantizationState", "quantization_hook"]
+__all__ = [
+    "ProcessGroup",
+    "QuantizationState",
+    "keep_buckets_in",
+    "memory_pool",
+    "quantization_hook",
+]
 
 
 def _create(request: Any, options: object) -> ProcessGroup:

@@ -31,6 +31,15 @@ class BackendView:
     def name(self) -> str:
         return "qreduce"
 
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return device.type == "cuda" and self._group._pool is not None
+
+    def allocate_tensor(
+        self, size: int, *, dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        with torch.cuda.use_mem_pool(self._group._pool, device):
+            return torch.empty(size, dtype=dtype, device=device)
+
     def eager_connect_single_device(self, device: torch.device) -> None:
         self._group._bind(device)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._communicator import Communicator
 from .._errors import Error, InvalidArgumentError
-from . import _bindings, _inner, _rendezvous, _takeover
+from . import _bindings, _block_limit, _inner, _rendezvous, _takeover
 from ._backend_view import BackendView
 from ._queues import GpuQueue, HostQueue, Queue
 from ._recorder import Log
@@ -52,12 +52,14 @@ class GroupBase(dist.ProcessGroup):
         self._timeout_seconds, self._extra_seconds = seconds(timeout), 0.0
         self._inner = _inner.Inner(store, rank, global_ranks, name, timeout, options)
         self._inner.register_with(self)
+        _block_limit.post(store, rank, options)
         self._inner.start_gloo()
         self._log = Log(name, global_ranks, global_ranks[rank])
         self._token, self._store = token, store
         is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
         self._host = HostQueue(self._join("cpu")) if is_ours else None
         self._gpu: GpuQueue | None = None
+        self._pool: Any = None
         self._is_coalescing = False
         self._is_shut_down = False
         self._made_for_cpp: list[GroupBase | None] = []
@@ -70,6 +72,7 @@ class GroupBase(dist.ProcessGroup):
             self._size,
             device=device,
             backend="cpu" if on_host else "hip" if torch.version.hip else "cuda",
+            max_blocks=0 if on_host else _block_limit.least(self._store, self._size),
             timeout=self._timeout_seconds,
             # The name is unique, and by default each launcher would have its own job token.
             job="torch",
@@ -190,6 +193,7 @@ class GroupBase(dist.ProcessGroup):
             with contextlib.suppress(Error):
                 self._gpu.synchronize()
             self._log.poll_gpu()
+        self._pool = None
         for queue in queues:
             queue.close()
         self._inner.shutdown()

@@ -1,0 +1,60 @@
+"""The tables with as many multiprocessors as NCCL, from the rows of comparison.csv."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from summary import LARGE, MIB, Row, best_us, each, markdown, matching, rate, worlds_of
+
+COLUMNS = {
+    "All-reduce": ("all-reduce", "plain", 256 * MIB),
+    "Group buffers / windows": ("all-reduce", "group", 256 * MIB),
+    "All-reduce, 4 MiB": ("all-reduce", "plain", 4 * MIB),
+    "Group buffers / windows, 4 MiB": ("all-reduce", "group", 4 * MIB),
+    "Reduce-scatter": ("reduce-scatter", "plain", 256 * MIB),
+    "All-gather": ("all-gather", "plain", 256 * MIB),
+}
+
+
+def equal_table(rows: list[Row]) -> str:
+    rows = [*matching(rows, case="equal"), *matching(rows, case="equal-shares")]
+    grids = sorted({(int(row["world"]), int(row["blocks"])) for row in rows})
+    if not grids:
+        return ""
+    lines: list[Sequence[object]] = [["Ranks", "Multiprocessors", *COLUMNS]]
+    gains = []
+    for world, blocks in grids:
+        own = matching(rows, world=world, blocks=blocks)
+        rates = [
+            [
+                size / best_us(own, form=form, memory=memory, bytes=size, library=library) / 1000
+                for library in ("qreduce", "nccl")
+            ]
+            for form, memory, size in COLUMNS.values()
+        ]
+        gains.append([ours / theirs for ours, theirs in rates])
+        lines.append([world, blocks, *(each(pair, "{:.0f}") for pair in rates)])
+    columns = zip(*gains, strict=True)
+    means = (f"{geometric_mean(column):.2f}×, {min(column):.2f}×" for column in columns)
+    return markdown([*lines, ["Mean, least", "", *means]])
+
+
+def limits_table(rows: list[Row]) -> str:
+    worlds, groups = worlds_of(rows), matching(rows, case="groups")
+    lines = [["Case", "Result"]]
+    for blocks in (4, 32):
+        rates = (rate(rows, "few", w, 3 * w - 2, blocks=blocks) for w in worlds)
+        title = f"`host` link at {LARGE // MIB} MiB with {blocks} multiprocessors, GB/s"
+        lines.append([title, each(rates, "{:.0f}")])
+    ratios = [
+        float(row["time_us"])
+        / best_us(groups, library="qreduce", memory=row["memory"], bytes=row["bytes"])
+        for row in matching(groups, library="last")
+    ]
+    if ratios:
+        title = "The 32nd live group's time against the first's, 16 KiB to 64 MiB, 2 ranks"
+        lines.append([title, f"{min(ratios):.2f}× to {max(ratios):.2f}×"])
+    return markdown(lines)
+
+
+def summarize_equal(rows: list[Row]) -> str:
+    return "\n\n".join((equal_table(rows), limits_table(rows)))
