@@ -1,4 +1,5 @@
 // The Communicator's group buffers: those that the daemon allocates, and registered memory.
+#include "client/core/argument_checks.h"
 #include "client/core/communicator.h"
 #include "client/core/fallback.h"
 #include "proto/base/error.h"
@@ -6,10 +7,10 @@
 namespace qr::client {
 namespace {
 
-bool overlap(const std::byte* a, size_t a_bytes, const std::byte* b, size_t b_bytes) {
-  const auto first = reinterpret_cast<uintptr_t>(a);
-  const auto second = reinterpret_cast<uintptr_t>(b);
-  return first == second || (first < second + b_bytes && second < first + a_bytes);
+// Buffers are known by their starts, so even an empty one takes its address.
+bool collide(const std::byte* a, size_t a_bytes, const std::byte* b, size_t b_bytes) {
+  return a == b ||
+         overlap(reinterpret_cast<uintptr_t>(a), a_bytes, reinterpret_cast<uintptr_t>(b), b_bytes);
 }
 
 }  // namespace
@@ -49,7 +50,7 @@ Result<std::byte*> Communicator::allocate(size_t size_bytes) {
     std::byte* const own = buffer->parts[rank_].get();
     // Memory that was freed while it was registered may have had these addresses.
     std::erase_if(buffers_, [&](const auto& known) {
-      return overlap(known.first, known.second.size_bytes, own, size_bytes);
+      return collide(known.first, known.second.size_bytes, own, size_bytes);
     });
     buffers_.emplace(own, std::move(*buffer));
     return own;
@@ -90,7 +91,7 @@ Result<> Communicator::check_new_memory(const std::byte* memory, size_t size_byt
                  fmt::ptr(memory));
   }
   for (const auto& [other, buffer] : buffers_) {
-    if (!overlap(other, buffer.size_bytes, memory, size_bytes)) continue;
+    if (!collide(other, buffer.size_bytes, memory, size_bytes)) continue;
     return error(Status::kInvalidArgument, "the {} bytes at {} overlap the group buffer at {}",
                  size_bytes, fmt::ptr(memory), fmt::ptr(other));
   }

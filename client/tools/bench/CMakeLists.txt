@@ -4,7 +4,7 @@ add_library(qr_reference STATIC
 target_include_directories(qr_reference PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 target_link_libraries(qr_reference PUBLIC qr_headers)
 target_compile_options(qr_reference PRIVATE -ffp-contract=off)
-# Inlining the accessors halves the time that a large result takes to check.
+# So that the accessors are inlined into the loops that check a result.
 set_target_properties(qr_reference PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(qr_platform STATIC platform.cc)

@@ -2,11 +2,11 @@
 
 import ctypes
 import gc
-from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
+from default_group import world  # noqa: F401
 from place import DEVICE, ON_GPU, RANK, same, total, values
 from torch import nn
 from torch.distributed.fsdp import fully_shard
@@ -17,14 +17,6 @@ from qreduce.torch import keep_buckets_in, memory_pool
 
 MIB = 1 << 20
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="it needs a GPU")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def world():
-    dist.init_process_group("qreduce", timeout=timedelta(seconds=120))
-    yield
-    dist.group.WORLD.communicator(DEVICE).synchronize()
-    dist.destroy_process_group()
 
 
 def is_inline():

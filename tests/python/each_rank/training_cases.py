@@ -3,12 +3,12 @@
 import copy
 import os
 import tempfile
-from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from default_group import world  # noqa: F401
 from place import DEVICE, ON_GPU, RANK, WORLD, of_all, total, values
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
@@ -21,14 +21,6 @@ from torch.nn.parallel import DistributedDataParallel
 from qreduce.torch import QuantizationState, quantization_hook
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def world():
-    dist.init_process_group("qreduce", timeout=timedelta(seconds=120))
-    yield
-    dist.group.WORLD.communicator(DEVICE).synchronize()
-    dist.destroy_process_group()
 
 
 def network(seed=0):
@@ -49,7 +41,7 @@ def losses(model, steps=8):
 
 
 @pytest.fixture(scope="module")
-def gloo(world):
+def gloo():
     return dist.new_group(backend="gloo")
 
 
