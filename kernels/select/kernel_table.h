@@ -53,6 +53,7 @@ class Set {
 
   constexpr bool has(T value) const { return (bits_ >> static_cast<uint32_t>(value) & 1) != 0; }
   constexpr bool is_single() const { return std::has_single_bit(bits_); }
+  constexpr bool is_below(uint32_t limit) const { return bits_ >> limit == 0; }
   constexpr T first() const { return static_cast<T>(std::countr_zero(bits_)); }
 
  private:

@@ -39,7 +39,9 @@ struct KernelOfRow {
   static constexpr uint32_t kWorld = kRow.worlds.is_single() ? kRow.worlds.first() : 0;
 
   using Float = std::conditional_t<kDtype == Dtype::kF16, F16, Bf16>;
-  using RowShape = Shape<kRow.packets, kRow.sources>;
+  // Under LL a rank sends to itself too.
+  static constexpr bool kHasOnePeer = kRow.protocol != Protocol::kLl && kRow.worlds.is_below(3);
+  using RowShape = Shape<kRow.packets, kRow.sources, kHasOnePeer>;
   using Copy = std::conditional_t<kCollective == Collective::kBroadcast, RootsValue, void>;
   using Sum = std::conditional_t<reduces(kCollective), SumOf<kDtype, kRow.only_plain_sums>, Copy>;
   using Staged = Primitives<Sum,

@@ -45,19 +45,20 @@ class Primitives {
   QR_DEVICE void send_shares(const Tile& tile) const {
     if (!contributes()) return;
     const TilePrologue prologue(context_, tile);
-    constexpr int kBatch = TilePrologue::kIsCostly ? 1 : kSources;
-    each_peer_batch<kBatch, !kIsLl>(tile, prologue, [&](uint32_t first, auto source_of) {
-      Raw raw[kBatch][kPackets];
+    using Batch = std::conditional_t<TilePrologue::kIsCostly, Shape<kPackets, 1>,
+                                     typename ShapeType::OfPeers>;
+    each_peer_batch<Batch, !kIsLl>(tile, prologue, [&](uint32_t first, auto source_of) {
+      Raw raw[Batch::kSources][Batch::kPackets];
       QR_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; i < Batch::kSources; ++i) {
         if (source_of(i).size_bytes != 0) prologue.load(source_of(i).rank, first, raw[i]);
       }
       QR_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
+      for (int i = 0; i < Batch::kSources; ++i) {
         const Source owner = source_of(i);
         if (owner.size_bytes == 0) continue;
         QR_UNROLL
-        for (int j = 0; j < kPackets; ++j) {
+        for (int j = 0; j < Batch::kPackets; ++j) {
           protocol_.send(owner.rank, owner.size_bytes, first + j * kThreads, raw[i][j]);
         }
       }
@@ -108,24 +109,24 @@ class Primitives {
     constexpr bool kLoadsOwn = !kIsLl && kExchange != Exchange::kSums;
     if constexpr (kIsLl && kExchange == Exchange::kSums) await_later_sums();
     const TileEpilogue epilogue(context_, tile);
-    each_peer_batch<kSources, !kGathersOwnSum && !kLoadsOwn>(
-        tile, epilogue, [&](uint32_t first, auto source_of) {
-          Raw prefetched[kSources][kPackets];
-          QR_UNROLL
-          for (int i = 0; i < kSources; ++i) {
-            if (source_of(i).size_bytes != 0)
-              epilogue.prepare(source_of(i).rank, first, prefetched[i]);
-          }
-          Raw raw[kSources][kPackets];
-          const auto peer_of = [&](int i) -> Source {
-            return kLoadsOwn && source_of(i).rank == rank_ ? Source{rank_, 0} : source_of(i);
-          };
-          protocol_.template receive<kExchange>(first, peer_of, raw);
-          if constexpr (kLoadsOwn) {
-            if (source_of(0).rank == rank_) TilePrologue(context_, tile).load(rank_, first, raw[0]);
-          }
-          store(epilogue, source_of, first, raw, prefetched);
-        });
+    constexpr bool kSkipsOwn = !kGathersOwnSum && !kLoadsOwn;
+    using Batch = std::conditional_t<kSkipsOwn, typename ShapeType::OfPeers, ShapeType>;
+    each_peer_batch<Batch, kSkipsOwn>(tile, epilogue, [&](uint32_t first, auto source_of) {
+      Raw prefetched[Batch::kSources][Batch::kPackets];
+      QR_UNROLL
+      for (int i = 0; i < Batch::kSources; ++i) {
+        if (source_of(i).size_bytes != 0) epilogue.prepare(source_of(i).rank, first, prefetched[i]);
+      }
+      Raw raw[Batch::kSources][Batch::kPackets];
+      const auto peer_of = [&](int i) -> Source {
+        return kLoadsOwn && source_of(i).rank == rank_ ? Source{rank_, 0} : source_of(i);
+      };
+      protocol_.template receive<kExchange>(first, peer_of, raw);
+      if constexpr (kLoadsOwn) {
+        if (source_of(0).rank == rank_) TilePrologue(context_, tile).load(rank_, first, raw[0]);
+      }
+      store(epilogue, source_of, first, raw, prefetched);
+    });
     discard<kExchange>(tile.share_bytes(0));
   }
 
@@ -143,9 +144,9 @@ class Primitives {
     }
   }
 
-  template <int kShares, class Sources>
+  template <int kShares, int kCount, class Sources>
   QR_DEVICE void store(const TileEpilogue& epilogue, Sources source_of, uint32_t first,
-                       Raw (&raw)[kShares][kPackets], Raw (&prefetched)[kShares][kPackets]) const {
+                       Raw (&raw)[kShares][kCount], Raw (&prefetched)[kShares][kCount]) const {
     if (!protocol_.template may_store<!TileEpilogue::kWaitsForOtherBlocks>()) return;
     if constexpr (TileEpilogue::kTakesWholeTile) {
       epilogue.store_tile(source_of, raw, prefetched);
@@ -169,12 +170,12 @@ class Primitives {
     each_pass<Raw, kCount>(kIsLl || TileEpilogue::kTakesWholeTile ? 0 : size_bytes, body);
   }
 
-  // Calls `body(first, source_of)` for each pass over each batch of `kBatch` ranks' shares. Under
-  // Simple every rank starts at itself, which spreads the load over the links.
-  template <int kBatch, bool kSkipsOwn, class Io, class Body>
+  // Calls `body(first, source_of)` for each pass over each batch of ranks' shares. Under Simple
+  // every rank starts at itself, which spreads the load over the links.
+  template <class Batch, bool kSkipsOwn, class Io, class Body>
   QR_DEVICE void each_peer_batch(const Tile& tile, const Io& io, Body body) const {
     QR_NO_UNROLL
-    for (uint32_t distance = kSkipsOwn ? 1 : 0; distance < world_; distance += kBatch) {
+    for (uint32_t distance = kSkipsOwn ? 1 : 0; distance < world_; distance += Batch::kSources) {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
         if constexpr (kIsLl) return {distance + i, 1};
@@ -182,7 +183,7 @@ class Primitives {
         const uint32_t peer = unwrapped < world_ ? unwrapped : unwrapped - world_;
         return {peer, io.bytes(peer)};
       };
-      passes<kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });
+      passes<Batch::kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });
     }
   }
 

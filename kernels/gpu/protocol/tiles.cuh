@@ -60,10 +60,12 @@ class Tile {
 };
 
 // A thread keeps kPackets packets of each of kSources ranks in flight.
-template <int kPacketCount, int kSourceCount>
+template <int kPacketCount, int kSourceCount, bool kHasOnePeer = false>
 struct Shape {
   static constexpr int kPackets = kPacketCount;
   static constexpr int kSources = kSourceCount;
+  // For a copy that leaves out the rank's own share. A lone peer gets all loads.
+  using OfPeers = std::conditional_t<kHasOnePeer, Shape<kPackets * kSources, 1>, Shape>;
 };
 
 // Calls `body` with this thread's first packet of each pass over `size_bytes`. Every thread makes
