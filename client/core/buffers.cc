@@ -111,7 +111,6 @@ Result<> Communicator::share(std::byte* memory, SharedMemory& buffer) {
       QR_TRY(session_->exchange(own(), [this] { return check_peers_allocate(); }));
   buffer.parts = QR_TRY(map_registered(member(), answer, memory));
   buffer.id = answer.reply.memory.buffer;
-  buffer.least_mapped_bytes = buffer.size_bytes;
   for (uint32_t rank = 0; rank < plan_.world; ++rank) {
     const Export part = answer.reply.memory.export_of(rank);
     buffer.least_mapped_bytes =

@@ -127,7 +127,7 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   settings.uses_copy_engines =
       QR_TRY(flag(options.copy_engines, "copy_engines", "QREDUCE_COPY_ENGINES"));
   if (options.reserved != 0 || options.reserved_too != 0)
-    return error(Status::kInvalidArgument, "options.reserved must be zero");
+    return error(Status::kInvalidArgument, "options.reserved and reserved_too must be zero");
 
   settings.device = text(options.device, "QREDUCE_DEVICE");
   settings.job = text(options.job, "QREDUCE_JOB");

@@ -17,7 +17,7 @@ struct SharedMemory {
   // For the caller's own memory, whose `id` is kNone if it could not be shared.
   bool is_callers = false;
   uint64_t allocation_id = 0;
-  uint64_t least_mapped_bytes = 0;  // of any part
+  uint64_t least_mapped_bytes = kNoLimit;  // of any registered part
 };
 
 struct Member {

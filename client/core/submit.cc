@@ -46,7 +46,7 @@ Result<BufferId> Communicator::locate(const Region& region, Place& place) const 
   }
   place.parts = buffer.parts;
   place.offset = offset;
-  place.least_part_bytes = buffer.is_callers ? buffer.least_mapped_bytes : buffer.size_bytes;
+  place.least_part_bytes = std::min(buffer.size_bytes, buffer.least_mapped_bytes);
   return buffer.id;
 }
 

@@ -37,19 +37,20 @@ bool is_pidfd(const Fd& fd) {
   return syscall(SYS_pidfd_send_signal, fd.get(), 0, nullptr, 0) == 0 || errno != EBADF;
 }
 
-// The returned packet has at most one descriptor: a pidfd with a Join, or memory to register. Any
-// others are closed.
-Result<Packet> receive_from_rank(const Fd& socket) {
+bool brings_pidfd(const Packet& packet) { return is_pidfd(packet.fds[0]); }
+
+bool brings_memory(const Packet& packet) {
+  return packet.as<Request>().kind == RequestKind::kRegister;
+}
+
+// The returned packet has at most one descriptor, which `is_wanted`. Any others are closed.
+Result<Packet> receive_from_rank(const Fd& socket, bool (*is_wanted)(const Packet&)) {
   const Interruptible interruptible;
   Result<Packet> packet = receive_packet(socket);
   if (!packet && packet.error().status == Status::kOutOfMemory)
     return exhausted(describe_errno(EMFILE));
   if (!packet) return packet;
-  const bool is_request = packet->bytes.size() == sizeof(Request);
-  const bool is_wanted =
-      packet->fds.size() == 1 && (is_request ? packet->as<Request>().kind == RequestKind::kRegister
-                                             : is_pidfd(packet->fds[0]));
-  if (!is_wanted) packet->fds.clear();
+  if (packet->fds.size() != 1 || !is_wanted(*packet)) packet->fds.clear();
   return packet;
 }
 
@@ -161,8 +162,7 @@ void AttachServer::linger(const Fd& socket) const {
 
 Result<std::shared_ptr<Group>> AttachServer::admit(uid_t uid,
                                                    const std::shared_ptr<Member>& member) try {
-  Packet packet = QR_TRY(receive_from_rank(member->socket));
-  if (packet.bytes.size() == sizeof(Request)) close_all(packet.fds);
+  Packet packet = QR_TRY(receive_from_rank(member->socket, brings_pidfd));
   QR_TRY(check_preamble(packet.as<Preamble>()));
   if (packet.bytes.size() == sizeof(Preamble)) {
     Reply reply{};
@@ -183,7 +183,7 @@ bool AttachServer::relay(const Member& member, Group& group) const try {
     const int woken =
         wait_readable(std::array{stop_.fd(), member.socket.get(), member.pidfd.get()}, kForever);
     if (woken != 1) return woken != 0;
-    Result<Packet> packet = receive_from_rank(member.socket);
+    Result<Packet> packet = receive_from_rank(member.socket, brings_memory);
     if (!packet) return true;
     const auto request = packet->as<Request>();
     const bool is_in_order = packet->bytes.size() == sizeof(Request) &&

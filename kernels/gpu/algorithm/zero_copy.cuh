@@ -60,17 +60,16 @@ struct ZeroCopy {
   // Waits until every rank's input is ready, and learns where the inputs and outputs lie.
   static QR_DEVICE bool entry_barrier(Context& context, Places& places) {
     uint64_t offset = 0;
+    bool is_late = context.part.is_kept;
     if (context.is_inline) {
       // Pairs with the peers' acquire below. Stream order makes the input visible to this kernel,
       // and only a release at system scope passes that on to another GPU.
       send_handshake<true>(context);
       // After a long wait for one peer, another may have withdrawn its handshake.
-      for (bool is_late = context.part.is_kept;; is_late = true) {
+      for (;; is_late = true) {
         context.has_stalled = false;
         offset = await_handshake<true>(context);
-        if (!all_of_block(!context.has_stalled || !context.ok)) continue;
-        context.has_stalled = is_late;
-        break;
+        if (all_of_block(!context.has_stalled || !context.ok)) break;
       }
     }
     const HandshakeWord mine = HandshakeWord::of_this_thread();
@@ -85,7 +84,7 @@ struct ZeroCopy {
       if (mine.word == kOutOffsetWord)
         places.out[mine.peer] = context.call.buffers[mine.peer].out + offset;
     }
-    return context.sync_ok_and_admit_next();
+    return context.sync_ok_and_admit_next(!is_late);
   }
 
   static QR_DEVICE void copy_shares(const Context& context, const Places& places,

@@ -101,7 +101,7 @@ QR_DEVICE bool should_abort(const Diagnosis& diagnosis, uint32_t awaited, bool p
     return true;
   }
   // Pairs with ControlBlock::mark_left: a rank that did its part before it left is not absent.
-  if (left != 0) __threadfence_system();
+  if (left != 0) fence();
   const auto [absent, different] = diagnosis.suspects();
 
   Status status = Status::kTimeout;

@@ -188,8 +188,7 @@ class ChunkNorm : public ResidualEpilogue<Float> {
     }
     context_.resume_step = 1;
     // Letting the next kernel in counts for a whole launched block, whose other half may yet wait.
-    context_.has_stalled |= blockDim.y > 1;
-    if (!context_.sync_ok_and_admit_next() || !has_atom) return;
+    if (!context_.sync_ok_and_admit_next(blockDim.y == 1) || !has_atom) return;
     store_at<Sharing::kPrivate>(Base::tile_.start(Base::out_, 0), at, 0, fresh);
     scaler_.scale_to(0, position_, fresh, scaler_.factor(squares), weights_);
     each_of_row([&](uint32_t other) { store_relaxed(inbox(chunk()) + other, 0); });

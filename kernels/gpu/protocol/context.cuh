@@ -52,9 +52,9 @@ struct Context : Waiter {
   }
 
   // sync_ok() after the handshakes. The next kernel's blocks cannot be parked while they wait for
-  // this one, so it is let in only by blocks that will never be the keeper.
-  QR_DEVICE bool sync_ok_and_admit_next() {
-    if (__builtin_expect(!all_of_block(ok && !has_stalled), 0)) return sync_ok();
+  // this one, so it is let in only by blocks that will never be the keeper, and that `may_admit`.
+  QR_DEVICE bool sync_ok_and_admit_next(bool may_admit = true) {
+    if (__builtin_expect(!all_of_block(ok && !has_stalled && may_admit), 0)) return sync_ok();
     admit_next_kernel();
     return true;
   }
