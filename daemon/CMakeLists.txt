@@ -29,10 +29,11 @@ add_executable(qreduced main.cc)
 target_link_libraries(qreduced PRIVATE qr_daemon CLI11::CLI11)
 
 add_library(qr_cli STATIC
-  cli/control_client.cc cli/doctor.cc cli/doctor_ranks.cc cli/output.cc cli/policies.cc
+  cli/assess.cc cli/assess_report.cc cli/assess_samples.cc cli/control_client.cc
+  cli/doctor.cc cli/doctor_ranks.cc cli/output.cc cli/policies.cc
   cli/private_daemon.cc cli/process.cc cli/queries.cc cli/run.cc cli/tune.cc cli/tune_ranks.cc
   cli/tune_search.cc cli/watch.cc)
-target_link_libraries(qr_cli PUBLIC qr_control qr_program qr_tuning)
+target_link_libraries(qr_cli PUBLIC qr_control qr_kernels qr_program qr_tuning)
 
 add_executable(qreduce_command cli/main.cc cli/thread_limit.cc)
 target_link_libraries(qreduce_command PRIVATE qr_cli CLI11::CLI11)

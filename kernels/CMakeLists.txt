@@ -1,9 +1,9 @@
 add_library(qr_kernels STATIC
-  api/loader.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc cpu/eager_copy.cc
-  cpu/eager_reduce.cc cpu/exact.cc cpu/fifos.cc cpu/handshake.cc cpu/helpers.cc cpu/inline_calls.cc
-  cpu/lossy.cc cpu/operands.cc cpu/peer_memory.cc cpu/pipeline.cc cpu/rank_executor.cc
-  cpu/reducer.cc cpu/socket_chain.cc cpu/stopwatch.cc select/kernel_table.cc select/resolver.cc
-  select/route.cc)
+  api/loader.cc cpu/column_scales.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc
+  cpu/eager_copy.cc cpu/eager_reduce.cc cpu/exact.cc cpu/fifos.cc cpu/handshake.cc cpu/helpers.cc
+  cpu/inline_calls.cc cpu/lossy.cc cpu/operands.cc cpu/peer_memory.cc cpu/pipeline.cc
+  cpu/rank_executor.cc cpu/reducer.cc cpu/rehearsal.cc cpu/socket_chain.cc cpu/stopwatch.cc
+  select/kernel_table.cc select/resolver.cc select/route.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE Boost::headers PkgConfig::hwy ${CMAKE_DL_LIBS})
 set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
@@ -15,8 +15,9 @@ add_library(qr_topology STATIC cuda/nvml.cc gpu/host/pci.cc)
 target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 
 set(gpu_kernels
-  algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/gate.cu algorithm/lossy_kernels.cu
-  algorithm/share_kernels.cu local/local_kernels.cu)
+  algorithm/column_scales.cu algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/gate.cu
+  algorithm/lossy_kernels.cu algorithm/refined_kernels.cu algorithm/share_kernels.cu
+  local/local_kernels.cu)
 set(gpu_host
   arguments.cc daemon_executor.cc gpu.cc local_steps.cc plugin.cc rank_executor.cc stopwatch.cc
   stream_order.cc)

@@ -20,8 +20,9 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
   const bool is_fused = request.split_k != 0 || request.columns != 0 || request.norm != nullptr;
   const bool is_scatter_of_sums = what == Collective::kReduceScatter;
   const bool has_shape = (request.shape[0] | request.shape[1] | request.shape[2]) != 0;
+  const bool is_refined = request.row_length != 0 || request.feedback != nullptr;
   if (!is_permute && !has_counts && !has_offsets && !has_shape && request.root == 0 &&
-      (request.slab_pitch | request.row_pitch | request.allows_short) == 0) {
+      (request.slab_pitch | request.row_pitch | request.allows_short) == 0 && !is_refined) {
     return Ok{};
   }
   const std::pair<bool, const char*> strays[] = {
@@ -44,6 +45,10 @@ Result<> check_unused_fields(const qr_call& request, Collective what) {
       {has_counts && request.count != 0, "a count beside send_counts and receive_counts"},
       {has_offsets && !has_counts, "offsets without send_counts and receive_counts"},
       {has_shape && !is_permute, "a shape"},
+      {is_refined &&
+           (what == Collective::kBarrier || !(reduces(what) || what == Collective::kAllGather)),
+       "a row_length or feedback"},
+      {is_refined && has_counts, "a row_length or feedback beside send_counts"},
   };
   for (const auto& [is_set, field] : strays) {
     if (is_set) return bad("{} does not take {}", name(what), field);
@@ -60,7 +65,30 @@ Result<> Arguments::read(const qr_call& request) {
     combiner_ = QR_TRY(read_combiner(request, world_, task_.call));
     task_.combiner = &combiner_;
   }
-  if (request.norm != nullptr) return read_norm(request.norm);
+  QR_TRY(request.norm != nullptr ? read_norm(request.norm) : check_sides_apart());
+  QR_TRY(check_row_length(request.row_length));
+  return request.feedback != nullptr ? read_feedback(request.feedback) : Ok{};
+}
+
+Result<> Arguments::check_row_length(uint64_t row_length) const {
+  const Call& call = task_.call;
+  if (row_length == 0) return Ok{};
+  if (call.norm != NormOutput::kNone && row_length != call.columns)
+    return bad("row_length is {}, and the norm's rows have {} columns", row_length, call.columns);
+  if (call.count % row_length == 0) return Ok{};
+  return bad("a count of {} is not a whole number of rows with a row_length of {}", call.count,
+             row_length);
+}
+
+Result<> Arguments::read_feedback(void* carry) {
+  QR_TRY(add_region("feedback", carry, task_.call.size_bytes() * task_.call.in_shares(world_)));
+  for (const Region& other : regions().first(region_count_ - 1))
+    QR_TRY(check_apart(other, regions().back(), false));
+  task_.carry = static_cast<std::byte*>(carry);
+  return Ok{};
+}
+
+Result<> Arguments::check_sides_apart() const {
   if (!task_.out.extents.empty()) return check_shares_apart();
   if (is_in_place()) return Ok{};
   return check_apart(regions_[0], regions_[1], task_.call.columns == 0 && task_.call.slabs == 0);
@@ -99,6 +127,7 @@ Result<> Arguments::read_call(const qr_call& request) {
   call.columns = static_cast<uint32_t>(request.columns);
   call.slabs = request.split_k;
   call.is_unequal = request.send_counts != nullptr || request.receive_counts != nullptr;
+  call.has_feedback = request.feedback != nullptr;
   if (request.norm != nullptr) call.norm = NormOutput::kSameType;
   // The communicator resolves kAuto from its plan, once the call is known to be valid.
   if (codec != Codec::kAuto) call.codec = codec;
@@ -208,7 +237,7 @@ Result<> Arguments::read_norm(const qr_norm* given) {
   QR_TRY(add_region("weight", norm.weight, call.count != 0 ? row_bytes : 0));
   QR_TRY(add_region("fp8_scale", norm.fp8_scale, norm.fp8_scale != nullptr ? sizeof(float) : 0));
 
-  const auto& [in, out, new_residual, residual, weight, scale] = regions_;
+  const auto& [in, out, new_residual, residual, weight, scale, later_carry] = regions_;
   QR_TRY(check_apart(in, out, call.slabs == 0 && norm.fp8 == 0));
   QR_TRY(check_apart(in, new_residual, call.slabs == 0));
   QR_TRY(check_apart(residual, out, norm.fp8 == 0));

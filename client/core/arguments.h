@@ -19,7 +19,8 @@ class Arguments {
   Result<Permutation> read_permutation(const qr_call& request);
 
   Task& task() { return task_; }
-  // The input, the output, then a norm's arrays. Regions that this rank does not have are empty.
+  // The input, the output, then a norm's arrays and the carry. Regions that this rank does not have
+  // are empty.
   std::span<const Region> regions() const { return std::span(regions_).first(region_count_); }
 
  private:
@@ -29,6 +30,9 @@ class Arguments {
   Result<uint64_t> read_slabs(const qr_call& request, uint64_t slab_bytes);
   Result<uint64_t> read_extents(const uint64_t* counts, const uint64_t* offsets, size_t side);
   Result<> read_norm(const qr_norm* given);
+  Result<> read_feedback(void* carry);
+  Result<> check_row_length(uint64_t row_length) const;
+  Result<> check_sides_apart() const;
   Result<> add_region(const char* role, const void* data, uint64_t size_bytes);
   Result<> check_shares_apart() const;
   bool is_in_place() const;
@@ -38,7 +42,7 @@ class Arguments {
   Task task_{};
   Combiner combiner_{};
   // The arrays are not cleared, since most calls use little of them.
-  std::array<Region, 6> regions_;
+  std::array<Region, 7> regions_;
   size_t region_count_ = 0;
   std::array<std::array<Extent, kMaxRanks>, 2> extents_;
 };

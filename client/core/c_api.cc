@@ -19,7 +19,7 @@ constexpr size_t kFirstCallBytes = 144;
 constexpr size_t kFirstInfoBytes = 136;
 static_assert(offsetof(qr_comm_options, threads) == kFirstOptionsBytes);
 static_assert(offsetof(qr_call, combiner) == kFirstCallBytes);
-static_assert(sizeof(qr_comm_info) == kFirstInfoBytes);
+static_assert(offsetof(qr_comm_info, quantized_calls) == kFirstInfoBytes);
 
 template <class Internal>
 constexpr bool same(int32_t c_value, Internal value) {

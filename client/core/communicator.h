@@ -9,6 +9,7 @@
 #include "client/core/device_choice.h"
 #include "client/core/eager_arguments.h"
 #include "client/core/repeats.h"
+#include "client/core/sampler.h"
 #include "client/core/session.h"
 #include "client/core/settings.h"
 #include "client/core/shared_memory.h"
@@ -69,6 +70,8 @@ class Communicator {
   Result<> drain() { return streams_ != nullptr ? streams_->drain() : Ok{}; }
 
   void add_own_state(const qr_call& request, Call& call) const;
+  Result<> choose_codec(const qr_call& request, Task& task) const;
+  void sample(const qr_call& request, const Task& task, void* stream);
   Result<> check_within_buffers(std::span<const Region> regions) const;
   Result<> prepare(const qr_call& request, EagerArguments& arguments);
   Result<> prepare(const qr_call& request, Arguments& arguments, void* stream);
@@ -106,6 +109,7 @@ class Communicator {
   CpuExecutor* cpu_ = nullptr;         // executor_ if it is the CPU's inline one
   std::unique_ptr<Watcher> watcher_;
 
+  std::optional<Sampler> sampler_;
   Resolver resolver_{plan_};
   Repeats repeats_;  // empty unless cpu_ is set
   uint64_t calls_ = 0;

@@ -22,6 +22,8 @@ Result<> check_fields(const qr_call& request, Collective what) {
       request.norm != nullptr) {
     return stray("split_k, columns, a pitch or a norm");
   }
+  if (request.row_length != 0 || request.feedback != nullptr)
+    return stray("a row_length or feedback");
   if ((request.shape[0] | request.shape[1] | request.shape[2]) != 0) return stray("a shape");
   if (request.allows_short != 0 && reduces(what)) return stray("allows_short");
   if (request.send_counts != nullptr && !splits_input(what)) return stray("send_counts");

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <cstdio>
 
+#include "client/core/variables.h"
+
 namespace qr::client {
 namespace {
 
@@ -55,6 +57,23 @@ void warn_of_staged_memory(std::string_view cause) {
   static std::atomic_flag warned;
   if (!warned.test_and_set())
     print_warning(fmt::format("registered memory is copied through staging ({})", cause));
+}
+
+void warn_of_codec_settings(const Settings& settings, const Plan& plan) {
+  static std::atomic_flag warned;
+  std::string warning;
+  if (!is_lossy(settings.group.codec)) {
+    // With that variable, this is a group that an adapter keeps exact for its own use.
+    if (settings.codec_min_bytes && variable("QREDUCE_CODEC").empty())
+      warning = fmt::format("{} has no effect without QREDUCE_CODEC", kCodecMinBytesVariable);
+  } else if (plan.lossy_forbidden != 0) {
+    warning =
+        fmt::format("codec {} never applies, even with {}, since this group's policy forbids it",
+                    name(settings.group.codec), kCodecMinBytesVariable);
+  } else if (!may_quantize(plan) && !settings.codec_min_bytes) {
+    warning = explain_unused_codec(plan);
+  }
+  if (!warning.empty() && !warned.test_and_set()) print_warning(warning);
 }
 
 void warn_of_gpu_settings(const Settings& settings, const Plan& plan) {

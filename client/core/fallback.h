@@ -13,6 +13,7 @@ namespace qr::client {
 void warn_of_fallback(const Plan& plan, std::string_view probe_error);
 
 // The same for settings that a group cannot honour.
+void warn_of_codec_settings(const Settings& settings, const Plan& plan);
 void warn_of_gpu_settings(const Settings& settings, const Plan& plan);
 void warn_of_cpu_settings(const Settings& settings, const Plan& plan, const Result<>& single_copy);
 

@@ -1,4 +1,6 @@
 // The Communicator's joining and leaving, and its status queries.
+#include <sys/stat.h>
+
 #include <bit>
 #include <cstdio>
 
@@ -22,6 +24,7 @@ Result<std::unique_ptr<Communicator>> Communicator::join(std::string_view group,
   join.world = world;
   join.options = settings.group;
   join.options.backend = chosen.backend;
+  if (settings.codec_min_bytes) join.forced_codec_from = 1 + *settings.codec_min_bytes;
   if (chosen.gpu) join.device = chosen.gpu->info();
   write_text(join.group, group);
   write_text(join.job, settings.job);
@@ -57,6 +60,12 @@ Result<> Communicator::get_ready(const Answer& welcome) {
   control_ = std::make_unique<ControlBlock>(part_of(whole, page.host_offsets[0]), plan_.world,
                                             rank_, settings_.timeout, settings_.on_wait);
   session_->follow(*control_);
+  if (!settings_.sampling.folder.empty()) {
+    struct stat file{};
+    if (fstat(welcome.fds->at(0).get(), &file) != 0)
+      return os_error(Status::kOutOfMemory, "cannot identify the group's page");
+    sampler_.emplace(settings_.sampling, file.st_ino, rank_, plan_.world);
+  }
   if (!gpu_) return Ok{};
   store_release(control_->own().is_loading, 1);
   Result<> loaded = gpu_->load_kernels();
@@ -108,6 +117,7 @@ Result<> Communicator::enter(const Join& join) {
   const Result<> single_copy = cpu_ != nullptr ? cpu_->settle_single_copy() : Ok{};
   if (rank_ != 0 || settings_.log < LogLevel::kWarning) return Ok{};
   warn_of_fallback(plan_, why_moved);
+  if (!sampler_) warn_of_codec_settings(settings_, plan_);
   if (gpu_) warn_of_gpu_settings(settings_, plan_);
   if (!gpu_) warn_of_cpu_settings(settings_, plan_, single_copy);
   return Ok{};
@@ -171,9 +181,11 @@ qr_comm_info Communicator::info() {
   info.timeout_ms = timeout_ms_;
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
-  info.takeover_max_bytes = plan_.takeover_max_bytes;
+  // The adapters must not leave to NCCL what is to be sampled.
+  info.takeover_max_bytes = sampler_ ? kNoLimit : plan_.takeover_max_bytes;
   info.calls = load_acquire(control_->own().calls);
   info.bytes = load_acquire(control_->own().bytes);
+  info.quantized_calls = load_acquire(control_->own().quantized_calls);
   info.culprit = -1;
   info.ordinal = ordinal_;
   info.has_failed_call = load_acquire(control_->own().has_failed_call) != 0 ? 1 : 0;

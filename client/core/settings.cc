@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <charconv>
+#include <limits>
 
 #include "client/core/variables.h"
 
@@ -17,14 +18,15 @@ Result<Enum> choice(int32_t option, const char* option_name, const char* variabl
   return parse<Enum>(text, variable_name);
 }
 
-Result<uint32_t> number(uint32_t option, const char* variable_name) {
+template <class Number>
+Result<Number> number(Number option, const char* variable_name) {
   const std::string_view text = variable(variable_name);
   if (option != 0 || text.empty()) return option;
-  uint32_t value = 0;
+  Number value = 0;
   const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
   if (problem == std::errc() && end == text.end()) return value;
   return error(Status::kInvalidArgument, "{} is {}; it must be a whole number from 0 to {}",
-               variable_name, in_quotes(text), UINT32_MAX);
+               variable_name, in_quotes(text), std::numeric_limits<Number>::max());
 }
 
 Result<bool> flag(uint32_t option, const char* option_name, const char* variable_name) {
@@ -106,6 +108,10 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   group.codec = QR_TRY(choice<Codec>(options.codec, "options.codec", "QREDUCE_CODEC"));
   if (group.codec == Codec::kAuto) group.codec = Codec::kExact;
   QR_TRY(validate(Call{.codec = group.codec}));
+  if (options.codec_min_bytes != 0 || !variable(kCodecMinBytesVariable).empty()) {
+    settings.codec_min_bytes =
+        std::min(QR_TRY(number(options.codec_min_bytes, kCodecMinBytesVariable)), kNoLimit);
+  }
   group.max_blocks = QR_TRY(number(options.max_blocks, "QREDUCE_MAX_BLOCKS"));
   settings.threads = std::max(QR_TRY(number(options.threads, "QREDUCE_THREADS")), 1U);
   if (settings.threads > kMaxThreads) {
@@ -139,6 +145,9 @@ Result<Settings> read_settings(const qr_comm_options& options) {
   settings.runtime_dir = text(options.runtime_dir, "QREDUCE_RUNTIME_DIR");
   if (settings.runtime_dir.empty()) settings.runtime_dir = kSystemRuntimeDir;
   settings.log = QR_TRY(log_level());
+  settings.sampling = {variable(kSampleFolderVariable),
+                       QR_TRY(number(uint64_t{0}, kSkippedCallsVariable)),
+                       QR_TRY(number(uint64_t{0}, kSampledCallsVariable))};
   return settings;
 }
 

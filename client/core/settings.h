@@ -10,6 +10,7 @@
 #include "proto/base/error.h"
 #include "proto/wire/attach.h"
 #include "proto/wire/names.h"
+#include "proto/wire/samples.h"
 #include "qreduce.h"
 
 namespace qr::client {
@@ -18,6 +19,7 @@ enum class LogLevel : uint8_t { kOff, kWarning, kError, kInfo };
 
 struct Settings {
   GroupOptions group{};
+  std::optional<uint64_t> codec_min_bytes;
   std::chrono::milliseconds timeout{};
   WaitHook on_wait;
   bool saturate = false;
@@ -29,6 +31,7 @@ struct Settings {
   std::string job;
   std::filesystem::path runtime_dir;
   LogLevel log = LogLevel::kWarning;
+  Sampling sampling;
 };
 
 Result<Settings> read_settings(const qr_comm_options& options);

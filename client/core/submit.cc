@@ -16,6 +16,10 @@ bool can_overflow(const Call& call) {
          call.op != Op::kMax;
 }
 
+uint64_t row_length_of(const qr_call& request) {
+  return request.norm != nullptr ? request.columns : request.row_length;
+}
+
 }  // namespace
 
 Error Communicator::refuse(Error reason) {
@@ -75,6 +79,24 @@ void Communicator::add_own_state(const qr_call& request, Call& call) const {
   call.saturate = can_overflow(call) && (request.saturate != 0 || settings_.saturate);
 }
 
+Result<> Communicator::choose_codec(const qr_call& request, Task& task) const {
+  Call& call = task.call;
+  if (request.codec == QR_CODEC_AUTO && !call.is_unequal) call.codec = automatic_codec(plan_, call);
+  QR_TRY(check_policy(plan_, call));
+  if (sampler_) call.codec = Codec::kExact;
+  if (!is_lossy(call.codec)) task.carry = nullptr;
+  call.has_feedback = task.carry != nullptr;
+  task.row_length = scaled_row_length(call, row_length_of(request), plan_.world);
+  return Ok{};
+}
+
+// The job goes on without its samples.
+void Communicator::sample(const qr_call& request, const Task& task, void* stream) {
+  if (request.codec == QR_CODEC_EXACT) return;
+  if (const Result<> taken = sampler_->take(task, row_length_of(request), streams_, stream); !taken)
+    log(LogLevel::kWarning, taken.error().message);
+}
+
 Result<> Communicator::check_within_buffers(std::span<const Region> regions) const {
   Place unused;
   for (const Region& region : regions) (void)QR_TRY(locate(region, unused));
@@ -89,9 +111,8 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
   const bool scatters_unequally = call.is_unequal && reduces(call.collective);
   if (call.combiner != 0) QR_TRY(check_inline_on_cpu("take a combiner"));
   if (scatters_unequally) QR_TRY(check_inline_on_cpu("reduce-scatter unequal shares"));
-  if (request.codec == QR_CODEC_AUTO && !scatters_unequally)
-    call.codec = automatic_codec(plan_, call);
-  QR_TRY(check_policy(plan_, call));
+  QR_TRY(choose_codec(request, task));
+  if (task.carry != nullptr) QR_TRY(check_within_buffers(arguments.regions().last(1)));
 
   const BufferId in_buffer = QR_TRY(locate(arguments.regions()[0], task.in));
   const BufferId out_buffer = QR_TRY(locate(arguments.regions()[1], task.out));
@@ -108,7 +129,7 @@ Result<> Communicator::prepare(const qr_call& request, Arguments& arguments, voi
 Result<> Communicator::submit(const qr_call& request, void* stream) {
   if (has_finished_) return check_not_finished();
   if (request.eager != 0) return submit_eagerly(request);
-  const bool may_repeat = cpu_ != nullptr && buffers_.empty();
+  const bool may_repeat = cpu_ != nullptr && buffers_.empty() && !sampler_;
   const Repeats::Known* const known = may_repeat ? repeats_.find(request) : nullptr;
   return known != nullptr ? repeat(*known, request) : submit_new(request, stream);
 }
@@ -129,6 +150,7 @@ Result<> Communicator::submit_new(const qr_call& request, void* stream) {
   if (request.collective == QR_DECLINE) return decline(request);
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
+  if (sampler_) sample(request, arguments.task(), stream);
   Result<> queued = run(request, arguments.task(), arguments.regions()[0].size_bytes, stream);
   if (queued || queued.error().status == Status::kDeclined) return queued;
   return fail(arguments.task(), queued.error(), stream);
@@ -169,6 +191,7 @@ void Communicator::count_call(const Call& call, const Signature& signature, uint
   store_release(own.calls, calls_);
   store_release(own.bytes, bytes_ += input_bytes);
   if (!is_lossy(call.codec)) return;
+  store_release(own.quantized_calls, own.quantized_calls + 1);
   const uint64_t values = call.count * call.in_shares(plan_.world);
   const uint64_t wire_bytes = values * bytes_of_16_values(call.codec) / 16;
   store_release(own.saved_bytes, own.saved_bytes + values * size_of(call.dtype) - wire_bytes);
@@ -213,18 +236,21 @@ Result<> Communicator::hand_off(const ResolvedCall& resolved, const Task& task, 
   uint64_t first = 0;
   do {
     const Call piece = call.piece_of(std::min(piece_count, call.count - first));
-    HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {}, {}};
+    HandOff hand_off{++posted_, calls_, first * size_of(call.dtype), piece.size_bytes(), {},
+                     {},        {}};
     if (posted_ > kRequestSlots) QR_TRY(control_->await_daemon(posted_ - kRequestSlots, calls_));
     WorkRequest& slot = own.requests[(posted_ - 1) % kRequestSlots];
     slot.signature = resolved.signature;
     slot.in_offset = bounces ? 0 : task.in.offset;
     slot.out_offset = bounces ? bounce_out_offset(piece, plan_.world) : task.out.offset;
     slot.count = piece.count;
+    slot.row_length = task.row_length;
     // Atomic, since the watcher may still be reading this field for the slot's previous request.
     store_release(slot.call, calls_);
     if (bounces) {
       hand_off.in = bounce_.parts[rank_].get();
       hand_off.out = hand_off.in + slot.out_offset;
+      if (call.has_feedback) hand_off.carry = hand_off.in + bounce_carry_offset(piece, plan_.world);
     }
     // Pairs with the daemon executor's acquire: a request is fully written before it is counted.
     store_release(own.posted, posted_);

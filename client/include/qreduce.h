@@ -122,6 +122,9 @@ typedef struct qr_comm_options {
    * which keeps its multiprocessors free. Ranks need not agree. */
   uint32_t copy_engines;
   uint32_t reserved_too; /* must be zero */
+  /* QREDUCE_CODEC_MIN_BYTES: QR_CODEC_AUTO uses `codec` from this size, even where that is slower.
+   * All ranks must agree on it. */
+  uint64_t codec_min_bytes;
 } qr_comm_options;
 
 #define QR_SINGLE_COPY_AUTO 2
@@ -197,6 +200,14 @@ typedef struct qr_call {
    * must not overlap, which is not checked. An eager call cannot be declined. */
   uint32_t eager;
   uint32_t allows_short; /* eager, and no reduce: 1 accepts shares that are smaller than expected */
+  /* All-reduce, reduce-scatter, all-gather and reduce: the values are rows of this length, which
+   * must divide `count`. A lossy codec then scales each column, for less error. Ranks may pass
+   * different lengths, but then get no scales. A norm's rows need not be named here. */
+  uint64_t row_length;
+  /* All-reduce and reduce-scatter: the carry of error feedback. It has as many values of `dtype` as
+   * the input, with no gaps, and is all zeros at first. A lossy call adds it to the input, and
+   * leaves there what the codec lost; all ranks must then pass one. An exact call ignores it. */
+  void* feedback;
 } qr_call;
 
 typedef struct qr_comm_info {
@@ -224,6 +235,8 @@ typedef struct qr_comm_info {
   /* 1 once `failure` has affected a call or graph replay of this rank. While it is 0, every
    * completed call has a correct result. */
   uint32_t has_failed_call;
+  /* The fields below are written only if `struct_size` is set. */
+  uint64_t quantized_calls; /* of `calls`: those that used a lossy codec */
 } qr_comm_info;
 
 /* The calling thread's default stream: equal to cudaStreamPerThread and hipStreamPerThread. */

@@ -75,7 +75,7 @@ Result<Join> read_join(const Packet& packet) {
   const auto join = packet.as<Join>();
   const GroupOptions& options = join.options;
   // A newer library may append fields.
-  if (packet.bytes.size() < sizeof join || packet.fds.empty() || !is_valid(options.backend) ||
+  if (packet.bytes.size() < kFirstJoinBytes || packet.fds.empty() || !is_valid(options.backend) ||
       options.backend == BackendKind::kAuto || !is_valid(options.executor) ||
       !is_valid(options.link) || !is_valid(options.algorithm)) {
     return error(Status::kInvalidArgument, "the join message is malformed");

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "daemon/cli/assess.h"
 #include "daemon/cli/doctor.h"
 #include "daemon/cli/policies.h"
 #include "daemon/cli/process.h"
@@ -69,6 +70,65 @@ CLI::App& add_tune(CLI::App& app, TuneOptions& options) {
   return tune;
 }
 
+struct JobOptions {
+  std::string log_level = "error";
+  std::string tuning_file;
+  bool with_mpi = false;
+  bool with_nccl = false;
+  std::vector<std::filesystem::path> preloads;
+};
+
+CLI::App& add_job(CLI::App& app, const char* name, const char* purpose, JobOptions& options) {
+  CLI::App& command = *app.add_subcommand(name, purpose);
+  command
+      .add_option("--log-level", options.log_level,
+                  "The daemon's: debug, info, warning, error or off")
+      ->capture_default_str();
+  command.add_option("--tuning-file", options.tuning_file,
+                     "The daemon's: what `qreduce tune` wrote");
+  command.add_flag("--mpi", options.with_mpi, "Preload the MPI drop-in");
+  command.add_flag("--nccl", options.with_nccl, "Preload the NCCL drop-in");
+  command
+      .add_option("--preload", options.preloads, "Preload this: a drop-in built for another MPI")
+      ->allow_extra_args(false);
+  command.footer(fmt::format("Usage in full: qreduce {} [OPTIONS] -- COMMAND [ARGUMENT...]", name));
+  return command;
+}
+
+CLI::App& add_assess(CLI::App& app, JobOptions& job, AssessOptions& options) {
+  CLI::App& command = add_job(
+      app, "assess", "Run a job exactly, and report what each codec would do to its calls", job);
+  command.add_option("-o,--report", options.report, "Write this, with .json and .svg added")
+      ->capture_default_str();
+  command.add_flag("--json", options.json, "Print JSON in place of the table");
+  command.add_option("--skip", options.skipped_calls, "Calls of each group to let pass first")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command.add_option("--calls", options.sampled_calls, "Calls of each group to sample")
+      ->check(CLI::Range(1, 10'000))
+      ->capture_default_str();
+  command.add_option("--period", options.period, "Calls in a step [found from the calls]")
+      ->check(CLI::Range(1, 10'000));
+  return command;
+}
+
+// An assessed job is not changed for qreduce, so it gets the drop-ins unless some are named.
+void choose_drop_ins(JobOptions& options, const std::filesystem::path& program) {
+  if (options.with_mpi || options.with_nccl || !options.preloads.empty()) return;
+  const std::string name = program.filename();
+  options.with_mpi = name.starts_with("mpirun") || name.starts_with("mpiexec");
+  options.with_nccl = true;
+}
+
+Job job_of(const JobOptions& options, std::vector<std::string> command) {
+  Job job{std::move(command), {"--log-level", options.log_level}, options.preloads};
+  if (!options.tuning_file.empty())
+    job.daemon_arguments.push_back("--tuning-file=" + options.tuning_file);
+  if (options.with_mpi) job.preloads.push_back(own_library("libqreduce_mpi.so"));
+  if (options.with_nccl) job.preloads.push_back(own_library("libqreduce_nccl.so"));
+  return job;
+}
+
 int main(int argc, char** argv) {
   CLI::App app("Runs jobs with qreduce, and looks after its daemon.", "qreduce");
   app.set_version_flag("--version", "qreduce " QR_RELEASE);
@@ -79,23 +139,12 @@ int main(int argc, char** argv) {
       ->envname("QREDUCE_RUNTIME_DIR");
   app.add_flag("--json", options.json, "Print JSON");
 
-  std::vector<std::string> job;
-  std::string log_level = "error";
-  CLI::App& run_command = *app.add_subcommand(
-      "run", "Run a job with a daemon of its own, and exit with the job's status");
-  run_command
-      .add_option("--log-level", log_level, "The daemon's: debug, info, warning, error or off")
-      ->capture_default_str();
-  std::string tuning_file;
-  run_command.add_option("--tuning-file", tuning_file, "The daemon's: what `qreduce tune` wrote");
-  bool with_mpi = false;
-  run_command.add_flag("--mpi", with_mpi, "Preload the MPI drop-in");
-  bool with_nccl = false;
-  run_command.add_flag("--nccl", with_nccl, "Preload the NCCL drop-in");
-  std::vector<std::filesystem::path> preloads;
-  run_command.add_option("--preload", preloads, "Preload this: a drop-in built for another MPI")
-      ->allow_extra_args(false);
-  run_command.footer("Usage in full: qreduce run [OPTIONS] -- COMMAND [ARGUMENT...]");
+  JobOptions job_options;
+  const CLI::App& run_command =
+      add_job(app, "run", "Run a job with a daemon of its own, and exit with the job's status",
+              job_options);
+  AssessOptions assess_options;
+  const CLI::App& assess_command = add_assess(app, job_options, assess_options);
 
   const CLI::App& status =
       add_query(app, "status", "Show whether the daemon runs, and its load", options);
@@ -148,7 +197,8 @@ int main(int argc, char** argv) {
   char** const end = argv + argc;
   char** const dashes = std::find_if(argv, end, [](std::string_view word) { return word == "--"; });
   CLI11_PARSE(app, static_cast<int>(dashes - argv), argv);
-  if (run_command && dashes != end) {
+  std::vector<std::string> job;
+  if ((run_command || assess_command) && dashes != end) {
     job.assign(dashes + 1, end);
   } else if (dashes != end) {
     CLI11_PARSE(app, argc, argv);
@@ -174,18 +224,18 @@ int main(int argc, char** argv) {
   if (policies) return finish(show_policies(options));
   if (remove_command) return finish(remove_policy(options, policy));
   if (tune_command) return finish(tune(tune_options));
+  const char* const verb = assess_command ? "assess" : "run";
   if (job.empty())
-    return report({Status::kInvalidArgument, "say what to run: qreduce run -- COMMAND"});
+    return report(error(Status::kInvalidArgument, "say what to run: qreduce {} -- COMMAND", verb));
   if (std::any_of(argv, dashes,
                   [](std::string_view word) { return word.starts_with("--runtime-dir"); })) {
-    return report(
-        {Status::kInvalidArgument, "run makes a folder of its own; leave out --runtime-dir"});
+    return report(error(Status::kInvalidArgument,
+                        "{} makes a folder of its own; leave out --runtime-dir", verb));
   }
-  std::vector<std::string> daemon_arguments{"--log-level", log_level};
-  if (!tuning_file.empty()) daemon_arguments.push_back("--tuning-file=" + tuning_file);
-  if (with_mpi) preloads.push_back(own_library("libqreduce_mpi.so"));
-  if (with_nccl) preloads.push_back(own_library("libqreduce_nccl.so"));
-  const Result<int> code = run(job, daemon_arguments, preloads);
+  if (assess_command) choose_drop_ins(job_options, job[0]);
+  assess_options.json |= options.json;
+  const Result<int> code = assess_command ? assess(job_of(job_options, job), assess_options)
+                                          : run(job_of(job_options, job));
   return code ? *code : report(code.error());
 }
 

@@ -33,7 +33,7 @@ std::string format_paths(const api::Topology::Backend& backend) {
 
 }  // namespace
 
-Result<> print_json(const google::protobuf::Message& message) {
+Result<std::string> format_json(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
   options.always_print_primitive_fields = true;
@@ -42,7 +42,11 @@ Result<> print_json(const google::protobuf::Message& message) {
   if (!google::protobuf::util::MessageToJsonString(message, &text, options).ok()) {
     return error(Status::kInvalidArgument, "the daemon's answer cannot be written as JSON");
   }
-  fmt::print("{}", text);
+  return text;
+}
+
+Result<> print_json(const google::protobuf::Message& message) {
+  fmt::print("{}", QR_TRY(format_json(message)));
   return Ok{};
 }
 
@@ -90,6 +94,14 @@ std::string state_of(const api::Group& group) {
   std::string state = api::Group::State_Name(group.state());
   std::ranges::transform(state, state.begin(), [](unsigned char c) { return std::tolower(c); });
   return state;
+}
+
+std::string quantized_calls_of(const api::Group& group) {
+  if (group.ranks().empty()) return "0";
+  const api::Rank& rank = group.ranks(0);
+  return rank.quantized_calls() == 0 && rank.saved_bytes() != 0
+             ? "?"
+             : std::to_string(rank.quantized_calls());
 }
 
 std::string ranks_of(const api::Group& group) {

@@ -26,7 +26,8 @@ Row row_of(const api::Group& group) {
           or_dash(plan.link()),
           or_dash(plan.codec()),
           std::to_string(group.ranks().empty() ? 0 : group.ranks(0).calls()),
-          mebibytes(group.memory_bytes())};
+          mebibytes(group.memory_bytes()),
+          quantized_calls_of(group)};
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ Result<> show_groups(const QueryOptions& options) {
   const api::ListGroupsResponse listed = QR_TRY(client.call(&Stub::ListGroups));
   if (options.json) return print_json(listed);
   std::vector<Row> rows{{"ID", "NAME", "JOB", "UID", "STATE", "RANKS", "BACKEND", "EXECUTOR",
-                         "LINK", "CODEC", "CALLS", "MEMORY"}};
+                         "LINK", "CODEC", "CALLS", "MEMORY", "QUANTIZED"}};
   for (const api::Group& group : listed.groups()) rows.push_back(row_of(group));
   print_table(rows);
   for (const api::Group& group : listed.groups()) {

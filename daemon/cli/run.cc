@@ -9,7 +9,6 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "daemon/cli/private_daemon.h"
 #include "daemon/cli/process.h"
 #include "proto/base/error.h"
 #include "proto/wire/names.h"
@@ -42,36 +41,45 @@ Result<std::string> preload_list(const std::vector<std::filesystem::path>& libra
   return fmt::format("{}", fmt::join(list, ":"));
 }
 
-}  // namespace
-
-Result<int> run(const std::vector<std::string>& command, std::vector<std::string> daemon_arguments,
-                const std::vector<std::filesystem::path>& preloads) {
-  const std::string preloaded = QR_TRY(preload_list(preloads));
+sigset_t handled_signals() {
   sigset_t handled;
   sigemptyset(&handled);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     sigaddset(&handled, number);
   }
+  return handled;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<PrivateDaemon>> start_daemon_for(const Job& job) {
+  const sigset_t handled = handled_signals();
   // If our parent ignored SIGCHLD, the job's exit status would be thrown away.
   if (pthread_sigmask(SIG_BLOCK, &handled, nullptr) != 0 ||
       std::signal(SIGCHLD, SIG_DFL) == SIG_ERR) {
     return os_error(Status::kUnsupported, "cannot set up signals");
   }
+  return PrivateDaemon::start(job.daemon_arguments);
+}
 
-  const auto daemon = QR_TRY(PrivateDaemon::start(std::move(daemon_arguments)));
-  QR_TRY(set_variable("QREDUCE_RUNTIME_DIR", daemon->folder()));
-  if (!preloads.empty()) QR_TRY(set_variable("LD_PRELOAD", preloaded));
-  const pid_t job = QR_TRY(spawn(command, Terminal::kShared));
+Result<int> run(const Job& job) { return run(job, *QR_TRY(start_daemon_for(job))); }
 
+Result<int> run(const Job& job, const PrivateDaemon& daemon) {
+  QR_TRY(set_variable("QREDUCE_RUNTIME_DIR", daemon.folder()));
+  const std::string preloaded = QR_TRY(preload_list(job.preloads));
+  if (!job.preloads.empty()) QR_TRY(set_variable("LD_PRELOAD", preloaded));
+  const pid_t child = QR_TRY(spawn(job.command, Terminal::kShared));
+
+  const sigset_t handled = handled_signals();
   for (int status = 0;;) {
-    const pid_t ended = waitpid(job, &status, WNOHANG);
+    const pid_t ended = waitpid(child, &status, WNOHANG);
     if (ended < 0) return os_error(Status::kPeerLost, "cannot wait for the job");
-    if (ended == job) return exit_code(status);
+    if (ended == child) return exit_code(status);
     siginfo_t signal{};
     if (sigwaitinfo(&handled, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
     // The job already got the terminal's signals, and mpirun treats a second one as "kill now".
     const bool from_keyboard = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
-    if (!from_keyboard && kill(job, signal.si_signo) != 0)
+    if (!from_keyboard && kill(child, signal.si_signo) != 0)
       std::perror("qreduce: cannot pass a signal on to the job");
   }
 }

@@ -74,6 +74,7 @@ Row top_row(const api::Group& group, const Change& change) {
           fmt::format("{:.1f}", change.highest_rate(&api::Rank::bytes) / kMiB),
           fmt::format("{:.0f} %", 100 * std::min(change.longest_wait(), 1.0)),
           mebibytes(group.memory_bytes()),
+          quantized_calls_of(group),
           awaited != 0 ? describe_ranks(awaited) : "-"};
 }
 
@@ -125,7 +126,7 @@ Result<> show_top(const QueryOptions& options, const TopOptions& top) {
     api::ListGroupsResponse now = QR_TRY(client.call(&Stub::ListGroups));
     const Seconds passed = std::chrono::steady_clock::now() - start;
     std::vector<Row> rows{{"ID", "NAME", "UID", "STATE", "RANKS", "CALLS/S", "MIB/S", "WAIT",
-                           "MEMORY", "WAITING FOR"}};
+                           "MEMORY", "QUANTIZED", "WAITING FOR"}};
     for (const api::Group& group : now.groups())
       rows.push_back(top_row(group, {earlier, group, passed}));
     if (is_live) fmt::print("\x1b[H\x1b[2J");

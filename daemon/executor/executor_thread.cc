@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "kernels/select/task.h"
 #include "proto/base/error.h"
 #include "proto/base/polling.h"
+#include "proto/shared/staging.h"
 #include "proto/wire/names.h"
 
 namespace qr::daemon {
@@ -133,9 +135,22 @@ Result<ExecutorThread::Work> ExecutorThread::take_requests(uint64_t ticket) {
     work.task.out.push_back(QR_TRY(checked_address(
         work.out, rank, request.out_offset, call.size_bytes() * call.out_shares(plan_.world))));
   }
+  for (int rank = 0; call.has_feedback && is_lossy(call.codec) && rank < control_->world();
+       ++rank) {
+    work.task.carries.push_back(
+        QR_TRY(checked_address(bounce_, rank, bounce_carry_offset(call, plan_.world),
+                               call.size_bytes() * call.in_shares(plan_.world))));
+  }
+  const auto has_like_rows = [&](const WorkRequest& other) {
+    return other.row_length == first.row_length;
+  };
+  if (has_column_scales(plan_) && std::ranges::all_of(requests, has_like_rows))
+    work.task.row_length = scaled_row_length(call, first.row_length, plan_.world);
   work.task.route = route(plan_, call, true);
-  if (plan_.backend != BackendKind::kCpu)
-    work.task.kernel = kernel_for(call, plan_.world, work.task.route, Fusion::kNone);
+  if (plan_.backend != BackendKind::kCpu) {
+    const bool is_refined = !work.task.carries.empty() || work.task.row_length != 0;
+    work.task.kernel = kernel_for(call, plan_.world, work.task.route, Fusion::kNone, is_refined);
+  }
   return work;
 }
 

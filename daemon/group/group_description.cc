@@ -77,6 +77,7 @@ api::Group Group::describe_locked() {
     shown.set_calls(load_acquire(page.calls));
     shown.set_bytes(load_acquire(page.bytes));
     shown.set_saved_bytes(load_acquire(page.saved_bytes));
+    shown.set_quantized_calls(load_acquire(page.quantized_calls));
     const bool on_cpu = resources_->plan().backend == BackendKind::kCpu;
     shown.set_waited_us(on_cpu ? load_acquire(page.waited_us)
                                : 1000 * load_acquire(page.stalled_ms));

@@ -1,5 +1,7 @@
 #include "daemon/planning/link_choice.h"
 
+#include <fmt/ranges.h>
+
 #include "proto/base/error.h"
 #include "proto/wire/names.h"
 
@@ -90,7 +92,7 @@ uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus)
   // NCCL avoids peer access across a root complex, because it is slow there.
   if (plan.link.kind == LinkKind::kPeer && crosses_root_complex(survey) && gpus > 2)
     return 256 * kKiB;
-  if (is_lossy(plan.codec)) return kNoLimit;
+  if (may_quantize(plan)) return kNoLimit;
   // NCCL's ring moves as many bytes, so we win only while the latency of its many steps dominates.
   if (plan.link.has_pcie_peers()) return kMiB;
   // With more than two GPUs, large calls are bandwidth-bound, and NCCL can reduce in the switch.
@@ -98,11 +100,15 @@ uint64_t takeover_max_bytes(const Plan& plan, const Survey& survey, size_t gpus)
 }
 
 std::string explain(const Plan& plan, const Survey& survey) {
-  if (plan.backend == BackendKind::kCpu) return "";
-  std::string reason =
-      fmt::format("{} link, since {}", name(plan.link.kind), why_link(plan, survey));
-  if (plan.executor == Executor::kInline) return reason;
-  return fmt::format("{}; daemon executor, since {}", reason, why_daemon(plan));
+  std::vector<std::string> reasons;
+  if (plan.backend != BackendKind::kCpu) {
+    reasons.push_back(
+        fmt::format("{} link, since {}", name(plan.link.kind), why_link(plan, survey)));
+    if (plan.executor == Executor::kDaemon)
+      reasons.push_back(fmt::format("daemon executor, since {}", why_daemon(plan)));
+  }
+  if (is_lossy(plan.codec) && !may_quantize(plan)) reasons.push_back(explain_unused_codec(plan));
+  return fmt::format("{}", fmt::join(reasons, "; "));
 }
 
 }  // namespace qr::daemon

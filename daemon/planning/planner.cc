@@ -16,7 +16,8 @@ namespace {
 constexpr uint64_t kGpuBounceBytes = 32 * kMiB;
 constexpr uint64_t kCpuBounceBytes = kMiB;
 
-auto describe(const GroupOptions& options) {
+auto describe(const Join& join) {
+  const GroupOptions& options = join.options;
   return std::array{
       fmt::format("the {} back end", name(options.backend)),
       fmt::format("executor {}", name(options.executor)),
@@ -24,13 +25,15 @@ auto describe(const GroupOptions& options) {
       fmt::format("algorithm {}", name(options.algorithm)),
       fmt::format("codec {}", name(options.codec)),
       fmt::format("max_blocks {}", options.max_blocks),
+      join.forced_codec_from != 0 ? fmt::format("codec_min_bytes {}", join.forced_codec_from - 1)
+                                  : "no codec_min_bytes",
   };
 }
 
 Result<GroupOptions> common_options(std::span<const Join> joins) {
-  const auto first = describe(joins[0].options);
+  const auto first = describe(joins[0]);
   for (const Join& join : joins) {
-    const auto other = describe(join.options);
+    const auto other = describe(join);
     if (const auto [ours, theirs] = std::ranges::mismatch(first, other); ours != first.end()) {
       return error(Status::kMismatch, "rank 0 joined with {}, rank {} with {}", *ours, join.rank,
                    *theirs);
@@ -122,6 +125,13 @@ uint32_t packed_blocks(std::span<const Join> joins) {
   return std::max(packed, 1U);
 }
 
+Tuning built_in_tuning(const Plan& plan, std::span<const Join> joins) {
+  uint32_t resident_blocks = UINT32_MAX;
+  for (const Join& join : joins)
+    resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
+  return default_tuning(setting_of(plan, joins), resident_blocks, plan.link.has_pcie_peers());
+}
+
 // Adopts a tuning, with as many of its blocks as the limits allow.
 void adopt(Plan& plan, const Tuning& tuning, uint32_t max_blocks) {
   const bool on_cpu = plan.backend == BackendKind::kCpu;
@@ -147,12 +157,7 @@ std::optional<Tuning> Planner::given_tuning(const Setting& setting, const Policy
 
 Tuning Planner::tuning_for(const Plan& plan, std::span<const Join> joins,
                            const Policy& policy) const {
-  const Setting setting = setting_of(plan, joins);
-  uint32_t resident_blocks = UINT32_MAX;
-  for (const Join& join : joins)
-    resident_blocks = std::min(resident_blocks, join.device.resident_blocks);
-  return given_tuning(setting, policy)
-      .value_or(default_tuning(setting, resident_blocks, plan.link.has_pcie_peers()));
+  return given_tuning(setting_of(plan, joins), policy).value_or(built_in_tuning(plan, joins));
 }
 
 // Other groups do not matter here, since a kernel that finds no room parks its blocks.
@@ -164,15 +169,28 @@ void Planner::size_grid(Plan& plan, std::span<const Join> joins, const Policy& p
     most = std::min(most, std::max((need.capacity - need.capacity / 32) / need.ranks, 1U));
   }
   const uint32_t packed = packed_blocks(joins);
-  adopt(plan, tuning_for(plan, joins, policy), most * packed);
   const Setting setting = setting_of(plan, joins);
-  if (!given_tuning(setting, policy)) plan.tuning.share_bytes = default_share_bytes(setting, plan);
+  const std::optional<Tuning> given = given_tuning(setting, policy);
+  adopt(plan, given.value_or(built_in_tuning(plan, joins)), most * packed);
+  if (!given) plan.tuning.share_bytes = default_share_bytes(setting, plan);
   plan.multiprocessors = ceil_div(plan.tuning.blocks, packed);
+}
+
+// A tuning that was measured or given is trusted, unless the group has fewer blocks than it has.
+uint64_t Planner::codec_min_bytes(const Plan& plan, std::span<const Join> joins,
+                                  const Policy& policy) const {
+  if (joins[0].forced_codec_from != 0) return std::min(joins[0].forced_codec_from - 1, kNoLimit);
+  const Setting setting = setting_of(plan, joins);
+  const std::optional<Tuning> given = given_tuning(setting, policy);
+  const bool is_trusted =
+      plan.backend == BackendKind::kCpu || (given && given->blocks <= plan.tuning.blocks);
+  return is_trusted || codec_outruns_link(setting, plan) ? plan.tuning.codec_min_bytes : kNoLimit;
 }
 
 Result<Plan> Planner::settle(std::span<const Join> joins, const Policy& policy, LinkKind link,
                              const std::shared_ptr<ControlBlock>& group, const Survey& survey) {
   Plan plan = QR_TRY(draft(joins, policy, link, group, survey));
+  plan.tuning.codec_min_bytes = codec_min_bytes(plan, joins, policy);
   plan.takeover_max_bytes = takeover_limit(plan, joins, survey);
   return plan;
 }

@@ -33,6 +33,8 @@ class Planner {
   // The policy's, or a measured one.
   std::optional<Tuning> given_tuning(const Setting& setting, const Policy& policy) const;
   Tuning tuning_for(const Plan& plan, std::span<const Join> joins, const Policy& policy) const;
+  uint64_t codec_min_bytes(const Plan& plan, std::span<const Join> joins,
+                           const Policy& policy) const;
   void size_grid(Plan& plan, std::span<const Join> joins, const Policy& policy,
                  uint32_t max_blocks) const;
 

@@ -99,6 +99,17 @@ Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool ove
   return tuning;
 }
 
+// Both rates are of one rank's message, in GB/s. The links' are what docs/performance.md assumes.
+bool codec_outruns_link(const Setting& setting, const Plan& plan) {
+  constexpr double kCodecRateOfAMultiprocessor = 4;
+  if (plan.world == 1) return false;
+  double into_gpu = 360;
+  if (plan.link.path == Path::kXgmi) into_gpu = 48.0 * (plan.world - 1);
+  if (plan.link.crosses_pcie) into_gpu = 24;
+  const double exact_rate = into_gpu / setting.ranks_per_gpu * plan.world / (2 * (plan.world - 1));
+  return kCodecRateOfAMultiprocessor * launched_blocks(plan) > exact_rate;
+}
+
 // Each step ends in a fence and a wait, so the fewer the blocks, the more each sends in a step.
 uint32_t default_share_bytes(const Setting& setting, const Plan& plan) {
   constexpr uint64_t kPass = 4 * kKiB;

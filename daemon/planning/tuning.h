@@ -23,7 +23,9 @@ struct Setting {
 // the peer link crosses PCIe.
 Tuning default_tuning(const Setting& setting, uint32_t resident_blocks, bool over_pcie = false);
 
-// For inline kernels on a GPU, once the plan has its number of blocks.
+// For a plan on GPUs that has its number of blocks.
+bool codec_outruns_link(const Setting& setting, const Plan& plan);
+// The same, and for inline kernels.
 uint32_t default_share_bytes(const Setting& setting, const Plan& plan);
 
 }  // namespace qr::daemon

@@ -27,6 +27,8 @@ struct GroupTask {
   KernelId kernel;  // on GPUs
   std::vector<const std::byte*> in;
   std::vector<std::byte*> out;
+  std::vector<std::byte*> carries{};  // empty without feedback
+  uint32_t row_length = 0;            // as in a Task, if all ranks gave the same
 };
 
 // Runs each step for all ranks before the next, so that nothing waits for a rank.

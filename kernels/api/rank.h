@@ -28,6 +28,10 @@ struct HandOff {
   // In the bounce buffer. Null if the daemon reaches the task's input and output itself.
   std::byte* in;
   std::byte* out;
+  std::byte* carry;
+
+  // The piece of carry_task().
+  HandOff of_carry() const { return {ticket, call, position, size_bytes, carry, carry, nullptr}; }
 };
 
 // Runs the steps of a ResolvedCall. A GPU's queues them on `stream`, and the CPU's does them at
@@ -56,6 +60,10 @@ class StreamExecutor : public RankExecutor {
 
   // Fills the output of a failed call with NaN.
   virtual Result<> poison(const Task& task, void* stream) = 0;
+  // Copies GPU memory to the host once the stream has done all that was queued. False if the stream
+  // is being captured, or is still busy after `patience`.
+  virtual Result<bool> read_when_idle(std::span<std::byte> to, const std::byte* from, void* stream,
+                                      std::chrono::milliseconds patience) = 0;
   // Whether the stream has done all that was queued.
   virtual Result<bool> is_idle(void* stream) = 0;
   // Makes each stream wait for what is queued on the others.

@@ -20,6 +20,11 @@ inline constexpr int kBlockRuns = 8;
 inline constexpr int kBlockValues = kRunValues * kBlockRuns;
 inline constexpr int kBlockOutliers = 2;
 
+// A quarter of a rotated run's codes may be "fine": its steps are then this much smaller. The tag
+// says so where it would otherwise carry an outlier.
+inline constexpr int kQuarters = 4;
+inline constexpr float kFineStep = 0.75F;
+
 // No finite value decodes to a larger magnitude, in the block's unit.
 inline constexpr float kBlockCeiling = 0x1p11F;
 
@@ -81,6 +86,13 @@ struct Format {
   constexpr uint32_t rotated_scale(Extremes run) const {
     return RotatedScale::at_least(need(run, inside)) % RotatedScale::kNegative |
            (flips(run) ? RotatedScale::kNegative : 0);
+  }
+
+  constexpr bool may_be_fine(Extremes quarter, uint32_t scale) const {
+    const bool is_flipped = (scale & RotatedScale::kNegative) != 0;
+    const float size = kFineStep * RotatedScale::size(scale);
+    return quarter.positive * (is_flipped ? inside : opposite) <= size &&
+           quarter.negative * (is_flipped ? opposite : inside) <= size;
   }
 
   // The squared error of a rotated run's values, given that of its codes (`of_codes`). Infinite if
@@ -177,10 +189,13 @@ struct BlockShape {
 
   // A rotated block may send values above this separately, as outliers.
   constexpr float outlier_threshold() const { return mean_scale(768); }
-  // In normally distributed data a run peaks at 2.9 times the mean magnitude, and a rotation gains
-  // almost nothing. The margins are wide, since one rotation delays a GPU's whole thread block.
-  constexpr bool is_worth_rotating() const {
-    return largest > mean_scale(1088) || mean_scale(0) > magnitudes * (3.5F / kBlockValues);
+  // A rotation doubles a GPU's work. In normally distributed data, where a run peaks at 2.9 times
+  // the mean magnitude, it gains almost nothing. With 8 bits the error is so small that only a
+  // large gain is worth the time.
+  constexpr bool is_worth_rotating(const Format& format, bool is_refined) const {
+    const bool is_lax = format.bits == 8;
+    return (is_refined && !is_lax) || largest > mean_scale(is_lax ? 2048 : 1088) ||
+           mean_scale(0) > magnitudes * ((is_lax ? 5 : 3.5F) / kBlockValues);
   }
 
  private:
@@ -191,11 +206,13 @@ struct BlockShape {
   }
 };
 
-// A large value that a rotated block sends outside its codes, in 6 bits of each of four tags.
+// A large value that a rotated block sends outside its codes, in 6 bits of each of four tags. If
+// it does not exist, each of those tags has a bit there for each fine quarter.
 struct Outlier {
   static constexpr uint32_t kTagShift = 9;
   static constexpr uint32_t kTagBits = 6;
   static constexpr uint32_t kRuns = kBlockRuns / kBlockOutliers;
+  static constexpr uint32_t kExistsTagBit = kTagShift + kTagBits - 1;  // in the last of the four
 
   uint32_t bits = 0;  // from bit 0: its place (8 bits), a PlainScale, and an "exists" bit
 
@@ -204,7 +221,7 @@ struct Outlier {
     return {place | (PlainScale::nearest(value) | sign) << 8 | 1U << 23};
   }
 
-  constexpr bool exists() const { return bits != 0; }
+  constexpr bool exists() const { return bits >> 23 != 0; }
   constexpr uint32_t place() const { return bits & 0xff; }
   constexpr float value() const { return exists() ? PlainScale::value(bits >> 8) : 0; }
 
@@ -215,6 +232,8 @@ struct Outlier {
     return (tag >> kTagShift) % (1U << kTagBits) << run % kRuns * kTagBits;
   }
 };
+
+constexpr uint32_t fine_tag(int quarter) { return 1U << (Outlier::kTagShift + quarter); }
 
 // Whether the rotation first negates value `index` of a run. The pattern has a flat spectrum, so
 // that a common offset does not pile up in one coefficient.
@@ -231,18 +250,20 @@ constexpr float lossy_sum_unit(Rule rule) {
 constexpr float size_of_run(const Format& format, BlockKind kind, uint32_t tag, Outlier first) {
   if (!kind.is_rotated()) return PlainScale::size(tag) * (format.is_float ? 1.75F : 1);
   const float run = 0.5F * RotatedScale::size(tag);
-  const float outlier = PlainScale::size(first.bits >> 8);
+  const float outlier = first.exists() ? PlainScale::size(first.bits >> 8) : 0;
   return run > outlier ? run : outlier;
 }
 
 // Doubles a half-size sum. Past the type's maximum it saturates if the codec's error, at most
-// `half_slack`, could be the cause, and is infinite otherwise.
-constexpr float finish_lossy_sum(float half, float half_slack, float largest, bool saturate) {
+// `half_slack`, could be the cause, and is infinite otherwise. The sum has been multiplied by
+// `per_scale`, the reciprocal of its column's scale.
+constexpr float finish_lossy_sum(float half, float half_slack, float largest, bool saturate,
+                                 float per_scale = 1) {
   const uint32_t sign = bits_as<uint32_t>(half) & kSignBit;
-  const float excess = bits_as<float>(bits_as<uint32_t>(half) ^ sign) - 0.5F * largest;
+  const float room = largest * per_scale;
+  const float excess = bits_as<float>(bits_as<uint32_t>(half) ^ sign) - 0.5F * room;
   const float forgiven = half_slack < largest ? half_slack : largest;
-  const uint32_t limit =
-      excess <= forgiven || saturate ? bits_as<uint32_t>(largest) : kInfinityBits;
+  const uint32_t limit = excess <= forgiven || saturate ? bits_as<uint32_t>(room) : kInfinityBits;
   const float doubled = 2 * half;
   const auto limited = bits_as<float>(sign | limit);
   return excess > 0 ? limited : doubled;

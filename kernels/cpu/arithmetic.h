@@ -43,11 +43,16 @@ void reduce_exact(Dtype dtype, Rule rule, Sources sources, const Targets& target
 struct LossyFormat {
   Dtype dtype;
   Codec codec;
+  // See Task::is_refined().
+  bool is_refined = false;
+  std::span<const float> scales{};  // one for each column, or none; a block's worth more follow
+  size_t first_column = 0;
+  std::byte* carry = nullptr;  // of the values that are read: `in`, or a sum's `own`
 };
 
 // A "wire" is a buffer of encoded blocks, as they travel through staging.
-void encode(LossyFormat format, const std::byte* in, std::byte* wire, size_t count);
-void decode(LossyFormat format, const std::byte* wire, std::byte* out, size_t count);
+void encode(const LossyFormat& format, const std::byte* in, std::byte* wire, size_t count);
+void decode(const LossyFormat& format, const std::byte* wire, std::byte* out, size_t count);
 
 struct LossySum {
   Rule rule;
@@ -57,6 +62,6 @@ struct LossySum {
   std::byte* out;
 };
 
-void reduce_lossy(LossyFormat format, const LossySum& sum, size_t count);
+void reduce_lossy(const LossyFormat& format, const LossySum& sum, size_t count);
 
 }  // namespace qr::cpu

@@ -20,7 +20,6 @@ namespace qr::cpu::HWY_NAMESPACE {
 
 inline constexpr size_t kColumns = kBlockRuns;
 inline constexpr size_t kRows = kRunValues;
-inline constexpr size_t kQuarters = 4;
 inline constexpr size_t kQuarterRows = kRows / kQuarters;
 
 using Floats = hn::CappedTag<float, kColumns>;
@@ -61,11 +60,27 @@ inline float magnitudes_of(const Block& block) {
   return hn::GetLane(hn::SumOfLanes(d, sum));
 }
 
-template <size_t (*kRunOf)(size_t)>
-std::array<Extremes, kBlockRuns> extremes_of(const Block& block) {
-  const Floats d;
+struct CellExtremes {
   Cells high;
   Cells low;
+
+  Extremes operator[](size_t cell) const { return {high[cell], -low[cell]}; }
+
+  template <size_t (*kRunOf)(size_t)>
+  HWY_INLINE std::array<Extremes, kBlockRuns> by_run() const {
+    std::array<Extremes, kBlockRuns> runs{};
+#pragma GCC unroll 32
+    for (size_t cell = 0; cell < high.size(); ++cell) {
+      Extremes& run = runs[kRunOf(cell)];
+      run = {std::max(run.positive, high[cell]), std::max(run.negative, -low[cell])};
+    }
+    return runs;
+  }
+};
+
+HWY_INLINE CellExtremes extremes_of(const Block& block) {
+  const Floats d;
+  CellExtremes cells;
   each_cell([&](size_t cell, size_t first) HWY_ATTR {
     auto most = hn::Zero(d);
     auto least = hn::Zero(d);
@@ -73,16 +88,10 @@ std::array<Extremes, kBlockRuns> extremes_of(const Block& block) {
       most = hn::Max(most, hn::LoadU(d, &block[first + row * kColumns]));
       least = hn::Min(least, hn::LoadU(d, &block[first + row * kColumns]));
     }
-    hn::StoreU(most, d, &high[cell]);
-    hn::StoreU(least, d, &low[cell]);
+    hn::StoreU(most, d, &cells.high[cell]);
+    hn::StoreU(least, d, &cells.low[cell]);
   });
-  std::array<Extremes, kBlockRuns> runs{};
-#pragma GCC unroll 32
-  for (size_t cell = 0; cell < high.size(); ++cell) {
-    Extremes& run = runs[kRunOf(cell)];
-    run = {std::max(run.positive, high[cell]), std::max(run.negative, -low[cell])};
-  }
-  return runs;
+  return cells;
 }
 
 template <size_t kCount>

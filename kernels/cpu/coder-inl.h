@@ -17,7 +17,7 @@ namespace qr::cpu::HWY_NAMESPACE {
 
 class Coder {
  public:
-  explicit Coder(Codec codec) : format_(format_of(codec)) {}
+  Coder(Codec codec, bool is_refined) : format_(format_of(codec)), is_refined_(is_refined) {}
 
   const Format& format() const { return format_; }
   size_t wire_bytes() const { return sizeof(Tags) + format_.bits * kBlockValues / 8; }
@@ -35,7 +35,7 @@ class Coder {
     if (!format_.is_float && kind.is_finite()) {
       BlockShape shape{0, magnitudes_of(block), bits_as<float>(largest) * kind.per_unit()};
       for (const uint16_t tag : plain.tags) shape.scales += tag % PlainScale::kNegative;
-      if (shape.is_worth_rotating()) {
+      if (shape.is_worth_rotating(format_, is_refined_)) {
         encode_rotated(block, shape, rotated);
         if (rotated.error < plain.error) kind = kind.with_rotation();
       }
@@ -67,14 +67,19 @@ class Coder {
     std::array<Outlier, kBlockOutliers> outliers;
     if (kind.is_rotated()) {
       const float per_level = format_.per_level() / kRunValues;
-      const Cells steps = cells<rotated_run_of>(
+      Cells steps = cells<rotated_run_of>(
           [&](size_t run) { return RotatedScale::value(tags[run]) * per_level; });
-      integers_of(codes, steps, format_.levels, block);
-      hadamard(block);
-      apply_signs(block);
       for (uint32_t run = 0; run < kBlockRuns; ++run) {
         outliers[run / Outlier::kRuns].bits |= Outlier::part_in(tags[run], run);
       }
+      for (size_t cell = 0; cell < steps.size(); ++cell) {
+        const size_t run = rotated_run_of(cell);
+        if (!outliers[run / Outlier::kRuns].exists() && (tags[run] & fine_tag_of(cell)) != 0)
+          steps[cell] *= kFineStep;
+      }
+      integers_of(codes, steps, format_.levels, block);
+      hadamard(block);
+      apply_signs(block);
       for (const Outlier outlier : outliers) {
         if (outlier.exists()) block[outlier.place()] = outlier.value();
       }
@@ -102,6 +107,8 @@ class Coder {
     float error = 0;
   };
 
+  static uint32_t fine_tag_of(size_t cell) { return fine_tag(static_cast<int>(cell / kColumns)); }
+
   template <size_t (*kRunOf)(size_t), class Function>
   static HWY_INLINE Cells cells(Function of_run) {
     std::array<float, kBlockRuns> runs;
@@ -121,7 +128,7 @@ class Coder {
   }
 
   void encode_plain(const Block& block, Encoding& to) const {
-    const auto extremes = extremes_of<plain_run_of>(block);
+    const auto extremes = extremes_of(block).by_run<plain_run_of>();
     for (size_t run = 0; run < kBlockRuns; ++run) to.tags[run] = format_.plain_scale(extremes[run]);
     const Cells factors = cells<plain_run_of>(
         [&](size_t run) { return format_.levels / PlainScale::value(to.tags[run]); });
@@ -136,13 +143,27 @@ class Coder {
     const auto outliers = take_outliers(block, shape.largest, shape.outlier_threshold());
     apply_signs(block);
     hadamard(block);
-    const auto extremes = extremes_of<rotated_run_of>(block);
+    const CellExtremes quarters = extremes_of(block);
+    const auto extremes = quarters.by_run<rotated_run_of>();
     for (size_t run = 0; run < kBlockRuns; ++run)
       to.tags[run] = format_.rotated_scale(extremes[run]);
-    const Cells factors = cells<rotated_run_of>(
+    Cells factors = cells<rotated_run_of>(
         [&](size_t run) { return format_.levels / RotatedScale::value(to.tags[run]); });
-    const auto errors =
-        sums_by_run<rotated_run_of>(round_to_integers(block, factors, format_.levels, to.codes));
+    for (size_t cell = 0; is_refined_ && cell < factors.size(); ++cell) {
+      const size_t run = rotated_run_of(cell);
+      if (outliers[run / Outlier::kRuns].exists() ||
+          !format_.may_be_fine(quarters[cell], to.tags[run])) {
+        continue;
+      }
+      factors[cell] /= kFineStep;
+      to.tags[run] |= fine_tag_of(cell);
+    }
+    Cells cell_errors = round_to_integers(block, factors, format_.levels, to.codes);
+    for (size_t cell = 0; is_refined_ && cell < cell_errors.size(); ++cell) {
+      if ((to.tags[rotated_run_of(cell)] & fine_tag_of(cell)) != 0)
+        cell_errors[cell] *= kFineStep * kFineStep;
+    }
+    const auto errors = sums_by_run<rotated_run_of>(cell_errors);
     for (uint32_t run = 0; run < kBlockRuns; ++run) {
       to.error += format_.rotation_error(extremes[run], to.tags[run], errors[run], shape.largest);
       to.tags[run] |= outliers[run / Outlier::kRuns].tag_of(run);
@@ -168,6 +189,7 @@ class Coder {
   }
 
   Format format_;
+  bool is_refined_;
 };
 
 }  // namespace qr::cpu::HWY_NAMESPACE

@@ -1,4 +1,5 @@
 #include "kernels/api/daemon.h"
+#include "kernels/cpu/column_scales.h"
 #include "kernels/cpu/pipeline.h"
 
 namespace qr {
@@ -18,12 +19,22 @@ class CpuDaemonExecutor final : public DaemonExecutor {
 
   Result<> run(const GroupTask& all) override {
     if (all.route.protocol == Protocol::kZeroCopy) {
-      each_rank(all, [&](const Pipeline& pipeline) { pipeline.run_zero_copy(all.in, all.out); });
+      each_rank(all, [&](const Task& task, uint32_t rank) {
+        Pipeline(space_, task, all.route, rank, 0, 0).run_zero_copy(all.in, all.out);
+      });
       return Ok{};
     }
+    std::span<const float> scales;
+    if (all.row_length != 0) {
+      each_rank(all, [&](const Task& task, uint32_t rank) { scales_.offer(task, rank); });
+      scales = scales_.adopt(all.row_length);
+    }
     InLockstep peers;
-    for (uint32_t step = 0; step < all.route.steps(); ++step)
-      each_rank(all, [&](const Pipeline& pipeline) { pipeline.run_step(step, peers); });
+    for (uint32_t step = 0; step < all.route.steps(); ++step) {
+      each_rank(all, [&](const Task& task, uint32_t rank) {
+        Pipeline(space_, task, all.route, rank, 0, 0, scales).run_step(step, peers);
+      });
+    }
     return Ok{};
   }
 
@@ -31,14 +42,17 @@ class CpuDaemonExecutor final : public DaemonExecutor {
   template <class Body>
   void each_rank(const GroupTask& all, Body body) const {
     Task task = plain_task(all.call, space_.plan.world);
+    task.row_length = all.row_length;
     for (uint32_t rank = 0; rank < space_.plan.world; ++rank) {
       task.in.data = const_cast<std::byte*>(all.in[rank]);
       task.out.data = all.out[rank];
-      body(Pipeline(space_, task, all.route, rank, 0, 0));
+      if (!all.carries.empty()) task.carry = all.carries[rank];
+      body(task, rank);
     }
   }
 
   const Workspace space_;
+  ColumnScales scales_{space_};
 };
 
 }  // namespace

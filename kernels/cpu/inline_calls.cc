@@ -87,6 +87,8 @@ Result<> InlineCalls::run_after(Handshake& handshake, const ResolvedCall& resolv
     return handshake.complete();
   }
   if (route.protocol == Protocol::kZeroCopy) return run_on_group_buffers(handshake, route, task);
+  if (is_lossy(task.call.codec))
+    return run_pipeline(handshake, route, task, QR_TRY(agree_on_scales(handshake, task)));
   if (resolved.heap_route != nullptr && peer_memory_.can_map()) {
     Pointers pointers;
     if (QR_TRY(map_heaps(handshake, task, pointers)))
@@ -198,14 +200,31 @@ Result<> InlineCalls::run_zero_copy(const Route& route, const Task& task,
   return steps_[0].wait();
 }
 
-Result<> InlineCalls::run_pipeline(Handshake& handshake, const Route& route, const Task& task) {
+// Empty unless all ranks have rows of one length. Peers have read this rank's last offer, since
+// they did so before that call's first step.
+Result<std::span<const float>> InlineCalls::agree_on_scales(Handshake& handshake,
+                                                            const Task& task) {
+  const DefaultFloatMode mode;
+  if (task.row_length != 0) scales_.offer(task, control_.rank());
+  QR_TRY(post_value(handshake, task.row_length));
+  if (task.row_length == 0) return std::span<const float>();
+  QR_TRY(handshake.complete());
+  for (int rank = 0; rank < control_.world(); ++rank) {
+    if (value_of<uint32_t>(handshake, rank) != task.row_length) return std::span<const float>();
+  }
+  return scales_.adopt(task.row_length);
+}
+
+Result<> InlineCalls::run_pipeline(Handshake& handshake, const Route& route, const Task& task,
+                                   std::span<const float> scales) {
   if (route.blocks > 1) QR_TRY(handshake.complete());
   Result<> own = Ok{};
   std::atomic<bool> has_helper_failed = false;
   const auto work = [&](uint32_t thread) {
     const DefaultFloatMode mode;
     StepsAfter peers{handshake, steps_[thread]};
-    const Pipeline pipeline(space_, task, route, control_.rank(), thread, peers.steps.count());
+    const Pipeline pipeline(space_, task, route, control_.rank(), thread, peers.steps.count(),
+                            scales);
     for (uint32_t step = 0; step < pipeline.steps() && pipeline.run_step(step, peers);) ++step;
     if (thread == 0) {
       own = std::move(peers.outcome);

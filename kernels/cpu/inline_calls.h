@@ -1,6 +1,7 @@
 // A CPU rank's calls under the inline executor, where it meets its peers in shared memory.
 #pragma once
 
+#include "kernels/cpu/column_scales.h"
 #include "kernels/cpu/handshake.h"
 #include "kernels/cpu/helpers.h"
 #include "kernels/cpu/peer_memory.h"
@@ -40,7 +41,9 @@ class InlineCalls {
   // False, on every rank, if one has memory outside its heap.
   Result<bool> map_heaps(Handshake& handshake, const Task& task, Pointers& pointers);
   Result<> run_zero_copy(const Route& route, const Task& task, const Pointers& pointers);
-  Result<> run_pipeline(Handshake& handshake, const Route& route, const Task& task);
+  Result<std::span<const float>> agree_on_scales(Handshake& handshake, const Task& task);
+  Result<> run_pipeline(Handshake& handshake, const Route& route, const Task& task,
+                        std::span<const float> scales = {});
 
   const Workspace& space_;
   ControlBlock& control_;
@@ -49,6 +52,7 @@ class InlineCalls {
   PeerMemory peer_memory_;
   std::vector<Steps> steps_;  // by thread
   Helpers helpers_;
+  ColumnScales scales_{space_};
 };
 
 }  // namespace qr::cpu

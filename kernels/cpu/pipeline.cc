@@ -28,7 +28,7 @@ Workspace::Workspace(const Plan& group_plan, std::vector<Mapping> group_staging)
 }
 
 Pipeline::Pipeline(const Workspace& space, const Task& task, const Route& route, uint32_t rank,
-                   uint32_t thread, uint64_t first_step)
+                   uint32_t thread, uint64_t first_step, std::span<const float> scales)
     : space_(space),
       task_(task),
       call_(task.call),
@@ -38,6 +38,7 @@ Pipeline::Pipeline(const Workspace& space, const Task& task, const Route& route,
       rank_(rank),
       thread_(thread),
       first_step_(first_step),
+      scales_(scales),
       two_shot_(route.algorithm == Algorithm::kTwoShot),
       sockets_(two_shot_ ? world_ * route.share_bytes / route.tile_bytes : 1),
       splits_(two_shot_ || scatters(call_.collective)),
@@ -58,15 +59,25 @@ std::byte* Pipeline::slot(uint32_t owner, uint32_t step, uint32_t number) const 
          (area * world_ + number) * space_.layout.slot_bytes;
 }
 
+LossyFormat Pipeline::format_of(Range range) const {
+  const size_t share_start = scatters(call_.collective) ? range.share * call_.size_bytes() : 0;
+  return {call_.dtype,
+          call_.codec,
+          task_.is_refined(),
+          scales_,
+          range.position / size_of(call_.dtype),
+          task_.carry != nullptr ? task_.carry + share_start + range.position : nullptr};
+}
+
 void Pipeline::pack(Range range, std::byte* wire) const {
   if (!is_lossy(call_.codec)) return load(task_, range, wire);
-  encode({call_.dtype, call_.codec}, view(task_, range, in_scratch()), wire, count_of(range));
+  encode(format_of(range), view(task_, range, in_scratch()), wire, count_of(range));
 }
 
 void Pipeline::unpack(const std::byte* wire, Range range) const {
   if (!is_lossy(call_.codec)) return store(task_, range, wire);
   std::byte* const values = target(task_, range, out_scratch());
-  decode({call_.dtype, call_.codec}, wire, values, count_of(range));
+  decode(format_of(range), wire, values, count_of(range));
   store(task_, range, values);
 }
 
@@ -100,7 +111,7 @@ void Pipeline::sum(uint32_t tile) const {
   std::byte* const sum_slot = two_shot_ ? slot(rank_, tile + 1, rank_) : nullptr;
   std::byte* const out = target(task_, range, out_scratch());
   if (lossy) {
-    reduce_lossy({call_.dtype, call_.codec},
+    reduce_lossy(format_of(range),
                  {reducer_.rule(), Sources(sources).first(used), own, sum_slot, out},
                  count_of(range));
   } else {

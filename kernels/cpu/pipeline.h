@@ -30,7 +30,7 @@ class Pipeline {
  public:
   // `first_step` counts the steps of earlier calls, and so picks the ring's areas.
   Pipeline(const Workspace& space, const Task& task, const Route& route, uint32_t rank,
-           uint32_t thread, uint64_t first_step);
+           uint32_t thread, uint64_t first_step, std::span<const float> scales = {});
 
   uint32_t steps() const { return route_.tiles_of(thread_) + last_stage(); }
 
@@ -55,6 +55,7 @@ class Pipeline {
   }
   std::byte* out_scratch() const { return in_scratch() + space_.scratch_bytes; }
 
+  LossyFormat format_of(Range range) const;
   void pack(Range range, std::byte* wire) const;
   void unpack(const std::byte* wire, Range range) const;
   void run_stage(uint32_t stage, uint32_t tile) const;
@@ -75,6 +76,7 @@ class Pipeline {
   const uint32_t rank_;
   const uint32_t thread_;
   const uint64_t first_step_;
+  const std::span<const float> scales_;
   const bool two_shot_;
   const uint32_t sockets_;  // above 1, see socket_chain.cc
   const bool splits_;       // the first exchange sends each rank only its own share

@@ -14,6 +14,16 @@ bool is_readable(const Region& region) {
   return region.size_bytes == 0 || cpu_can_read(region.data).value_or(true);
 }
 
+void copy_in(const Task& task, const HandOff& piece) {
+  for (uint32_t share = 0; piece.in != nullptr && share < task.prologue.layout.shares; ++share)
+    load(task, {share, piece.position, piece.size_bytes}, piece.in + share * piece.size_bytes);
+}
+
+void copy_out(const Task& task, const HandOff& piece) {
+  for (uint32_t share = 0; piece.out != nullptr && share < task.epilogue.layout.shares; ++share)
+    store(task, {share, piece.position, piece.size_bytes}, piece.out + share * piece.size_bytes);
+}
+
 class CpuRankExecutor final : public CpuExecutor {
  public:
   explicit CpuRankExecutor(JoinedGroup group)
@@ -63,16 +73,14 @@ class CpuRankExecutor final : public CpuExecutor {
 
   Result<> hand_off(const Task& task, const HandOff& piece, void*) override {
     const DefaultFloatMode mode;
-    for (uint32_t share = 0; piece.in != nullptr && share < task.prologue.layout.shares; ++share) {
-      load(task, {share, piece.position, piece.size_bytes}, piece.in + share * piece.size_bytes);
-    }
+    copy_in(task, piece);
+    copy_in(carry_task(task), piece.of_carry());
     // Pairs with the daemon's acquire of `ready`: the input is visible before the ticket.
     store_release(control_.own().ready, piece.ticket);
     ring_doorbell(control_.page().daemon_doorbell);
     QR_TRY(control_.await_daemon(piece.ticket, piece.call));
-    for (uint32_t share = 0; piece.out != nullptr && share < task.epilogue.layout.shares; ++share) {
-      store(task, {share, piece.position, piece.size_bytes}, piece.out + share * piece.size_bytes);
-    }
+    copy_out(task, piece);
+    copy_out(carry_task(task), piece.of_carry());
     return Ok{};
   }
 

@@ -50,9 +50,11 @@ static_assert(
 
 }  // namespace
 
-KernelId kernel_for(const Call& call, uint32_t world, const Route& route, Fusion fusion) {
+KernelId kernel_for(const Call& call, uint32_t world, const Route& route, Fusion fusion,
+                    bool is_refined) {
   KernelKey key = kernel_key(call, world, route.algorithm, route.protocol, fusion);
   key.may_push = route.pushes;
+  key.is_refined = is_refined;
   return *find_kernel(key);  // NOLINT(bugprone-unchecked-optional-access): proved above
 }
 

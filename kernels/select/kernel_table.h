@@ -34,6 +34,7 @@ struct KernelKey {
   bool is_plain_sum;
   uint32_t world;
   bool may_push = true;
+  bool is_refined = false;
 };
 
 constexpr KernelKey kernel_key(const Call& call, uint32_t world, Algorithm algorithm,
@@ -74,7 +75,7 @@ enum class TileIoKind : uint8_t {
 };
 
 // The source files among which the rows are shared out, so that they compile side by side.
-enum class KernelFile : uint8_t { kExact, kFused, kShares, kLossy, kCount };
+enum class KernelFile : uint8_t { kExact, kFused, kShares, kLossy, kRefined, kCount };
 
 struct KernelRow {
   // The calls that it serves. With a single type or world, it is compiled for that one.
@@ -86,6 +87,7 @@ struct KernelRow {
   Set<Fusion> fusions{Fusion::kNone};
   bool only_plain_sums = false;
   bool only_pulls = false;
+  bool is_refined = false;  // it takes column scales and feedback
   Set<uint32_t> worlds{};
 
   // What it is built from. A thread keeps `packets` loads from each of `sources` ranks in flight.
@@ -102,7 +104,7 @@ struct KernelRow {
     return protocol == key.protocol && dtypes.has(key.dtype) && collectives.has(key.collective) &&
            worlds.has(key.world) && algorithms.has(key.algorithm) && codec == key.codec &&
            fusions.has(key.fusion) && (key.is_plain_sum || !only_plain_sums) &&
-           !(key.may_push && only_pulls);
+           !(key.may_push && only_pulls) && is_refined == key.is_refined;
   }
 };
 
@@ -118,7 +120,9 @@ class KernelTable {
       for (const uint32_t world : {2U, 4U, 8U}) add_fused(dtype, world);
     }
     for (const CodecRow& row : kCodecs) {
-      if (is_lossy(row.codec)) add_codec(row.codec);
+      if (!is_lossy(row.codec)) continue;
+      add_codec(row.codec, KernelFile::kLossy);
+      add_codec(row.codec, KernelFile::kRefined);
     }
   }
 
@@ -241,12 +245,13 @@ class KernelTable {
   }
 
   // One kernel serves all of a codec's collectives, and both 16-bit types.
-  constexpr void add_codec(Codec codec) {
+  constexpr void add_codec(Codec codec, KernelFile file) {
     for (const Set<Dtype> dtypes : {Set{Dtype::kF16, Dtype::kBf16}, Set{Dtype::kF32}}) {
       rows_[size_++] = {.dtypes = dtypes,
                         .codec = codec,
                         .fusions = {Fusion::kNone, Fusion::kAny},
-                        .file = KernelFile::kLossy,
+                        .is_refined = file == KernelFile::kRefined,
+                        .file = file,
                         .prefetch_bytes = kThreads * kRunValues * size_of(dtypes.first())};
     }
   }
@@ -272,6 +277,7 @@ constexpr std::optional<KernelId> find_kernel(const KernelKey& key) {
 }
 
 // For Fusion::kNone or kAny.
-KernelId kernel_for(const Call& call, uint32_t world, const Route& route, Fusion fusion);
+KernelId kernel_for(const Call& call, uint32_t world, const Route& route, Fusion fusion,
+                    bool is_refined = false);
 
 }  // namespace qr

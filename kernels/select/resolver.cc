@@ -75,7 +75,8 @@ ResolvedCall Resolver::resolve(const Task& task) {
   const Split how = has_exchange && launches_inline(plan_) ? split(task) : Split{};
 
   const Route* const heap_route = candidates_.heap_route ? &*candidates_.heap_route : nullptr;
-  ResolvedCall resolved{task, signature, dispatch, candidates_.route, how.kernel, heap_route,
+  const KernelId kernel = task.is_refined() ? candidates_.refined : how.kernel;
+  ResolvedCall resolved{task, signature, dispatch, candidates_.route, kernel, heap_route,
                         {},   {},        {}};
   if (task.epilogue.norm.exists() && !how.fuses_norm) resolved.norm = NormPhase{how.sums};
   if (!has_exchange) {
@@ -105,6 +106,7 @@ Resolver::Candidates Resolver::candidates_for(const Call& call) const {
   }
   const Route& way = found.route;
   found.plain = kernel_for(call, plan_.world, way, Fusion::kNone);
+  if (is_lossy(call.codec)) found.refined = kernel_for(call, plan_.world, way, Fusion::kAny, true);
   if (call.slabs == 0 && call.norm == NormOutput::kNone) return found;
 
   const auto specialized = [&](Fusion fusion) {

@@ -69,6 +69,7 @@ class Resolver {
     std::optional<Route> heap_route{};
     KernelId plain{};
     KernelId general{};
+    KernelId refined{};  // of a lossy call, with any fusion
     std::optional<KernelId> with_slabs{};
     std::optional<KernelId> with_norm{};
   };

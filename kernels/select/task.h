@@ -5,7 +5,7 @@
 #include <array>
 #include <span>
 
-#include "kernels/codec/numbers.h"
+#include "kernels/codec/column_scales.h"
 #include "kernels/select/geometry.h"
 #include "kernels/select/operands.h"
 #include "proto/base/host_memory.h"
@@ -44,7 +44,24 @@ struct Task {
   Prologue prologue;
   Epilogue epilogue;
   const Combiner* combiner = nullptr;
+  std::byte* carry = nullptr;  // if the call has feedback: as many values as the input, contiguous
+  // Not 0 if this rank asks for column scales. They apply only if all ranks ask for the same.
+  uint32_t row_length = 0;
+
+  // The encoder then also tries harder, since the caller cares for accuracy.
+  bool is_refined() const { return carry != nullptr || row_length != 0; }
 };
+
+// The `row_length` of a task, given the length of the caller's rows. The ranks' offers must be a
+// small part of the message, and each rank must have rows to sample.
+inline uint32_t scaled_row_length(const Call& call, uint64_t row_length, uint32_t world) {
+  const bool is_transposed = call.columns != 0 && call.norm == NormOutput::kNone;
+  const bool suits =
+      is_lossy(call.codec) && !is_transposed && row_length != 0 && row_length % 8 == 0 &&
+      row_length <= kMaxScaledColumns &&
+      call.count / row_length >= kSampledRows * (is_sharded(call.collective) ? 1 : world);
+  return suits ? static_cast<uint32_t>(row_length) : 0;
+}
 
 // One rank's part in an eager call. The arrays are by peer, and only the named peers' entries are
 // set. The rank's own entries are its own share, and in a reduce its input and output.
@@ -73,6 +90,16 @@ inline Task plain_task(const Call& call, uint32_t world) {
           {},
           {dense_layout(call.in_shares(world), call.size_bytes()), {}},
           {dense_layout(call.out_shares(world), call.size_bytes()), {}}};
+}
+
+// Copies a task's carry in and out of the bounce buffer: as bytes, which a failure does not poison.
+inline Task carry_task(const Task& task) {
+  const Layout layout = dense_layout(task.prologue.layout.shares, task.call.size_bytes());
+  return {{.dtype = Dtype::kU8, .count = task.call.size_bytes()},
+          {task.carry},
+          {task.carry},
+          {layout, {}},
+          {layout, {}}};
 }
 
 // The largest power of two, up to kAtomBytes, that divides all of these addresses and sizes.

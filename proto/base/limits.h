@@ -22,6 +22,8 @@ inline constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 52;
 // Kernels use 32-bit offsets within a row, even where split-K input widens its values to f32.
 inline constexpr uint64_t kMaxRowBytes = uint64_t{1} << 30;
 inline constexpr uint32_t kMaxSlabs = (1U << 24) - 1;
+// Longer rows get no column scales.
+inline constexpr uint32_t kMaxScaledColumns = 16384;
 
 // The most memory that a group may use per rank, not counting buffers that the rank allocates.
 inline constexpr uint64_t kMaxStagingBytes = 64 * kMiB;

@@ -74,7 +74,9 @@ Result<Fd> connect_to(const std::filesystem::path& path, int type,
         os_error(Status::kNoDaemon, "no daemon answers at {}", in_quotes(path.native()));
     failure.message +=
         ". Start the job with `qreduce run -- COMMAND`, or start qreduced and set "
-        "QREDUCE_RUNTIME_DIR to its runtime folder";
+        "QREDUCE_RUNTIME_DIR to its runtime folder. In Python, `with qreduce.private_daemon():` "
+        "also "
+        "serves";
     return failure;
   }
   return connection;

@@ -44,7 +44,8 @@ struct alignas(kCacheLineBytes) WorkRequest {
   uint64_t call;
   uint64_t in_offset;  // within the group buffer or the bounce buffer
   uint64_t out_offset;
-  uint64_t count;  // values in this piece; a large call has several
+  uint64_t count : 48;       // values in this piece; a large call has several
+  uint64_t row_length : 16;  // for column scales, or 0
 };
 static_assert(sizeof(WorkRequest) == 64);
 
@@ -76,8 +77,9 @@ struct RankPage {
   // Time since the join, not counting suspensions; at most one awake_period() out of date. A kernel
   // times out only if this has advanced too.
   uint64_t awake_ms;
-  uint64_t is_loading;  // 1 while loading kernels: a minute if the driver must compile them
-  uint64_t yielded_at;  // when a wait last yielded its core, in steady-clock ticks
+  uint64_t is_loading;       // 1 while loading kernels: a minute if the driver must compile them
+  uint64_t yielded_at;       // when a wait last yielded its core, in steady-clock ticks
+  uint64_t quantized_calls;  // of `calls`; libraries before protocol version 3 leave it 0
   alignas(kCacheLineBytes) Signature recent[kRecentCalls];  // call n is at n % kRecentCalls
   // Writer: the rank's kernels, or its watcher thread under the daemon executor. Whole milliseconds
   // spent waiting for peers.

@@ -23,10 +23,11 @@ inline constexpr uint32_t kLlSlotBytes = 2 * kLlShareBytes;
 
 // Word indices in the handshake that opens a call. Ranks compare the first words, which are the
 // signatures of the call and of its route. The rest are a zero-copy call's input and output offsets
-// within their group buffers.
+// within their group buffers. A lossy call has its row length in place of the first.
 inline constexpr int kRouteWord = kSignatureWords;
 inline constexpr int kComparedWords = kRouteWord + 1;
 inline constexpr int kInOffsetWord = kComparedWords;
+inline constexpr int kRowLengthWord = kInOffsetWord;
 inline constexpr int kOutOffsetWord = kComparedWords + 1;
 inline constexpr int kHandshakeWords = kComparedWords + 2;
 inline constexpr int kHandshakeStride = 8;
@@ -40,7 +41,8 @@ struct Mailbox {
 };
 static_assert(sizeof(Mailbox) == 2304);
 
-// In order: a Mailbox for each block, the LL slots of each block, and the ring of each block.
+// In order: a Mailbox for each block, the offers for column scales, the LL slots of each block, and
+// the ring of each block.
 struct StagingLayout {
   uint32_t ll_offset;
   uint32_t ll_block_bytes;  // [exchange % 2][sender]
@@ -48,10 +50,16 @@ struct StagingLayout {
   uint32_t ring_block_bytes;  // [step % kRingDepth][slot]
   uint32_t area_slots;        // slots per step: the world size, or twice that if sums are pushed
   uint32_t slot_bytes;
+  uint32_t offers_offset;  // the rank's own; if the link pushes, every rank's
 };
 
 constexpr uint32_t mailboxes_bytes(const Plan& plan) {
   return round_up<uint64_t>(plan.tuning.blocks * sizeof(Mailbox), 4 * kKiB);
+}
+
+constexpr uint32_t ll_offset(const Plan& plan) {
+  const uint32_t offers = plan.link.pushes ? plan.world : 1;
+  return mailboxes_bytes(plan) + (has_column_scales(plan) ? offers * kMaxScaledColumns : 0);
 }
 
 constexpr uint32_t ll_block_bytes(const Plan& plan) {
@@ -64,7 +72,7 @@ constexpr uint32_t area_slots(const Plan& plan) { return (plan.link.pushes ? 2 :
 constexpr uint32_t usual_share_room(const Plan& plan) {
   const uint64_t blocks = plan.tuning.blocks;
   const uint64_t taken =
-      std::min(kUsualStagingBytes, mailboxes_bytes(plan) + blocks * ll_block_bytes(plan));
+      std::min(kUsualStagingBytes, ll_offset(plan) + blocks * ll_block_bytes(plan));
   const uint64_t slot = (kUsualStagingBytes - taken) / (blocks * kRingDepth * area_slots(plan));
   return slot / 17 * 16 / kCodecRowValues * kCodecRowValues;
 }
@@ -87,12 +95,13 @@ constexpr uint32_t codec_share_values(const Plan& plan, Codec codec) {
 
 constexpr StagingLayout staging_layout(const Plan& plan) {
   return {
-      .ll_offset = mailboxes_bytes(plan),
+      .ll_offset = ll_offset(plan),
       .ll_block_bytes = ll_block_bytes(plan),
-      .ring_offset = mailboxes_bytes(plan) + plan.tuning.blocks * ll_block_bytes(plan),
+      .ring_offset = ll_offset(plan) + plan.tuning.blocks * ll_block_bytes(plan),
       .ring_block_bytes = kRingDepth * area_slots(plan) * slot_bytes(plan),
       .area_slots = area_slots(plan),
       .slot_bytes = slot_bytes(plan),
+      .offers_offset = mailboxes_bytes(plan),
   };
 }
 
@@ -126,13 +135,18 @@ inline uint64_t bounce_count(const Plan& plan, const Call& call) {
   constexpr uint64_t kUnit = 256;
   const uint64_t shares =
       is_sharded(call.collective) ? call.in_shares(plan.world) + call.out_shares(plan.world) : 1;
-  return plan.bounce_bytes / shares / size_of(call.dtype) / kUnit * kUnit;
+  const uint64_t carried = call.has_feedback ? call.in_shares(plan.world) : 0;
+  return plan.bounce_bytes / (shares + carried) / size_of(call.dtype) / kUnit * kUnit;
 }
 
 // The offset of a piece's output in the bounce buffer. The piece's input is at offset 0.
 inline uint64_t bounce_out_offset(const Call& piece, uint32_t world) {
   if (!is_sharded(piece.collective)) return 0;
   return round_up<uint64_t>(piece.size_bytes() * piece.in_shares(world), 256);
+}
+
+inline uint64_t bounce_carry_offset(const Call& piece, uint32_t world) {
+  return round_up<uint64_t>(bounce_out_offset(piece, world) + piece.size_bytes(), 256);
 }
 
 }  // namespace qr

@@ -14,6 +14,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -72,8 +73,11 @@ struct Join {
   DeviceInfo device;
   char group[kMaxNameBytes];
   char job[kMaxJobBytes];
+  // From protocol version 3. If not 0, it is 1 + the size that replaces Tuning::codec_min_bytes.
+  uint64_t forced_codec_from;
 };
-static_assert(sizeof(Join) == 760);
+inline constexpr size_t kFirstJoinBytes = 760;
+static_assert(offsetof(Join, forced_codec_from) == kFirstJoinBytes && sizeof(Join) == 768);
 
 // Checks the group's name, the rank and the world size against the limits.
 Result<> validate_place(std::string_view group, int rank, int world, BackendKind backend);

@@ -28,6 +28,7 @@ void each_field(AnyCall& call, Visit visit) {
   visit(call.is_unequal, Field{0, 17, 1});
   visit(call.norm, Field{0, 18, 2});
   visit(call.is_eager, Field{0, 20, 1});
+  visit(call.has_feedback, Field{0, 21, 1});
   visit(call.root, Field{0, 24, 8});
   visit(call.combiner, Field{0, 32, 8});
   visit(call.refused, Field{0, 40, 16});
@@ -58,6 +59,7 @@ auto describe_fields(const Call& call) {
       fmt::format("passed type {}", name(call.dtype)),
       fmt::format("passed operation {}", name(call.op)),
       fmt::format("used codec {}", name(call.codec)),
+      fmt::format("passed {} feedback", call.has_feedback ? "a carry for" : "no"),
       fmt::format("had saturate {}", call.saturate ? "on" : "off"),
       fmt::format("passed combiner {}", call.combiner),
       fmt::format("asked for {}", kNorms[static_cast<size_t>(call.norm)]),
@@ -104,7 +106,7 @@ Result<> validate_fused_steps(const Call& call) {
 
 bool Call::in_group_buffers() const {
   if (in_buffer == BufferId::kNone || out_buffer == BufferId::kNone) return false;
-  if (columns != 0 || slabs != 0) return false;
+  if (columns != 0 || slabs != 0 || has_feedback) return false;
   // If a sharded call uses one buffer for both, a rank's output could overwrite input that its
   // peers have yet to read.
   return !is_sharded(collective) || in_buffer != out_buffer;
@@ -163,6 +165,10 @@ Result<> validate(const Call& call, uint32_t world) {
     return needs_float_sum(call, fmt::format("codec {}", name(call.codec)),
                            "; use the exact codec");
   }
+  if (call.has_feedback) {
+    if (!reduces(call.collective) || has_root(call.collective)) return is_not_for(call, "feedback");
+    if (!is_float_sum(call)) return needs_float_sum(call, "feedback");
+  }
   return validate_fused_steps(call);
 }
 
@@ -181,6 +187,7 @@ std::string describe(const Call& call) {
     text += fmt::format(", root {}", call.root);
   if (call.is_eager) text += ", eager";
   if (is_lossy(call.codec)) text += fmt::format(", {}", name(call.codec));
+  if (call.has_feedback) text += ", with feedback";
   if (call.slabs != 0) text += fmt::format(", {} slabs", call.slabs);
   if (call.norm != NormOutput::kNone) text += ", with a norm";
   return text;

@@ -28,8 +28,9 @@ struct Call {
   uint32_t slabs = 0;    // partial results in a split-K input; 0 without split-K
   BufferId in_buffer = BufferId::kNone;
   BufferId out_buffer = BufferId::kNone;
-  bool is_eager = false;  // it has no handshake, and `count` may differ between ranks
-  uint8_t combiner = 0;   // the id of the caller's own operation, which replaces `op`
+  bool is_eager = false;      // it has no handshake, and `count` may differ between ranks
+  uint8_t combiner = 0;       // the id of the caller's own operation, which replaces `op`
+  bool has_feedback = false;  // never in an exact call
 
   uint64_t size_bytes() const { return count * size_of(dtype); }
   uint32_t in_shares(uint32_t world) const { return scatters(collective) ? world : 1; }

@@ -27,6 +27,15 @@ Result<> check_policy(const Plan& plan, const Call& call) {
                name(call.codec));
 }
 
+std::string explain_unused_codec(const Plan& plan) {
+  return fmt::format(
+      "codec {} never applies, since {} is faster than the codec, so results are exact unless a "
+      "call names one; {}=0 forces it",
+      name(plan.codec),
+      plan.backend == BackendKind::kCpu ? "the CPU's shared memory" : "the GPUs' link",
+      kCodecMinBytesVariable);
+}
+
 Codec automatic_codec(const Plan& plan, const Call& call) {
   const bool pays = call.message_bytes(plan.world) >= plan.tuning.codec_min_bytes;
   return pays && can_be_lossy(call) ? plan.codec : Codec::kExact;

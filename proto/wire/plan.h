@@ -11,6 +11,8 @@ namespace qr {
 
 inline constexpr uint64_t kNoLimit = kMaxMessageBytes;
 
+inline constexpr const char* kCodecMinBytesVariable = "QREDUCE_CODEC_MIN_BYTES";
+
 // A lossy share is a whole number of rows of this many values. A row's scales fill a cache line.
 inline constexpr uint32_t kCodecRowValues = 2048;
 
@@ -78,10 +80,20 @@ constexpr bool runs_inline_on_cpu(const Plan& plan) {
 // Before version 3, kernels could not park their blocks, and LL had twice the slots.
 constexpr bool can_park(const Plan& plan) { return plan.version >= 3; }
 
+constexpr bool has_column_scales(const Plan& plan) { return plan.version >= 3; }
+
 // The most thread blocks that a rank launches, as users count them; on the CPU, threads.
 constexpr uint32_t launched_blocks(const Plan& plan) {
   return launches_inline(plan) && can_park(plan) ? plan.multiprocessors : plan.tuning.blocks;
 }
+
+// Whether Codec::kAuto is lossy at any size.
+constexpr bool may_quantize(const Plan& plan) {
+  return is_lossy(plan.codec) && plan.tuning.codec_min_bytes < kNoLimit;
+}
+
+// For a group whose codec is lossy, but which never uses it.
+std::string explain_unused_codec(const Plan& plan);
 
 // The codec that Codec::kAuto stands for in this call.
 Codec automatic_codec(const Plan& plan, const Call& call);

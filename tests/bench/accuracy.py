@@ -3,14 +3,17 @@
 Start it like this: deploy/launch build/bin 4 "$(which python3)" tests/bench/accuracy.py
 """
 
+import argparse
 from collections.abc import Sequence
 
 import numpy as np
 import quickreduce
 from numpy.typing import NDArray
-from ranks import CODECS, Rank
 from summary import markdown
 
+import qreduce
+
+CODECS = ("q8", "q6", "q4", "q3", "fp8", "fp6")
 SHAPE = (256, 4096)
 WITH_OUTLIERS = ("Student t(4)", "1 % of channels ×30", "One value in 1,021 ×2,000")
 
@@ -30,27 +33,31 @@ def inputs(rank: int) -> dict[str, NDArray[np.float64]]:
 
 
 def main() -> None:
-    rank = Rank()
-    lines: list[Sequence[object]] = [[f"Input, {rank.world} ranks", *CODECS[1:]]]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", action="store_true", help="give the row length")
+    shape = SHAPE if parser.parse_args().rows else (-1,)
+    comm = qreduce.Communicator("accuracy", device="cpu")
+    lines: list[Sequence[object]] = [[f"Input, {comm.world} ranks", *CODECS]]
     mean_gain = dict.fromkeys(quickreduce.CODECS, 0.0)
-    for title, drawn in inputs(rank.rank).items():
-        values = drawn.astype(np.float16)
-        exact = rank.gather(values).sum(0, np.float64)
+    for title, drawn in inputs(comm.rank).items():
+        values = drawn.astype(np.float16).reshape(shape)
+        by_rank = comm.all_gather(values[None])
+        exact = by_rank.sum(0, np.float64)
         cells = []
-        for codec in CODECS[1:]:
-            error = np.linalg.norm(rank.sum(values, codec) - exact)
+        for codec in CODECS:
+            error = np.linalg.norm(comm.all_reduce(values.copy(), codec=codec) - exact)
             cells.append(f"{100 * error / np.linalg.norm(exact):#.3g} %")
             if codec in mean_gain:
-                theirs = np.linalg.norm(rank.summer(codec, True)(values) - exact)
+                theirs = np.linalg.norm(quickreduce.all_reduce(by_rank, int(codec[1])) - exact)
                 gain = 20 * np.log10(theirs / error)
                 cells[-1] += f" ({gain:+.1f})"
                 mean_gain[codec] += gain / len(WITH_OUTLIERS) if title in WITH_OUTLIERS else 0
         lines.append([title, *cells])
-    means = (f"({mean_gain[codec]:+.1f})" if codec in mean_gain else "" for codec in CODECS[1:])
+    means = (f"({mean_gain[codec]:+.1f})" if codec in mean_gain else "" for codec in CODECS)
     lines.append(["Mean gain of the last three", *means])
-    if rank.rank == 0:
+    if comm.rank == 0:
         print(markdown(lines))
-    rank.close()
+    comm.close()
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ DEPLOY = HERE.parents[1] / "deploy"
 CASES = (
     *("graph", "eager", "capped", "long", "daemon", "torch"),
     *("codecs", "tails", "host", "forms", "alone", "ragged"),
-    *("equal", "equal-shares", "few", "groups"),
+    *("equal", "equal-shares", "few", "groups", "few-codecs"),
 )
 GRAPH_CALLS = 40
 # NCCL uses no more than this, and its grids must all be resident on a shared GPU.
@@ -77,11 +77,13 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
         "equal": f"{equal} -b 4M -e 256M -f 64 --memory both",
         "equal-shares": f"{equal} -b 256M -e 256M --form reduce-scatter,all-gather",
         "few": "-b 64M -e 64M -G -n 4 -r 3 --link host --max-blocks 4,32 --no-peers",
+        "few-codecs": "--codec q8,q4 -b 256M -e 256M -G -n 2 -r 3 --max-blocks 8,16 --no-peers "
+        "--heavy-tails --refined",
         "groups": f"{replayed} -f 64 --groups 32 --no-peers" if world == 2 else None,
         "codecs": lossy,
         "tails": "--codec q8,q6,q4 -b 64M -e 64M -G --no-peers --heavy-tails",
         "forms": f"-b 16K -e 64M -f 4 -G -n 30 -r 3 {peers} --form {','.join(COLLECTIVES + FUSED)}",
-        "host": f"{lossy} --link host -n 4 -r 3",
+        "host": f"{lossy} --link host -n 4 -r 3 --max-blocks 16",
         "long": "-b 64M -e 640M -f 10 -G -n 5 --no-peers" if world == 2 else None,
         "daemon": "-b 16K -e 4M -f 16 --executor daemon -n 10 -r 3" if world == 2 else None,
     }.get(case)

@@ -1,7 +1,7 @@
 """Writes what the ranks of a tensor-parallel GPT-2 would all-reduce, for `qreduce-bench --input`.
 
 One MLP's output projection is split by rows. Each rank's partial product on real text goes to
-FOLDER/world{W}-rank{R}.npy.
+FOLDER/world{W}-rank{R}.npy. PYTHONPATH must hold build/python.
 """
 
 import argparse
@@ -9,9 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from parallel_gpt2 import MODEL, TEXT, tokens_of
 from transformers import GPT2Model
 
+from qreduce.perplexity import windows_of
+
+MODEL = "openai-community/gpt2"
+# Isaac Newton, Opticks (fourth edition, 1730), the start of Query 31. Public domain;
+# transcribed by Distributed Proofreaders.
+TEXT = Path(__file__).with_name("opticks.txt")
 TOKENS = 256
 
 
@@ -29,7 +34,7 @@ def main() -> None:
     projection = model.h[args.layer].get_submodule("mlp.c_proj")
     seen: list[torch.Tensor] = []
     projection.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
-    model(tokens_of(args.model, TEXT)[None, :TOKENS])
+    model(windows_of(args.model, TEXT, TOKENS, TOKENS)[0][None, :TOKENS])
 
     args.folder.mkdir(parents=True, exist_ok=True)
     weight = projection.get_parameter("weight")

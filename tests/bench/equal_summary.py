@@ -56,5 +56,20 @@ def limits_table(rows: list[Row]) -> str:
     return markdown(lines)
 
 
+def codecs_table(rows: list[Row]) -> str:
+    rows = matching(rows, case="few-codecs")
+    ways = {"qreduce": "plain", "scales": "column scales", "feedback": "feedback"}
+    lines: list[Sequence[object]] = [["Ranks", "Multiprocessors", *ways.values()]]
+    for world, blocks in sorted({(int(row["world"]), int(row["blocks"])) for row in rows}):
+        own = matching(rows, world=world, blocks=blocks)
+        rates = [
+            [256 * MIB / best_us(own, library=way, codec=codec) / 1000 for codec in ("q8", "q4")]
+            for way in ways
+        ]
+        cells = (each((of_rank / blocks for of_rank in pair), "{:.1f}") for pair in rates)
+        lines.append([world, blocks, *cells])
+    return markdown(lines) if rows else ""
+
+
 def summarize_equal(rows: list[Row]) -> str:
-    return "\n\n".join((equal_table(rows), limits_table(rows)))
+    return "\n\n".join((equal_table(rows), limits_table(rows), codecs_table(rows)))

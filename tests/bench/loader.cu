@@ -21,7 +21,7 @@ constexpr uint32_t kRuns = kBytes / 2 / kRunValues;
 // Sums four ranks' q8 codes, which are 32 bytes a run, as a one-shot all-reduce does.
 template <class Loader>
 __global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(CallView) args) {
-  const Lossy<Codec::kQ8, 2> coder(args);
+  const Lossy<Codec::kQ8, 2, false> coder(args);
   const uint32_t passes = kRuns / kThreads / gridDim.x;
   const auto first_run = [&](uint32_t tile) {
     return (blockIdx.x * passes + tile / kWires) * kThreads;

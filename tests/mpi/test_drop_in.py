@@ -6,7 +6,7 @@ import resource
 from dataclasses import replace
 
 import pytest
-from harness import must_run, run
+from harness import BIN, must_run, run
 
 # Open MPI's tuned collectives hang where ranks name the same values by different types.
 UNTUNED = {"OMPI_MCA_coll": "^tuned,han"}
@@ -145,6 +145,22 @@ def test_a_bad_variable_is_named_and_the_job_runs(own_mpi):
     result = own_mpi.launch(2, "sizes", QREDUCE_CODEC="q5")
     assert result.returncode == 0
     assert result.stderr.count("QREDUCE_CODEC") == 1
+
+
+def test_a_codec_that_never_applies_says_so_once_and_the_report_counts_its_calls(own_mpi):
+    unused = own_mpi.launch(2, "sizes", QREDUCE_CODEC="q3")
+    assert unused.returncode == 0
+    assert unused.stderr.count("warning") == unused.stderr.count("QREDUCE_CODEC_MIN_BYTES") == 1
+    assert unused.stderr.count("quantized 0 calls") == 2
+    assert "no effect" in own_mpi.launch(2, "sizes", QREDUCE_CODEC_MIN_BYTES="0").stderr
+
+    job = ("mpirun", "-np", 2, BIN / "qreduce-bench", "-d", "f32", "-e", "16K", "-n", 3, "-r", 1)
+    variables = os.environ | {"QREDUCE_MPI_REPORT": "1", "QREDUCE_BACKEND": "cpu"}
+    variables |= {"QREDUCE_CODEC": "q8", "QREDUCE_CODEC_MIN_BYTES": "16384"}
+    forced = run(BIN / "qreduce", "run", "--mpi", "--", *job, env=variables).stderr
+    # The first, the five that warm up, and three each to time and to check.
+    assert forced.count("quantized 12 calls") == 2
+    assert "warning" not in forced
 
 
 def test_a_drop_in_for_another_kind_of_mpi_says_so(mpi, own_mpi):

@@ -100,6 +100,18 @@ def test_the_least_max_ctas_limits_the_blocks_of_simulated_gpus(variables, block
 
 
 @needs_stand_in
+@pytest.mark.parametrize(("least", "some"), [("0", True), (str(2**40), False)])
+def test_the_report_counts_the_quantized_calls(least, some):
+    variables = os.environ | {"QREDUCE_BACKEND": "cpu", "QREDUCE_NCCL_REPORT": "1"}
+    variables |= {"QREDUCE_CODEC": "q4", "QREDUCE_CODEC_MIN_BYTES": least}
+    job = ("mpirun", "-np", 3, ON_HOST, "collectives")
+    result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
+    assert (int(re.search(r"quantized (\d+) calls", result.stderr)[1]) > 0) == some
+    # The program expects exact results.
+    assert (result.returncode != 0) == some
+
+
+@needs_stand_in
 def test_a_preloaded_nccl_does_not_hide_it():
     found = counts(3, ON_HOST, "collectives", QREDUCE_BACKEND="cpu", LD_PRELOAD=str(STAND_IN))
     assert found == COUNTS["collectives"]

@@ -31,6 +31,13 @@ def test_it_runs_each_size_and_codec_beside_mpi(tmp_path):
         assert (float(row["error"]) > 0.01) == (row["codec"] == "q4")
 
 
+def test_it_runs_a_codec_with_column_scales_and_with_feedback(tmp_path):
+    flags = ("-b", "64K", "-e", "64K", "--codec", "q4", "--refined", "--columns", 64)
+    plain, *refined = bench(tmp_path, 2, *flags)
+    assert [row["library"] for row in refined] == ["scales", "feedback"]
+    assert all(0 < float(row["error"]) < float(plain["error"]) for row in refined)
+
+
 def test_it_reduces_files(tmp_path):
     values = random.Random(1)
     for rank in range(2):

@@ -33,6 +33,7 @@ def waiting_rank(job):
     [
         [],
         ["run"],
+        ["assess"],
         ["status"],
         ["groups"],
         ["topology"],

@@ -15,7 +15,7 @@ STACKS = [
     [*KERNELS, "kernels/cpu"],
     [*KERNELS, *(f"kernels/gpu/{layer}" for layer in GPU)],
     [*KERNELS, *(f"daemon/{layer}" for layer in DAEMON), "daemon/attach", "daemon/control"],
-    [*PROTO, "daemon/service", "daemon/planning", "daemon/cli"],
+    [*KERNELS, "daemon/service", "daemon/planning", "daemon/cli"],
     [*KERNELS, "client/core"],
     ["client/adapters"],
     ["client/tools/bench/reference"],

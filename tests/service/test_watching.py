@@ -33,6 +33,20 @@ def test_top_and_inspect_name_the_rank_that_is_late(daemon):
     assert "\x1b" not in row + report
 
 
+def test_groups_and_top_count_the_quantized_calls(daemon, monkeypatch):
+    monkeypatch.setenv("QREDUCE_CODEC", "q3")
+    with group("g", 2, UID) as ranks:
+        for line in ("5000", "5000 2", "5000", "5000 2", "5000"):
+            call(ranks, line)
+        listed = must_run(QREDUCE, "groups").stdout
+        top = must_run(QREDUCE, "top", "-d", 0.1).stdout
+        (shown,) = json.loads(must_run(QREDUCE, "groups", "--json").stdout)["groups"]
+    for heading, row, *_ in (listed.splitlines(), top.splitlines()):
+        assert row[heading.index("QUANTIZED") :].split()[0] == "2"
+    assert "QREDUCE_CODEC_MIN_BYTES" in listed
+    assert [rank["quantized_calls"] for rank in shown["ranks"]] == ["2", "2"]
+
+
 def test_inspect_names_the_rank_that_never_joined(daemon):
     with Rank("g", 0, 2, UID):
         wait_until(lambda: "waits for rank 1 to join" in must_run(QREDUCE, "inspect").stdout)

@@ -71,6 +71,7 @@ qr_add_sample(h100-nvswitch 2 Fused.*inline_auto:Timing.*Stream*inline_auto:Mism
 qr_add_sample(h100-nvswitch 3 Parking.*_auto:Registration.*_auto)
 qr_add_sample(mi300x-xgmi 3 ${random}:Lossy.A*Overflow*:Lossy.Zeros*-*_host)
 qr_add_sample(l40s-two-sockets 2 ${random}:Fused.RandomNorms*inline*-*_host)
+qr_add_sample(l40s-two-sockets 3 ColumnScales.RanksMay*_auto:Feedback.TheCarries*_auto)
 qr_add_sample(l40s-two-sockets 5 Exact.Random*_auto:Ordering.NoStep*_auto)
 qr_add_sample(rtx4090-no-peer 4 Exact.Random*_auto:Arguments.*_auto)
 qr_add_sample(one-gpu-a-task 2 Exact.Random*_auto:Arguments.*_auto)

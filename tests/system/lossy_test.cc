@@ -159,5 +159,17 @@ TEST_P(Lossy, AutoUsesTheGroupsCodecOnlyFromThePlansSize) {
   rig.check(input(QR_I32, kLargeCount), {.codec = QR_CODEC_AUTO});
 }
 
+TEST_P(Lossy, TheCodecCanBeForcedFromASizeAndItsCallsAreCounted) {
+  Rig rig(join({.codec = QR_CODEC_Q4, .codec_min_bytes = 4000}), kBytes);
+  EXPECT_EQ(rig.comm().info().codec_min_bytes, 4000U);
+  for (const size_t count : {999, 1000}) {
+    const Array values = input(QR_F32, count);
+    const uint64_t before = rig.comm().info().quantized_calls;
+    EXPECT_TRUE(rig.reduce(values, {.codec = QR_CODEC_AUTO}) ==
+                rig.reduce(values, {.codec = count == 1000 ? QR_CODEC_Q4 : QR_CODEC_EXACT}));
+    EXPECT_EQ(rig.comm().info().quantized_calls - before, count == 1000 ? 2U : 0U);
+  }
+}
+
 }  // namespace
 }  // namespace qr::test

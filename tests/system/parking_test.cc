@@ -57,6 +57,27 @@ TEST_P(Parking, EveryProtocolResumesInPlace) {
   }
 }
 
+// A block that sent its tile again would add the carry that it has just written.
+TEST_P(Parking, ACarryIsAddedOnce) {
+  constexpr size_t kCount = 400'000;
+  Stage stage(join({.max_blocks = 1}), 4 << 20);
+  std::vector<Array> results;
+  for (const bool is_late : {false, true}) {
+    const Placed values = stage.put(input(QR_BF16, kCount));
+    const Placed carry = stage.put(Array(QR_BF16, kCount));
+    const qr_call call{.dtype = QR_BF16,
+                       .codec = QR_CODEC_Q4,
+                       .in = values.data,
+                       .out = values.data,
+                       .count = kCount,
+                       .feedback = carry.data};
+    is_late ? run_late(stage, call) : stage.run(call);
+    results.push_back(values.read());
+    results.push_back(carry.read());
+  }
+  EXPECT_TRUE(results[0] == results[2] && results[1] == results[3]);
+}
+
 // Under LL, the blocks of a row wait for each other as well.
 TEST_P(Parking, ANormAddsItsResidualOnce) {
   constexpr size_t kColumns = 4096;

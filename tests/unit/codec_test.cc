@@ -45,6 +45,21 @@ TEST(Codec, EveryValueOfARunHasACode) {
   }
 }
 
+TEST(Codec, EveryValueOfAFineQuarterHasACode) {
+  for (const Codec codec : {Codec::kQ8, Codec::kQ6, Codec::kQ4, Codec::kQ3}) {
+    const Format format = format_of(codec);
+    EXPECT_TRUE(rc::check([&] {
+      const uint32_t scale = any_below(2 * RotatedScale::kNegative);
+      const auto near = [&] {
+        return RotatedScale::size(scale) * (0.5F + any_below(4096) * 1e-4F);
+      };
+      const Extremes quarter{near(), near()};
+      if (format.may_be_fine(quarter, scale))
+        expect_codes(format, quarter, kFineStep * RotatedScale::value(scale));
+    }));
+  }
+}
+
 TEST(Codec, ABlocksUnitBringsItsLargestValueIntoRange) {
   for (uint32_t exponent = 0; exponent < 255; ++exponent) {
     const auto largest = bits_as<float>(exponent << 23 | 0x7f'ffff);

@@ -272,6 +272,26 @@ TEST_F(Planning, RanksWithNoVersionInCommonAreRefusedByName) {
   EXPECT_THAT(refusal.message, testing::ContainsRegex("rank 1's.* version 1, and rank 0's"));
 }
 
+TEST_F(Planning, ACodecAppliesOnlyWhereItOutrunsTheLinkUnlessItIsForced) {
+  const auto plan_for = [&](Path path, uint32_t max_blocks, uint64_t forced_from = 0) {
+    std::vector<Join> joins = ranks_on(4, 4, false);
+    for (Join& join : joins) {
+      join.options.codec = Codec::kQ4;
+      join.options.max_blocks = max_blocks;
+      join.forced_codec_from = forced_from;
+    }
+    return settle_across(path, joins);
+  };
+  EXPECT_TRUE(may_quantize(plan_for(Path::kOtherSocket, 0)));
+  EXPECT_THAT(reason, testing::Not(testing::HasSubstr("codec")));
+  EXPECT_FALSE(may_quantize(plan_for(Path::kOtherSocket, 1)));
+  const Plan exact = plan_for(Path::kNvlink, 0);
+  EXPECT_FALSE(may_quantize(exact));
+  EXPECT_LT(exact.takeover_max_bytes, kNoLimit);
+  EXPECT_THAT(reason, testing::HasSubstr("QREDUCE_CODEC_MIN_BYTES"));
+  EXPECT_EQ(plan_for(Path::kNvlink, 0, 1 + 512).tuning.codec_min_bytes, 512U);
+}
+
 TEST_F(Planning, APolicyForbidsACodecAndCapsTheGrid) {
   std::vector<Join> joins = ranks_on(2, 2, false);
   for (Join& join : joins) join.options.codec = Codec::kQ4;

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "client/adapters/mpi/process.h"
+#include "client/adapters/mpi/report.h"
 #include "client/core/variables.h"
 
 namespace qr::mpi {
@@ -34,11 +35,21 @@ void make_progress(MPI_Comm comm) {
 // their peers need the same order on all ranks.
 std::mutex gpu_mutex;
 
+uint64_t quantized_calls(qr_comm* comm) {
+  qr_comm_info info{};
+  info.struct_size = sizeof info;
+  qreduce::check(qr_comm_get_info(comm, &info));
+  return info.quantized_calls;
+}
+
 }  // namespace
 
 bool Group::submit(const qr_call& call) const {
+  const uint64_t quantized = is_reporting_codec ? quantized_calls(comm) : 0;
   const qr_status status = qr_submit(comm, &call, QR_STREAM_PER_THREAD);
   if (status != QR_DECLINED) qreduce::check(status);
+  if (is_reporting_codec && status == QR_OK && quantized_calls(comm) != quantized)
+    mark_call_as_quantized();
   return status == QR_OK;
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "client/core/variables.h"
@@ -45,7 +46,10 @@ struct Counts {
   std::mutex mutex;
   std::array<uint64_t, kWays.size()> by_way{};
   std::map<std::string_view, Row> by_function;
+  uint64_t quantized = 0;
 };
+
+thread_local bool is_quantized = false;
 
 // Never destroyed: a program may finalize from a static destructor.
 Counts& counts() {
@@ -62,8 +66,11 @@ std::string summary(int world_rank) {
     reasons += (passed == 0 ? ": " : ", ") + std::to_string(calls[way]) + " " + kWays[way];
     passed += calls[way];
   }
-  return "qreduce: rank " + std::to_string(world_rank) + " took " + std::to_string(calls[0]) +
-         " calls and passed on " + std::to_string(passed) + reasons + "\n";
+  const std::string rank = "qreduce: rank " + std::to_string(world_rank);
+  const std::string taken = rank + " took " + std::to_string(calls[0]) + " calls and passed on " +
+                            std::to_string(passed) + reasons + "\n";
+  if (!is_reporting_codec) return taken;
+  return taken + rank + " quantized " + std::to_string(counts().quantized) + " calls\n";
 }
 
 std::string table() {
@@ -93,10 +100,14 @@ std::string table() {
 }  // namespace
 
 const bool is_reporting = switch_variable("QREDUCE_MPI_REPORT").value_or(true);
+const bool is_reporting_codec = is_reporting && !variable("QREDUCE_CODEC").empty();
+
+void mark_call_as_quantized() { is_quantized = true; }
 
 void count_call(std::string_view function, Way way, uint64_t bytes, std::chrono::nanoseconds time) {
   const std::scoped_lock lock(counts().mutex);
   ++counts().by_way[static_cast<size_t>(way)];
+  counts().quantized += std::exchange(is_quantized, false) ? 1 : 0;
   Row& row = counts().by_function.try_emplace(function, Row{function}).first->second;
   row.add({function, 1, way == Way::kTaken ? 1U : 0U, bytes, time});
 }

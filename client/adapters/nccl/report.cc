@@ -13,6 +13,7 @@ namespace {
 
 std::atomic<unsigned long> taken;
 std::atomic<unsigned long> passed;
+std::atomic<unsigned long> quantized;
 
 std::mutex error_mutex;
 // Never destroyed: a watchdog may outlive the static objects.
@@ -22,6 +23,9 @@ std::string& last_error = *new std::string;
   if (taken + passed == 0 || !switch_variable("QREDUCE_NCCL_REPORT").value_or(true)) return;
   (void)std::fprintf(stderr, "qreduce: process %d took %lu calls and passed on %lu\n", getpid(),
                      taken.load(), passed.load());
+  if (variable("QREDUCE_CODEC").empty()) return;
+  (void)std::fprintf(stderr, "qreduce: process %d quantized %lu calls\n", getpid(),
+                     quantized.load());
 }
 
 }  // namespace
@@ -43,6 +47,10 @@ const char* last_error_after(const char* nccl_error) {
   thread_local std::string both;
   both = nccl_error[0] == '\0' ? last_error : nccl_error + ("\n" + last_error);
   return both.c_str();
+}
+
+void count_quantized_calls(uint64_t calls) {
+  quantized.fetch_add(calls, std::memory_order_relaxed);
 }
 
 void count_call(bool is_taken) {

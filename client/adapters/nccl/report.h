@@ -1,6 +1,7 @@
 // What the drop-in tells its user.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace qr::nccl {
@@ -14,5 +15,6 @@ const char* last_error_after(const char* nccl_error);
 
 // The counts are printed at exit, if QREDUCE_NCCL_REPORT asks for it.
 void count_call(bool is_taken);
+void count_quantized_calls(uint64_t calls);
 
 }  // namespace qr::nccl

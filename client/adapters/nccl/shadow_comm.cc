@@ -190,7 +190,10 @@ std::optional<qr_call> ShadowComm::call_for(const Request& request) const {
 std::optional<Code> ShadowComm::run(const Request& request) const {
   const std::optional<qr_call> call = call_for(request);
   if (!call) return std::nullopt;
+  const bool has_codec = plan_.codec != QR_CODEC_EXACT;
+  const uint64_t quantized = has_codec ? group_->info().quantized_calls : 0;
   const qr_status status = qr_submit(group_->get(), &*call, request.stream);
+  if (has_codec) count_quantized_calls(group_->info().quantized_calls - quantized);
   // The daemon executor cannot be captured in a graph. NCCL requires all ranks to capture a call or
   // none, so all fall back together.
   if (status == QR_UNSUPPORTED) return std::nullopt;

@@ -17,6 +17,8 @@ struct Contender {
   // Throws if a queued call has failed.
   Work check = [] {};
   std::function<bool(Form)> serves = [](Form) { return true; };
+  // Set if each call depends on the last. It makes the next call like the first.
+  Work reset{};
 };
 
 inline bool is_plain(Form form) { return form <= Form::kAllToAll; }

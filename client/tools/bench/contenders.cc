@@ -126,16 +126,44 @@ void add_separate(const Arena& arena, const qreduce::Communicator& comm,
                         arena.in, arena.out, run, [&comm] { comm.throw_if_failed(); }, is_fused});
 }
 
+void add_refined(const Arena& arena, const qreduce::Communicator& comm, const Contender& plain,
+                 std::vector<Contender>& contenders) {
+  Contender scaled = plain;
+  scaled.library = "scales";
+  scaled.run = [&comm, &arena](qr_call call) {
+    call.row_length = arena.options.columns;
+    comm.submit(call, arena.stream);
+  };
+  Contender fed = plain;
+  fed.library = "feedback";
+  const Memory carry = arena.platform.allocate(arena.in_bytes);
+  fed.run = [&comm, &arena, carry](qr_call call) {
+    call.feedback = carry.get();
+    comm.submit(call, arena.stream);
+  };
+  fed.reset = [&arena, carry] { arena.platform.write(carry.get(), Array(QR_U8, arena.in_bytes)); };
+  fed.reset();
+  contenders.insert(contenders.end(), {scaled, fed});
+}
+
 }  // namespace
 
 void add_qreduce(const Arena& arena, const qreduce::Communicator& comm, const char* library,
                  std::vector<Contender>& contenders) {
   const auto add = [&](const char* memory, const Memory& input, const Memory& output) {
     for (const qr_codec codec : arena.options.codecs) {
-      contenders.push_back(
-          {library, memory, static_cast<int>(comm.info().blocks), codec, input, output,
-           [&comm, &arena](const qr_call& call) { comm.submit(call, arena.stream); },
-           [&comm] { comm.throw_if_failed(); }});
+      const Contender plain{
+          library,
+          memory,
+          static_cast<int>(comm.info().blocks),
+          codec,
+          input,
+          output,
+          [&comm, &arena](const qr_call& call) { comm.submit(call, arena.stream); },
+          [&comm] { comm.throw_if_failed(); }};
+      contenders.push_back(plain);
+      if (arena.options.refined && codec != QR_CODEC_EXACT)
+        add_refined(arena, comm, plain, contenders);
     }
   };
   if (arena.options.plain_memory) add("plain", arena.in, arena.out);

@@ -31,12 +31,13 @@ class Trial {
     if (options.graph) warm_up_ = run_ = arena.platform.capture(arena.stream, run_);
   }
 
-  // Checks the output of the same calls that are timed. An in-place permutation runs only once,
-  // since each call would rearrange the previous result.
+  // Checks the output of the same calls that are timed. It makes only one if each call would
+  // change the result of the next.
   Verdict check(const Judgement& judge, const Array& input, const Array& blank) const {
     const bool in_place = arena_.options.form == Form::kPermuteInPlace;
     arena_.platform.write(contender_.out.get(), in_place ? input : blank);
-    in_place ? calls(1)() : run_();
+    if (contender_.reset) contender_.reset();
+    in_place || contender_.reset ? calls(1)() : run_();
     const Array result = arena_.platform.read(contender_.out.get(), blank.dtype(), blank.count());
     contender_.check();
     return judge(result, contender_.promise);

@@ -79,6 +79,9 @@ void check(const Options& options) {
   if (!options.inputs.empty() && options.forms != std::vector{Form::kAllReduce}) {
     throw CLI::ValidationError("--input is for all-reduce alone");
   }
+  if (options.refined && options.forms != std::vector{Form::kAllReduce}) {
+    throw CLI::ValidationError("--refined is for all-reduce alone");
+  }
   const bool lossy =
       std::ranges::any_of(options.codecs, [](qr_codec codec) { return codec > QR_CODEC_EXACT; });
   for (const Form form : options.forms) {
@@ -122,6 +125,8 @@ std::optional<int> read_options(int argc, char** argv, bool speaking, Options& o
       "it. They are .npy files, converted to type -d if that is given, or raw values of type -d");
   app.add_flag("--heavy-tails", options.heavy_tails,
                "Draw from Student's t(4), not the normal distribution");
+  app.add_flag("--refined", options.refined,
+               "Also run each codec with column scales for rows of --columns, and with feedback");
   app.add_option("--csv", options.csv, "Also write the results to this file");
 
   try {

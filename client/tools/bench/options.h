@@ -38,6 +38,7 @@ struct Options {
   size_t outer = 8;
   bool fp8 = false;
   bool heavy_tails = false;
+  bool refined = false;
   uint64_t min_bytes = 16 << 10;
   uint64_t max_bytes = 64 << 20;
   uint64_t factor = 4;

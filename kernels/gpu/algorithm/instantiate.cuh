@@ -54,7 +54,7 @@ struct KernelOfRow {
 
   static const void* address() {
     if constexpr (is_lossy(kRow.codec)) {
-      return address_of<LossyAlgorithm<kRow.codec, size_of(kDtype)>>();
+      return address_of<LossyAlgorithm<kRow.codec, size_of(kDtype), kRow.is_refined>>();
     } else if constexpr (kRow.protocol == Protocol::kZeroCopy) {
       return address_of<ZeroCopy<Sum, RowShape>>();
     } else if constexpr (kRow.algorithms.first() == Algorithm::kTwoShot) {

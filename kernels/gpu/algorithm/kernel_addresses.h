@@ -13,5 +13,6 @@ template <KernelFile kFile>
 void add_kernels(KernelAddresses& addresses);
 
 const void* gate_address();
+const void* column_scales_address();
 
 }  // namespace qr::gpu

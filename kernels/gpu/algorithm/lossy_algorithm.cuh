@@ -9,12 +9,15 @@
 
 namespace qr::gpu {
 
-template <Codec kCodec, int kValueBytes>
+template <Codec kCodec, int kValueBytes, bool kIsRefined = false>
 class LossyAlgorithm {
  public:
   static constexpr bool kIsAlwaysInline = false;
 
   static QR_DEVICE void run(Context& context) {
+    // A peer's column_scales kernel may see this handshake in place of the one that released this
+    // rank's offer.
+    if (kIsRefined && context.call.row_length != 0 && context.part.block == 0) fence();
     SimpleProtocol<> protocol(context);
     // Stop if the group has failed. A failure empties the protocol's slots, but these stages write
     // through raw addresses.
@@ -74,6 +77,11 @@ class LossyAlgorithm {
     const Exchange sent = exchange_of(call, number);
     Stage stage = describe_stage(context, number);
     if (stage.shares == 0 || (!stage.sends && out == nullptr)) return;
+    if constexpr (kIsRefined) {
+      // A parked block has sent this tile already, and doing so again would add its new carry.
+      if (number == 0 && round != 0 && round == context.part.first_step) return;
+      if (call.row_length != 0) stage.first_column = tile.offset() / kValueBytes % call.row_length;
+    }
 
     // Every share of a tile is padded with zeros to the length of the first, so that accesses to
     // staging need no bounds checks.
@@ -103,7 +111,7 @@ class LossyAlgorithm {
     if (link.staging_is_remote && sent != Exchange::kShares)
       stage.local_copy = protocol.local_send_address();
 
-    StageLoop<kCodec, kValueBytes>(context.args, stage).run();
+    StageLoop<kCodec, kValueBytes, kIsRefined>(context.args, stage).run();
   }
 };
 

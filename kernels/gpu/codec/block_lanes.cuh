@@ -11,7 +11,6 @@
 namespace qr::gpu {
 
 inline constexpr int kRunWords = kRunValues / 2;
-inline constexpr int kQuarters = 4;
 inline constexpr int kQuarterWords = kRunWords / kQuarters;
 
 struct Run {
@@ -112,10 +111,17 @@ QR_DEVICE float sum_of_plain_run(const PerRun& parts) {
   return of_own_run(quarter, quarter, add).low;
 }
 
-QR_DEVICE Extremes extremes_of_lane(const Run& values) {
-  const Range range = range_of<kRunWords>(values.word);
+QR_DEVICE Extremes extremes_of(Range range) {
   return {widen_f16(larger(range.high, both_high(range.high)).bits).low,
           -widen_f16(smaller(range.low, both_high(range.low)).bits).low};
+}
+
+QR_DEVICE Extremes extremes_of_lane(const Run& values) {
+  return extremes_of(range_of<kRunWords>(values.word));
+}
+
+QR_DEVICE Extremes extremes_of_quarter(const Run& values, int quarter) {
+  return extremes_of(range_of<kQuarterWords>(&values.word[quarter * kQuarterWords]));
 }
 
 QR_DEVICE float magnitudes_of_lane(const Run& values) {

@@ -49,11 +49,15 @@ QR_DEVICE Codes round_to_integers(const Run& run, const PerRun& factors, float l
   return codes;
 }
 
-QR_DEVICE Run integers_of(const Codes& codes, float levels) {
+// The quarters that `fine_tags` names are multiplied by kFineStep, which is exact.
+QR_DEVICE Run integers_of(const Codes& codes, float levels, uint32_t fine_tags) {
   Run run;
   QR_UNROLL
   for (int i = 0; i < kRunWords; ++i) {
-    run.word[i] = Halves{spread_codes(codes, i, kCodeBiasByte)} - both(kCodeBias + levels);
+    const bool is_fine = (fine_tags & fine_tag(i / kQuarterWords)) != 0;
+    const Halves step{is_fine ? both(kFineStep).bits : both(1).bits};
+    run.word[i] = multiply_add({spread_codes(codes, i, kCodeBiasByte)}, step,
+                               step * both(-kCodeBias - levels));
   }
   return run;
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/gpu/codec/lossy_wire.cuh"
 #include "kernels/gpu/codec/rotation.cuh"
+#include "kernels/gpu/codec/run_scales.cuh"
 #include "kernels/gpu/device/floats.cuh"
 #include "kernels/gpu/device/span.cuh"
 #include "kernels/gpu/protocol/call_view.h"
@@ -29,7 +30,7 @@ struct LossySum {
 };
 
 // One kernel serves both f16 and bf16: the branch is uniform over the grid, so it costs little.
-template <Codec kCodec, int kValueBytes>
+template <Codec kCodec, int kValueBytes, bool kIsRefined>
 class Lossy {
  public:
   static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
@@ -79,13 +80,14 @@ class Lossy {
     const PerRun factors = from_each_run(format_.levels * reciprocal(PlainScale::value(scale)));
     const uint32_t tag = scale | kind.tag_of(lane_of_block());
     if (format_.is_float) return {round_to_minifloats<Mini>(run, factors), tag};
-    PerRun errors;
-    EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
     const BlockShape shape{sum_of_block(scale % PlainScale::kNegative),
                            sum_of_block(magnitudes_of_lane(run)),
                            bits_as<float>(largest) * per_unit};
-    const bool wanted = kind.is_finite() && shape.is_worth_rotating();
-    if (!any_of_warp(wanted)) return encoded;
+    const bool wanted = kind.is_finite() && shape.is_worth_rotating(format_, kIsRefined);
+    PerRun errors;
+    // This copy of the rounding is compiled without its errors.
+    if (!any_of_warp(wanted)) return {round_to_integers(run, factors, format_.levels, errors), tag};
+    EncodedRun encoded{round_to_integers(run, factors, format_.levels, errors), tag};
     const float error = Format::plain_error(scale, sum_of_plain_run(errors) * kPerZoom);
     try_rotation(run, kind, shape, wanted ? error : 0, encoded);
     return encoded;
@@ -107,14 +109,24 @@ class Lossy {
     sum.ceiling += is_one_of_many ? kBlockCeiling * unit : unit;
   }
 
-  QR_DEVICE void finish(LossySum& sum) const {
+  // Leaves what the encoding lost of the values.
+  QR_DEVICE void subtract(Values& values, const EncodedRun& encoded) const {
+    const Decoded decoded = open(encoded);
+    add_run(decoded.run, -decoded.unit, values);
+  }
+
+  QR_DEVICE float largest() const { return largest_finite(dtype_); }
+
+  QR_DEVICE void finish(LossySum& sum, const RunScales<kValueBytes>& scales) const {
     const float largest = largest_finite(dtype_);
-    if (__builtin_expect(any_of_warp(!(sum.ceiling <= 0.5F * largest)), 0)) {
+    const float safe = 0.5F * largest / (scales.exist() ? kLargestScale : 1);
+    if (__builtin_expect(any_of_warp(!(sum.ceiling <= safe)), 0)) {
       const float slack =
           format_.bound * bits_as<float>(max_of_block(bits_as<uint32_t>(sum.sizes)));
-      QR_UNROLL
-      for (float& value : sum.values.value)
-        value = finish_lossy_sum(value, slack, largest, saturate_);
+      scales.apply(sum.values.value, [&](float value, float scale) {
+        const float per_scale = scales.exist() ? reciprocal(scale) : 1;
+        return finish_lossy_sum(value, slack, largest, saturate_, per_scale);
+      });
     } else {
       QR_UNROLL
       for (float& value : sum.values.value) value *= 2;
@@ -163,14 +175,30 @@ class Lossy {
     hadamard(run);
     const Extremes extremes = extremes_of_lane(run);
     const uint32_t scale = format_.rotated_scale(extremes);
-    const PerRun factors = for_all_runs(format_.levels * reciprocal(RotatedScale::value(scale)));
+    const float factor = format_.levels * reciprocal(RotatedScale::value(scale));
+    PerRun factors = for_all_runs(factor);
+    uint32_t fine_tags = 0;
+    QR_UNROLL
+    for (int i = 0; i < kQuarters; ++i) {
+      if (kIsRefined && !outlier.exists() &&
+          format_.may_be_fine(extremes_of_quarter(run, i), scale)) {
+        fine_tags |= fine_tag(i);
+        factors.quarter[i] = both(factor * (1 / kFineStep));
+      }
+    }
     PerRun errors;
     const Codes codes = round_to_integers(run, factors, format_.levels, errors);
+    QR_UNROLL
+    for (int i = 0; i < kQuarters; ++i) {
+      if ((fine_tags & fine_tag(i)) != 0)
+        errors.quarter[i] = errors.quarter[i] * both(kFineStep * kFineStep);
+    }
     const float error =
         format_.rotation_error(extremes, scale, sum_of_lane(errors) * kPerZoom, shape.largest);
     if (sum_of_block(error - plain_error) < 0) {
       const uint32_t lane = lane_of_block();
-      encoded = {codes, scale | outlier.tag_of(lane) | kind.with_rotation().tag_of(lane)};
+      encoded = {codes,
+                 scale | fine_tags | outlier.tag_of(lane) | kind.with_rotation().tag_of(lane)};
     }
   }
 
@@ -178,20 +206,29 @@ class Lossy {
     const BlockKind kind{bits_of_8_lanes(encoded.tag >> BlockKind::kTagBit != 0)};
     const float per_level = format_.per_level();
     PerRun steps = from_each_run(PlainScale::value(encoded.tag) * per_level);
-    Run run = format_.is_float ? minifloats_of<Mini>(encoded.codes)
-                               : integers_of(encoded.codes, format_.levels);
-    const bool rotated = !format_.is_float && kind.is_rotated();
-    if (rotated) {
+    if (format_.is_float || !any_of_warp(kind.is_rotated())) {
+      const Run run = format_.is_float ? minifloats_of<Mini>(encoded.codes)
+                                       : integers_of(encoded.codes, format_.levels, 0);
+      return {times(run, steps), kind.unit(), size_of_run(format_, kind, encoded.tag, {})};
+    }
+    const bool carries = carries_outlier(encoded.tag) && kind.is_rotated();
+    Run run =
+        integers_of(encoded.codes, format_.levels, kind.is_rotated() && !carries ? encoded.tag : 0);
+    if (kind.is_rotated()) {
       hadamard(run);
       apply_signs(run);
       steps = for_all_runs(RotatedScale::value(encoded.tag) * (per_level * (1.0F / kRunValues)));
     }
+    run = times(run, steps);
+    const Outlier outlier = restore_outliers(run, encoded.tag, carries);
+    return {run, kind.unit(), size_of_run(format_, kind, encoded.tag, outlier)};
+  }
+
+  static QR_DEVICE Run times(Run run, const PerRun& steps) {
     QR_UNROLL
     for (int i = 0; i < kRunWords; ++i)
       run.word[i] = run.word[i] * steps.quarter[i / kQuarterWords];
-    const Outlier outlier =
-        format_.is_float ? Outlier{} : restore_outliers(run, encoded.tag, rotated);
-    return {run, kind.unit(), size_of_run(format_, kind, encoded.tag, outlier)};
+    return run;
   }
 
   static QR_DEVICE void add_run(const Run& run, float unit, Values& sum) {

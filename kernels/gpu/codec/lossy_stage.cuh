@@ -7,7 +7,7 @@
 // share, and a "turn" is one iteration within a pass: one share, or one wire to read.
 #pragma once
 
-#include "kernels/gpu/codec/lossy.cuh"
+#include "kernels/gpu/codec/refinement.cuh"
 #include "kernels/gpu/fusion/tile_io.cuh"
 
 namespace qr::gpu {
@@ -35,7 +35,8 @@ struct Stage {
   bool sends = false;  // encodes the result into staging; if false, stores it to the output
   uint32_t block = 0;
   uint32_t round = 0;
-  uint32_t passes = 0;  // how many this thread makes; the same for its whole warp
+  uint32_t first_column = 0;  // of the tile, if the call has column scales
+  uint32_t passes = 0;        // how many this thread makes; the same for its whole warp
   // The fast paths: every share is complete, aligned and contiguous, and nothing is fused.
   bool loads_plainly = false;
   bool stores_plainly = false;
@@ -87,9 +88,9 @@ QR_COLD void store_any(const KernelArgs& args, uint32_t block, uint32_t round, u
   });
 }
 
-template <Codec kCodec, int kValueBytes>
+template <Codec kCodec, int kValueBytes, bool kIsRefined>
 class StageLoop {
-  using Coder = Lossy<kCodec, kValueBytes>;
+  using Coder = Lossy<kCodec, kValueBytes, kIsRefined>;
   using Wire = LossyWire<bits_of(kCodec)>;
   using Raw = typename Coder::Raw;
   static constexpr int kAtoms = Coder::kAtoms;
@@ -107,9 +108,11 @@ class StageLoop {
     for (uint32_t i = 0; i < vendor::kRunsAhead; ++i) refill();
     QR_NO_UNROLL
     for (Cursor at{0, 0}; at.pass < stage_.passes; at = at.next(stage_.shares)) {
+      const auto refinement = refinement_at(at, coder);
       LossySum sum{};
       if (stage_.loads) {
         sum.values = coder.widen(load(at));
+        refinement.after_load(sum.values);
         // A rank adds its own part of the share without quantizing it.
         if (stage_.sums) coder.weigh(sum);
       }
@@ -120,11 +123,16 @@ class StageLoop {
         refill();
         coder.add(sum, encoded, stage_.sums);
       }
-      if (stage_.sums) coder.finish(sum);
+      if (stage_.sums) coder.finish(sum, refinement.scales());
       if (stage_.sends) {
-        send(at, coder.encode(sum.values));
+        const EncodedRun encoded = coder.encode(sum.values);
+        send(at, encoded);
+        refinement.after_send(sum.values, encoded,
+                              stage_.sums ? carry_per_lost_sum(args_.call.rule) : 1);
       } else {
         if (!stage_.sums) coder.keep_in_range(sum);
+        refinement.before_store(sum.values, sum.ceiling * (stage_.sums ? 2 : kBlockCeiling),
+                                stage_.loads);
         store(at, coder.narrow(sum.values));
       }
     }
@@ -168,6 +176,16 @@ class StageLoop {
 
   QR_DEVICE uint32_t share_of(Cursor at) const {
     return stage_.rank_at(at.turn, args_.group.world);
+  }
+
+  QR_DEVICE auto refinement_at(Cursor at, const Coder& coder) const {
+    if constexpr (kIsRefined) {
+      return Refinement<Coder, kValueBytes>(
+          args_, coder, Tile::divided(args_.call, stage_.block, stage_.round), stage_.first_column,
+          share_of(at), at.pass * kThreads + threadIdx.x);
+    } else {
+      return NoRefinement<kValueBytes>();
+    }
   }
 
   QR_DEVICE Raw load(Cursor at) {

@@ -33,7 +33,7 @@ QR_DEVICE void apply_signs(Run& run) {
 class OutlierPlace {
  public:
   QR_DEVICE OutlierPlace(uint32_t place, bool exists)
-      : word_(exists && place / kRunValues == lane_of_block() ? place % kRunWords : kRunWords),
+      : words_(exists && place / kRunValues == lane_of_block() ? 1U << place % kRunWords : 0),
         mask_((place & kRunWords) != 0 ? 0xffff'0000 : 0xffff) {}
 
   // Replaces the value at this place. Returns the old one in both halves, or 0 in the other lanes.
@@ -41,7 +41,7 @@ class OutlierPlace {
     uint32_t old = 0;
     QR_UNROLL
     for (uint32_t i = 0; i < kRunWords; ++i) {
-      if (i != word_) continue;
+      if ((words_ >> i & 1) == 0) continue;
       old = run.word[i].bits & mask_;
       run.word[i].bits = (run.word[i].bits & ~mask_) | (value.bits & mask_);
     }
@@ -49,7 +49,7 @@ class OutlierPlace {
   }
 
  private:
-  uint32_t word_;
+  uint32_t words_;  // one bit, or none: NVIDIA turns bits into predicates in one instruction
   uint32_t mask_;
 };
 
@@ -84,10 +84,16 @@ QR_DEVICE Outlier take_outliers(Run& run, float largest, float threshold) {
   return carried;
 }
 
+// For a rotated block: whether this lane's tag has a part of an outlier, and no fine quarters.
+QR_DEVICE bool carries_outlier(uint32_t tag) {
+  const uint32_t lanes = bits_of_8_lanes((tag >> Outlier::kExistsTagBit & 1) != 0);
+  return (lanes >> (lane_of_block() | (Outlier::kRuns - 1)) & 1) != 0;
+}
+
 // Puts the outliers back. Returns the outlier of which this lane's tag carries a part.
-QR_DEVICE Outlier restore_outliers(Run& run, uint32_t tag, bool rotated) {
-  const uint32_t part = rotated ? Outlier::part_in(tag, lane_of_block()) : 0;
-  if (!any_of_warp(part != 0)) return {};
+QR_DEVICE Outlier restore_outliers(Run& run, uint32_t tag, bool carries) {
+  if (!any_of_warp(carries)) return {};
+  const uint32_t part = carries ? Outlier::part_in(tag, lane_of_block()) : 0;
   const Outlier carried{
       across_lanes<Outlier::kRuns>(part, [](uint32_t a, uint32_t b) { return a | b; })};
   const auto restore = [&](Outlier outlier) {

@@ -29,6 +29,7 @@ CallView view_of_call(const Task& task, const Route& route, uint32_t world) {
   view.epilogue = task.epilogue;
   view.nan_pattern = nan_pattern(call.dtype);
   view.sum_unit = lossy_sum_unit(view.rule);
+  view.row_length = task.row_length;
   for (uint32_t rank = 0; call.collective == Collective::kAllToAll && rank < world; ++rank) {
     const Extent equal{rank * view.size_bytes, view.size_bytes};
     view.in_extents[rank] = call.is_unequal ? task.in.extents[rank] : equal;

@@ -11,6 +11,7 @@ namespace {
 struct GpuRanks {
   std::shared_ptr<Gpu> gpu;
   OwnedEvent step_done;
+  Mapping scales;      // a table for each rank
   uint64_t ranks = 0;  // 4 bits for each rank, as in GroupView
   uint32_t rank_count = 0;
 };
@@ -45,15 +46,27 @@ class GpuDaemonExecutor final : public DaemonExecutor {
     KernelArgs args{view_, view_of_call(plain_task(task.call, world), task.route, world)};
     for (uint32_t rank = 0; rank < world; ++rank)
       args.call.buffers[rank] = {const_cast<std::byte*>(task.in[rank]), task.out[rank]};
-    for (uint32_t step = 0; step < task.route.steps(); ++step) {
+    std::ranges::copy(task.carries, args.call.carries);
+    args.call.row_length = task.row_length;
+    QR_TRY(each_step(task.row_length != 0 ? 2 : 0, args, [&](const GpuRanks& each) {
+      return each.gpu->launch_column_scales(args, each.rank_count, each.gpu->stream());
+    }));
+    return each_step(task.route.steps(), args, [&](const GpuRanks& each) {
+      // These blocks never wait, so they need not be co-resident.
+      return each.gpu->launch(task.kernel, args, each.rank_count, kMaxBlocks, each.gpu->stream());
+    });
+  }
+
+  template <class Launch>
+  Result<> each_step(uint32_t steps, KernelArgs& args, Launch launch) const {
+    for (uint32_t step = 0; step < steps; ++step) {
       if (step > 0 && gpus_.size() > 1) QR_TRY(join_gpus());
       args.call.only_step = step;
       for (const GpuRanks& each : gpus_) {
         const auto scope = each.gpu->make_current();
         args.group.ranks = each.ranks;
-        // These blocks never wait, so they need not be co-resident.
-        QR_TRY(
-            each.gpu->launch(task.kernel, args, each.rank_count, kMaxBlocks, each.gpu->stream()));
+        args.call.scales = reinterpret_cast<uint16_t*>(each.scales.get());
+        QR_TRY(launch(each));
       }
     }
     return Ok{};
@@ -88,6 +101,8 @@ Result<GpuRanks> open_gpu(const Uuid& device) {
   each.gpu = QR_TRY(Gpu::open_and_start(ordinal));
   const auto scope = each.gpu->make_current();
   each.step_done = QR_TRY(each.gpu->make_event());
+  each.scales =
+      QR_TRY(each.gpu->allocate_private(sizeof(uint16_t) * kScaleTableColumns * kMaxGpuRanks));
   return each;
 }
 

@@ -111,6 +111,7 @@ Result<> Gpu::load_kernels() {
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
   }
   QR_TRY(load(gate_address()));
+  QR_TRY(load(column_scales_address()));
   for (uint32_t row = 0; row < kKernels.size(); ++row) {
     const void* const kernel = address_of(static_cast<KernelId>(row));
     QR_TRY(load(kernel));
@@ -172,6 +173,11 @@ Result<> Gpu::launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t
 
 Result<> Gpu::launch_gate(KernelArgs& args, Stream stream) const {
   return vendor::launch({gate_address(), 1, kThreads, &args, stream, overlaps_launches_});
+}
+
+Result<> Gpu::launch_column_scales(KernelArgs& args, uint32_t ranks, Stream stream) const {
+  return vendor::launch(
+      {column_scales_address(), dim3(1, ranks), kThreads, &args, stream, overlaps_launches_});
 }
 
 }  // namespace qr::gpu

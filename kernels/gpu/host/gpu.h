@@ -45,6 +45,7 @@ class Gpu {
   Result<> launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                   Stream stream) const;
   Result<> launch_gate(KernelArgs& args, Stream stream) const;
+  Result<> launch_column_scales(KernelArgs& args, uint32_t ranks, Stream stream) const;
 
  private:
   Result<> load_kernels();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "kernels/api/host_access.h"
 #include "kernels/gpu/host/arguments.h"
@@ -114,18 +115,24 @@ class GpuRankExecutor final : public StreamExecutor {
     KernelArgs args{view_, view_of_call(task, resolved.route, plan.world)};
     std::ranges::copy(resolved.signature, args.call.handshake);
     args.call.handshake[kRouteWord] = sign(resolved.route);
-    args.call.handshake[kInOffsetWord] = task.in.offset;
-    args.call.handshake[kOutOffsetWord] = task.out.offset;
     if (resolved.route.protocol == Protocol::kZeroCopy) {
+      args.call.handshake[kInOffsetWord] = task.in.offset;
+      args.call.handshake[kOutOffsetWord] = task.out.offset;
       for (uint32_t rank = 0; rank < plan.world; ++rank)
         args.call.buffers[rank] = {task.in.parts[rank].get(), task.out.parts[rank].get()};
     } else {
+      args.call.handshake[kRowLengthWord] = task.row_length;
       args.call.buffers[rank_] = {task.in.data, task.out.data};
+      args.call.carries[rank_] = task.carry;
+      args.call.scales = scales_;
     }
     const auto scope = gpu_->make_current();
     const bool prefetches = suits_copy_engines(task, resolved.route);
-    if (prefetches || needs_gate(message_bytes, resolved.route))
+    if (task.row_length != 0) {
+      QR_TRY(gpu_->launch_column_scales(args, 1, static_cast<Stream>(stream)));
+    } else if (prefetches || needs_gate(message_bytes, resolved.route)) {
       QR_TRY(gpu_->launch_gate(args, static_cast<Stream>(stream)));
+    }
     if (prefetches)
       args.call.prefetched = QR_TRY(prefetch_shares(task, static_cast<Stream>(stream)));
     return gpu_->launch(resolved.kernel, args, 1, plan.multiprocessors,
@@ -137,15 +144,19 @@ class GpuRankExecutor final : public StreamExecutor {
     const auto scope = gpu_->make_current();
     const LocalSteps local = local_steps(stream);
     if (piece.in != nullptr) QR_TRY(local.load(task, piece));
+    if (piece.carry != nullptr) QR_TRY(local.load(carry_task(task), piece.of_carry()));
     QR_TRY(vendor::signal_and_wait(static_cast<Stream>(stream),
                                    {view_.page, rank_, piece.ticket, bound_ticks}));
     RankPage& own = view_.page->rank(rank_);
-    if (piece.size_bytes <= 2 * kMoveBlockBytes) return local.store(task, piece, &own.done, own);
-    // Each block that read `done` across PCIe would add a microsecond, so the blocks read a copy of
-    // it in GPU memory.
-    auto* const copy = reinterpret_cast<uint64_t*>(state_.get());
-    QR_TRY(local.copy_word({copy, &own.done}));
-    return local.store(task, piece, copy, own);
+    uint64_t* done = &own.done;
+    if (piece.size_bytes > 2 * kMoveBlockBytes) {
+      // Each block that read `done` across PCIe would add a microsecond, so the blocks read a copy
+      // of it in GPU memory.
+      done = reinterpret_cast<uint64_t*>(state_.get());
+      QR_TRY(local.copy_word({done, &own.done}));
+    }
+    if (piece.carry != nullptr) QR_TRY(local.store(carry_task(task), piece.of_carry(), done, own));
+    return local.store(task, piece, done, own);
   }
 
   Result<> sum_slabs(const SlabPhase& phase, void* stream) override {
@@ -166,6 +177,21 @@ class GpuRankExecutor final : public StreamExecutor {
   Result<> poison(const Task& task, void* stream) override {
     const auto scope = gpu_->make_current();
     return local_steps(stream).poison(task);
+  }
+
+  Result<bool> read_when_idle(std::span<std::byte> to, const std::byte* from, void* stream,
+                              std::chrono::milliseconds patience) override {
+    const auto scope = gpu_->make_current();
+    if (QR_TRY(capture_id(static_cast<Stream>(stream))) != 0) return false;
+    for (const auto deadline = Clock::now() + patience; !QR_TRY(is_idle(stream));) {
+      if (Clock::now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    QR_TRY(gpu::check(
+        QR_GPU(MemcpyAsync)(to.data(), from, to.size(), QR_GPU(MemcpyDefault), gpu_->stream()),
+        "copy a sample"));
+    QR_TRY(gpu_->synchronize());
+    return true;
   }
 
   Result<bool> is_idle(void* stream) override {
@@ -249,8 +275,8 @@ class GpuRankExecutor final : public StreamExecutor {
 
   LocalSteps local_steps(void* stream) const { return {*gpu_, static_cast<Stream>(stream)}; }
 
-  // One allocation holds the RankState, each BlockState, ChunkNorm's inboxes, and the local copy
-  // (see local_copy_bytes()).
+  // One allocation holds the RankState, each BlockState, ChunkNorm's inboxes, the column scales,
+  // and the local copy (see local_copy_bytes()).
   Result<> make_private_state() {
     BlockState first{};
     first.ll_epoch = static_cast<uint32_t>(group_.plan.first_counter);
@@ -258,10 +284,12 @@ class GpuRankExecutor final : public StreamExecutor {
     const std::vector<BlockState> blocks(group_.plan.tuning.blocks, first);
     const size_t block_bytes = std::span(blocks).size_bytes();
     const size_t inboxes = round_up(sizeof(RankState) + block_bytes, alignof(RankState));
-    const size_t local_copy = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
+    const size_t scales = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
+    const size_t local_copy = scales + sizeof(uint16_t) * kScaleTableColumns;
     state_ = QR_TRY(gpu_->allocate_private(local_copy + local_copy_bytes(group_.plan)));
     view_.state = reinterpret_cast<RankState*>(state_.get());
     view_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
+    scales_ = reinterpret_cast<uint16_t*>(state_.get() + scales);
     view_.local_copies[rank_] = state_.get() + local_copy;
     QR_TRY(gpu::check(QR_GPU(MemsetAsync)(view_.state, 0, local_copy, gpu_->stream()),
                       "clear memory"));
@@ -278,6 +306,7 @@ class GpuRankExecutor final : public StreamExecutor {
   GroupView view_;
   Mapping page_;
   Mapping state_;  // inline: the RankState and other private memory; daemon: a copy of `done`
+  uint16_t* scales_ = nullptr;
   Mapping drain_token_;
   RangeCheck ranges_;
 };

@@ -45,6 +45,11 @@ struct CallView {
   // For an all-to-all, equal or not.
   Extent in_extents[kMaxGpuRanks];
   Extent out_extents[kMaxGpuRanks];
+
+  // For refined codecs.
+  uint32_t row_length;  // 0 without column scales
+  uint16_t* scales;     // in private memory: kScaleTableColumns bf16 values for each blockIdx.y
+  std::byte* carries[kMaxGpuRanks];
 };
 
 struct KernelArgs {

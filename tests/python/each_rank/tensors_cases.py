@@ -40,6 +40,39 @@ def test_a_codec(comm):
     assert 0 < error.norm() < 0.01 * total(100_000).norm()
 
 
+def test_the_last_dimension_gets_column_scales(comm):
+    sizes = torch.tensor([40.0] * 32 + [1.0] * 96, device=DEVICE)[torch.arange(128) * 37 % 128]
+    own, exact = values(4, 32, 128) * sizes, total(4, 32, 128) * sizes
+    errors = [
+        (comm.all_reduce(given.clone(), codec="q4").view_as(exact) - exact)[..., sizes == 1].norm()
+        for given in (own, own.flatten())
+    ]
+    assert errors[0] < errors[1] / 2
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_with_feedback_errors_do_not_add_up(comm, is_compiled):
+    def step(own, stream, carry):
+        stream = stream + comm.all_reduce(own.clone(), codec="q4", feedback=carry)
+        return comm.all_reduce_norm(own, stream, own[0], codec="q4", feedback=carry)[1]
+
+    run = torch.compile(step, fullgraph=True, backend="aot_eager") if is_compiled else step
+    own, before = values(64, 256), comm.info.quantized_calls
+    stream, carry, errors = torch.zeros_like(own), torch.zeros_like(own), []
+    for count in range(1, 9):
+        stream = run(own, stream, carry)
+        errors.append((stream - 2 * count * total(64, 256)).norm())
+    assert 0 < errors[-1] < 1.3 * errors[0]
+    assert comm.info.quantized_calls == before + 16
+
+
+def test_a_wrong_carry_is_refused(comm):
+    own = values(64, 256)
+    for carry, cause in [(own[1:].clone(), "63, 256"), (own.half(), "float16"), (own, "overlap")]:
+        with pytest.raises(qreduce.InvalidArgumentError, match=cause):
+            comm.all_reduce(own, codec="q4", feedback=carry)
+
+
 def test_a_group_buffer_is_a_tensor(comm):
     buffer = comm.zeros((1024, 1024), BF16)
     assert buffer.device == DEVICE

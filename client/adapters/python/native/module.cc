@@ -98,11 +98,11 @@ PyObject* join(PyObject*, PyObject* arguments) {
   qr_comm_options options{};
   options.struct_size = sizeof options;
   options.on_wait = run_signal_handlers;
-  if (!PyArg_ParseTuple(arguments, "siiiiiiiIIIIzzz", &group, &rank, &world, &options.backend,
+  if (!PyArg_ParseTuple(arguments, "siiiiiiiIIIIzzzK", &group, &rank, &world, &options.backend,
                         &options.executor, &options.link, &options.algorithm, &options.codec,
                         &options.max_blocks, &options.timeout_ms, &options.saturate,
-                        &options.order_graphs, &options.device, &options.job,
-                        &options.runtime_dir)) {
+                        &options.order_graphs, &options.device, &options.job, &options.runtime_dir,
+                        &options.codec_min_bytes)) {
     return nullptr;
   }
   std::shared_ptr<Member> member;
@@ -119,10 +119,10 @@ PyObject* info(PyObject*, PyObject* capsule) {
   const auto member = unwrap<Member>(capsule, kMemberName);
   if (!member) return nullptr;
   const qr_comm_info of = info_of(member->comm());
-  return Py_BuildValue("(iiiii)(iiIIKKKKiisK)", of.backend, of.executor, of.link, of.algorithm,
+  return Py_BuildValue("(iiiii)(iiIIKKKKiisKK)", of.backend, of.executor, of.link, of.algorithm,
                        of.codec, of.rank, of.world, of.blocks, of.timeout_ms, of.staging_bytes,
                        of.codec_min_bytes, of.calls, of.bytes, of.culprit, of.ordinal, of.device,
-                       of.takeover_max_bytes);
+                       of.takeover_max_bytes, of.quantized_calls);
 }
 
 template <class T>
@@ -144,6 +144,8 @@ void read_extras(PyObject* extras, qr_call& call, qr_norm& norm) {
   read("saturate", call.saturate);
   read("split_k", call.split_k);
   read("columns", call.columns);
+  read("row_length", call.row_length);
+  read("feedback", call.feedback);
   read("send_counts", call.send_counts);
   read("receive_counts", call.receive_counts);
   read("d0", call.shape[0]);

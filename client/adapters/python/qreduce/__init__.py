@@ -3,6 +3,7 @@
 from . import _native
 from ._arrays import Buffer
 from ._communicator import Communicator
+from ._daemon import private_daemon
 from ._errors import (
     AbortedError,
     DaemonLostError,
@@ -37,5 +38,6 @@ __all__ = [
     "TimeoutError",
     "UnsupportedError",
     "VersionMismatchError",
+    "private_daemon",
 ]
 __version__ = _native.version()

@@ -87,8 +87,32 @@ def _unequal_shares(call: Call, shape: tuple[int, ...], world: int, row: int) ->
     return array.array("Q", [rows * row for rows in (*sends, *receives)])
 
 
+def _carry(place: Place, feedback: Any, dtype: str, shape: tuple[int, ...], stream: int) -> Operand:
+    carry = _operand(place, feedback, "the feedback", stream, True)
+    if (carry.dtype, carry.shape) != (dtype, shape):
+        raise InvalidArgumentError(
+            f"the feedback is {carry.dtype} of shape {carry.shape}; like the values, it must be "
+            f"{dtype} of shape {shape}"
+        )
+    return carry
+
+
+def _row_length(call: Call, source: Operand, target: Operand, count: int) -> int:
+    """The last dimension of the input, or else of the output, if a share has whole rows of it."""
+    for shape in (source.shape[call.split_k :], target.shape):
+        if len(shape) > 1 and shape[-1] != 0 and count % shape[-1] == 0:
+            return shape[-1]
+    return 0
+
+
 def run(
-    member: Member, place: Place, call: Call, values: Any, out: Any, stream: int | None
+    member: Member,
+    place: Place,
+    call: Call,
+    values: Any,
+    out: Any,
+    stream: int | None,
+    feedback: Any = None,
 ) -> None:
     if stream is None:
         stream = current_stream(place.ordinal, values)
@@ -116,6 +140,17 @@ def run(
         extras["split_k"] = min(source.shape[0], 2**31)
     if math.prod(shape[: call.dim]) > 1:
         extras["columns"] = count // math.prod(shape[: call.dim])
+    may_be_lossy = call.codec != "exact" and what in (
+        ALL_REDUCE,
+        REDUCE_SCATTER,
+        ALL_GATHER,
+        REDUCE,
+    )
+    if may_be_lossy and (row_length := _row_length(call, source, target, count)):
+        extras["row_length"] = row_length
+    if feedback is not None:
+        carry = _carry(place, feedback, target.dtype, source.shape[call.split_k :], stream)
+        extras["feedback"] = carry.address
     if what == PERMUTE:
         count = 0
         extras = {"d0": shape[1], "d1": shape[0], "d2": math.prod(shape[2:]) * unit}
@@ -143,6 +178,8 @@ def run(
     )
     if is_written and not (what == BROADCAST and is_root and values is out):
         target.write_back()
+    if feedback is not None:
+        carry.write_back()
 
 
 def count_refusal(member: Member, failure: Exception) -> None:
@@ -171,6 +208,7 @@ def run_norm(
     values: Any,
     out: Any,
     stream: int | None,
+    feedback: Any = None,
 ) -> None:
     if stream is None:
         stream = current_stream(place.ordinal, values)
@@ -200,6 +238,9 @@ def run_norm(
         scale = _operand(place, norm.fp8_scale, "fp8_scale", stream)
         _expect(scale, "fp8_scale", "float32", 1)
         extras["fp8_scale"] = scale.address
+    if feedback is not None:
+        carry = _carry(place, feedback, dtype, source.shape[call.split_k :], stream)
+        extras["feedback"] = carry.address
     number = _names.number(_names.DTYPES, dtype, "the type")
     codec = _names.number(_names.CODECS, call.codec, "codec")
     _native.submit(
@@ -207,3 +248,5 @@ def run_norm(
     )
     target.write_back()
     sums.write_back()
+    if feedback is not None:
+        carry.write_back()

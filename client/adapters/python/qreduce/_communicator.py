@@ -23,6 +23,9 @@ class Communicator(Membership):
     Each collective takes arrays of PyTorch, NumPy or another DLPack library, and returns `out`.
     On a GPU it is queued on the current stream, or on `stream`, a raw handle. With `split_k`, the
     input's first dimension counts float32 slabs, which are added and rounded to `out`'s type.
+
+    A lossy codec scales the columns of the last dimension. `feedback` is an array like the input,
+    all zeros at first: a lossy call adds it to the input, and leaves there what the codec lost.
     """
 
     def all_reduce(
@@ -34,11 +37,13 @@ class Communicator(Membership):
         codec: str = "auto",
         saturate: bool = False,
         split_k: bool = False,
+        feedback: Array | None = None,
         stream: int | None = None,
     ) -> Array:
         """In place, unless there is an `out` or `split_k`."""
         call = Call(_names.ALL_REDUCE, op, codec, saturate=saturate, split_k=split_k)
-        return self._run(call, values, values if out is None and not split_k else out, stream)
+        out = values if out is None and not split_k else out
+        return self._run(call, values, out, stream, feedback)
 
     def reduce(
         self,
@@ -66,11 +71,12 @@ class Communicator(Membership):
         codec: str = "auto",
         saturate: bool = False,
         split_k: bool = False,
+        feedback: Array | None = None,
         stream: int | None = None,
     ) -> Array:
         """Rank r gets the r-th part of the result along `dim`."""
         call = Call(_names.REDUCE_SCATTER, op, codec, dim=dim, saturate=saturate, split_k=split_k)
-        return self._run(call, values, out, stream)
+        return self._run(call, values, out, stream, feedback)
 
     def all_gather(
         self,
@@ -132,6 +138,7 @@ class Communicator(Membership):
         codec: str = "auto",
         saturate: bool = False,
         split_k: bool = False,
+        feedback: Array | None = None,
         stream: int | None = None,
     ) -> tuple[Array, Array]:
         """Returns the RMSNorm of sum + residual over the last dimension, and sum + residual.
@@ -141,12 +148,14 @@ class Communicator(Membership):
         norm = Norm(residual, weight, epsilon, residual_out, fp8_scale)
         call = Call(_names.ALL_REDUCE, codec=codec, saturate=saturate, split_k=split_k)
         results: tuple[Array, Array] = self._guarded(
-            self._normalize, call, values, stream, out, norm
+            self._normalize, call, values, stream, out, norm, feedback
         )
         return results
 
-    def _run(self, call: Call, values: Array, out: Any, stream: int | None) -> Array:
-        result: Array = self._guarded(self._exchange, call, values, stream, out)
+    def _run(
+        self, call: Call, values: Array, out: Any, stream: int | None, feedback: Any = None
+    ) -> Array:
+        result: Array = self._guarded(self._exchange, call, values, stream, out, feedback)
         return result
 
     def _guarded(
@@ -164,7 +173,7 @@ class Communicator(Membership):
             raise
 
     def _normalize(
-        self, call: Call, values: Any, stream: int | None, out: Any, norm: Norm
+        self, call: Call, values: Any, stream: int | None, out: Any, norm: Norm, feedback: Any
     ) -> tuple[Any, Any]:
         like = norm.residual
         normed = empty_like(like, like.shape) if out is None else out
@@ -181,23 +190,30 @@ class Communicator(Membership):
                 call.codec,
                 call.saturate,
                 call.split_k,
+                feedback,
             )
+            if feedback is not None:
+                feedback.copy_(results[2])
             return normed.copy_(results[0]), sums.copy_(results[1])
         norm = norm._replace(residual_out=sums)
-        _calls.run_norm(self._member, self._place, call, norm, values, normed, stream)
+        _calls.run_norm(self._member, self._place, call, norm, values, normed, stream, feedback)
         return normed, sums
 
-    def _exchange(self, call: Call, values: Any, stream: int | None, out: Any) -> Any:
+    def _exchange(
+        self, call: Call, values: Any, stream: int | None, out: Any, feedback: Any
+    ) -> Any:
         if out is None:
             shape = getattr(values, "shape", None)
             if shape is None:
                 raise InvalidArgumentError(f"pass `out` with a {type(values).__name__}")
             out = empty_like(values, _calls.result_shape(call, shape, self.world))
         if not _is_traced(values):
-            _calls.run(self._member, self._place, call, values, out, stream)
+            _calls.run(self._member, self._place, call, values, out, stream, feedback)
         else:
             operator = sys.modules["torch"].ops.qreduce.collective
-            result = operator(values, self.id, out.shape, out.dtype, *call)
+            result, carry = operator(values, self.id, out.shape, out.dtype, feedback, *call)
+            if feedback is not None:
+                feedback.copy_(carry)
             if call.collective != _names.REDUCE or call.root == self.rank:
                 out.copy_(result)
         return out

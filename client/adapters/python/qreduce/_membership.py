@@ -53,6 +53,7 @@ class Info:
     ordinal: int
     device: str
     takeover_max_bytes: int = 0
+    quantized_calls: int = 0
 
 
 def _launchers_place() -> tuple[int, int]:
@@ -106,6 +107,7 @@ class Membership:
         link: str = "auto",
         algorithm: str = "auto",
         codec: str = "auto",
+        codec_min_bytes: int | None = None,
         max_blocks: int = 0,
         timeout: float | None = None,
         saturate: bool = False,
@@ -125,6 +127,8 @@ class Membership:
             raise InvalidArgumentError("pass both `rank` and `world`, or neither")
         if not 0 <= max_blocks <= _LARGEST_OPTION:
             raise InvalidArgumentError(f"`max_blocks` cannot be {max_blocks}")
+        if codec_min_bytes is not None and not 0 <= codec_min_bytes < 2**64:
+            raise InvalidArgumentError(f"`codec_min_bytes` cannot be {codec_min_bytes}")
         backend, gpu = _backend_and_gpu(backend, device)
         member = _native.join(
             group,
@@ -142,6 +146,7 @@ class Membership:
             gpu,
             job,
             None if runtime_dir is None else os.fspath(runtime_dir),
+            0 if codec_min_bytes is None else max(codec_min_bytes, 1),
         )
         self._joined: Member | None = member
         # The finalizer also runs at exit, so that peers do not take this rank for dead.

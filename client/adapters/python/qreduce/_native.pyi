@@ -18,7 +18,7 @@ def info(
     member: Member, /
 ) -> tuple[
     tuple[int, int, int, int, int],
-    tuple[int, int, int, int, int, int, int, int, int, int, str, int],
+    tuple[int, int, int, int, int, int, int, int, int, int, str, int, int],
 ]: ...
 def join(
     group: str,
@@ -36,6 +36,7 @@ def join(
     device: str | None,
     job: str | None,
     runtime_dir: str | None,
+    codec_min_bytes: int,
     /,
 ) -> Member: ...
 def make_pool(memory: Memory, size_bytes: int, /) -> tuple[object, int, int]: ...

@@ -1,6 +1,7 @@
 """The custom operators that a communicator's methods become under torch.compile."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,11 +19,21 @@ def _find(comm: int) -> Membership:
     return by_id[comm]
 
 
+def _next_carry(values: Tensor, feedback: Tensor | None) -> Tensor:
+    """An operator with effects cannot also change an argument, so it returns the carry."""
+    return (
+        values.new_empty(0)
+        if feedback is None
+        else feedback.clone(memory_format=torch.contiguous_format)
+    )
+
+
 def collective(
     values: Tensor,
     comm: int,
     shape: Sequence[int],
     dtype: torch.dtype,
+    feedback: Tensor | None,
     what: int,
     op: str,
     codec: str,
@@ -32,17 +43,25 @@ def collective(
     split_k: bool,
     send_counts: Sequence[int] | None,
     receive_counts: Sequence[int] | None,
-) -> Tensor:
-    found, out = _find(comm), values.new_empty(shape, dtype=dtype)
+) -> tuple[Tensor, Tensor]:
+    found = _find(comm)
+    out, carry = _trace_collective(values, comm, shape, dtype, feedback)
     call = Call(what, op, codec, root, dim, saturate, split_k, send_counts, receive_counts)
-    _calls.run(found._member, found._place, call, values, out, None)
-    return out
+    _calls.run(
+        found._member, found._place, call, values, out, None, None if feedback is None else carry
+    )
+    return out, carry
 
 
 def _trace_collective(
-    values: Tensor, comm: int, shape: Sequence[int], dtype: torch.dtype, *_: object
-) -> Tensor:
-    return values.new_empty(shape, dtype=dtype)
+    values: Tensor,
+    comm: int,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    feedback: Tensor | None,
+    *_: object,
+) -> tuple[Tensor, Tensor]:
+    return values.new_empty(shape, dtype=dtype), _next_carry(values, feedback)
 
 
 def all_reduce_norm(
@@ -56,13 +75,25 @@ def all_reduce_norm(
     codec: str,
     saturate: bool,
     split_k: bool,
-) -> tuple[Tensor, Tensor]:
+    feedback: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
     found = _find(comm)
-    out, sums = _trace_norm(values, residual, weight, epsilon, fp8_scale, comm, dtype)
+    out, sums, carry = _trace_norm(
+        values, residual, weight, epsilon, fp8_scale, comm, dtype, feedback
+    )
     call = Call(_names.ALL_REDUCE, codec=codec, saturate=saturate, split_k=split_k)
     norm = Norm(residual, weight, epsilon, sums, fp8_scale)
-    _calls.run_norm(found._member, found._place, call, norm, values, out, None)
-    return out, sums
+    _calls.run_norm(
+        found._member,
+        found._place,
+        call,
+        norm,
+        values,
+        out,
+        None,
+        None if feedback is None else carry,
+    )
+    return out, sums, carry
 
 
 def _trace_norm(
@@ -73,9 +104,10 @@ def _trace_norm(
     fp8_scale: Tensor | None,
     comm: int,
     dtype: torch.dtype,
-    *_: object,
-) -> tuple[Tensor, Tensor]:
-    return residual.new_empty(residual.shape, dtype=dtype), residual.new_empty(residual.shape)
+    *rest: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    out, sums = residual.new_empty(residual.shape, dtype=dtype), residual.new_empty(residual.shape)
+    return out, sums, _next_carry(values, rest[-1])
 
 
 for _real, _fake in ((collective, _trace_collective), (all_reduce_norm, _trace_norm)):

@@ -73,8 +73,8 @@ double Judge::error_in_bounds(size_t index, double value, double share) const {
   return std::max(0.0, std::abs(value - wanted) - rounding_error(exact_.dtype(), value)) / allowed;
 }
 
-uint64_t Judge::count_out_of_bounds(const Array& result, qr_codec codec) const {
-  const double share = bound_of(codec);
+uint64_t Judge::count_out_of_bounds(const Array& result, qr_codec codec, double widening) const {
+  const double share = widening * bound_of(codec);
   uint64_t wrong = 0;
   for (size_t first = 0; first < truth_.size(); first += kJudgedBlockValues) {
     double squares = 0;
@@ -99,11 +99,11 @@ bool Judge::is_plausible(size_t index, double value) const {
          2 * static_cast<double>(inputs_.size()) * rounding_error(exact_.dtype(), size);
 }
 
-Verdict Judge::judge(const Array& result, Promise promise) const {
+Verdict Judge::judge(const Array& result, Promise promise, double widening) const {
   Verdict verdict;
   const bool exact = promise && *promise <= QR_CODEC_EXACT;
   const bool bits_differ = exact && result != exact_;
-  if (promise && !exact) verdict.wrong = count_out_of_bounds(result, *promise);
+  if (promise && !exact) verdict.wrong = count_out_of_bounds(result, *promise, widening);
   for (size_t i = 0; i < truth_.size(); ++i) {
     const double value = result.get(i);
     if (!promise && !is_plausible(i, value)) ++verdict.wrong;

@@ -32,12 +32,13 @@ class Judge {
 
   const std::vector<Array>& inputs() const { return inputs_; }
   const Array& exact() const { return exact_; }
-  Verdict judge(const Array& result, Promise promise) const;
+  // Column scales widen a codec's bound.
+  Verdict judge(const Array& result, Promise promise, double widening = 1) const;
 
  private:
   // The error in multiples of the bound; infinite where a rule is broken.
   double error_in_bounds(size_t index, double value, double share) const;
-  uint64_t count_out_of_bounds(const Array& result, qr_codec codec) const;
+  uint64_t count_out_of_bounds(const Array& result, qr_codec codec, double widening) const;
   bool is_plausible(size_t index, double value) const;
 
   std::vector<Array> inputs_;
