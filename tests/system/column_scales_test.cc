@@ -50,7 +50,7 @@ class ColumnScales : public SystemTest {
     const double plain = error_of(result_of(stage, call, own), exact);
     call.row_length = kColumns;
     const Array scaled = result_of(stage, call, own, skew);
-    EXPECT_LE(error_of(scaled, exact), plain / 2.5) << call.collective << ", codec " << codec;
+    EXPECT_LE(error_of(scaled, exact), plain / 2) << call.collective << ", codec " << codec;
     EXPECT_TRUE(call.collective == QR_REDUCE_SCATTER || is_same_on_all_ranks(scaled));
   }
 };

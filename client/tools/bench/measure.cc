@@ -14,6 +14,19 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+// Judging takes far longer than comparing, and most contenders give the bits of the one before.
+Judgement remembering(Judgement judge) {
+  return [judge = std::move(judge), last = Array(), last_promise = Promise(), verdict = Verdict()](
+             const Array& result, Promise promise) mutable {
+    int is_known = last.count() != 0 && promise == last_promise && result == last ? 1 : 0;
+    PMPI_Allreduce(MPI_IN_PLACE, &is_known, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (is_known != 0) return verdict;
+    last = result;
+    last_promise = promise;
+    return verdict = judge(result, promise);
+  };
+}
+
 class Trial {
  public:
   Trial(const Arena& arena, const Contender& contender, const Workload& work)
@@ -116,7 +129,7 @@ uint64_t measure(const Arena& arena, std::span<const Contender> contenders, cons
     for (Trial& trial : trials) trial.time();
   }
 
-  const Judgement judge = work.judge(input);
+  const Judgement judge = remembering(work.judge(input));
   const Array blank = work.blank_output();
   uint64_t wrong = 0;
   for (const Trial& trial : trials) {
