@@ -17,6 +17,7 @@ target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE
 set(gpu_kernels
   algorithm/column_scales.cu algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/gate.cu
   algorithm/lossy_kernels.cu algorithm/refined_kernels.cu algorithm/share_kernels.cu
+  algorithm/streamed_kernels.cu
   local/local_kernels.cu)
 set(gpu_host
   arguments.cc daemon_executor.cc gpu.cc local_steps.cc plugin.cc rank_executor.cc stopwatch.cc

@@ -64,7 +64,7 @@ Result<> Communicator::get_ready(const Answer& welcome) {
     struct stat file{};
     if (fstat(welcome.fds->at(0).get(), &file) != 0)
       return os_error(Status::kOutOfMemory, "cannot identify the group's page");
-    sampler_.emplace(settings_.sampling, file.st_ino, rank_, plan_.world);
+    sampler_.emplace(settings_.sampling, file.st_ino, rank_, plan_);
   }
   if (!gpu_) return Ok{};
   store_release(control_->own().is_loading, 1);

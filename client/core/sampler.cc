@@ -15,10 +15,11 @@ constexpr std::chrono::milliseconds kPatience{5000};
 
 }  // namespace
 
-Sampler::Sampler(const Sampling& sampling, uint64_t group, int rank, uint32_t world)
+Sampler::Sampler(const Sampling& sampling, uint64_t group, int rank, const Plan& plan)
     : sampling_(sampling),
       path_(sampling.folder / fmt::format("{}.{}", group, rank)),
-      world_(world) {}
+      world_(plan.world),
+      on_fast_link_(plan.link.is_fast() ? 1 : 0) {}
 
 // Whole rows, and enough of them for column scales if the call has that many.
 uint64_t Sampler::count_of_sample(const Call& call, uint64_t row_length) const {
@@ -58,7 +59,8 @@ Result<> Sampler::take(const Task& task, uint64_t row_length, StreamExecutor* gp
       written_bytes_ >= kMostSampleBytes) {
     return Ok{};
   }
-  Sample sample{sign(call), number, row_length, count_of_sample(call, row_length), world_, 0};
+  Sample sample{sign(call), number,       row_length, count_of_sample(call, row_length),
+                world_,     on_fast_link_};
   // From the middle, since a sequence's first tokens are unlike the rest.
   const uint64_t unit = row_length != 0 ? row_length : kBlockValues;
   const uint64_t first = (call.count - sample.count) / 2 / unit * unit;

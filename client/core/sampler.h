@@ -12,7 +12,7 @@ namespace qr::client {
 class Sampler {
  public:
   // `group` is a number that all ranks of this group have, and no other.
-  Sampler(const Sampling& sampling, uint64_t group, int rank, uint32_t world);
+  Sampler(const Sampling& sampling, uint64_t group, int rank, const Plan& plan);
 
   // Before the call is queued. `gpu` is null on the CPU.
   Result<> take(const Task& task, uint64_t row_length, StreamExecutor* gpu, void* stream);
@@ -25,6 +25,7 @@ class Sampler {
   const Sampling sampling_;
   const std::filesystem::path path_;
   const uint32_t world_;
+  const uint32_t on_fast_link_;
   std::ofstream file_;
   std::vector<std::byte> values_;
   uint64_t calls_ = 0;

@@ -74,7 +74,7 @@ Result<SampledGroup> try_group(const std::filesystem::path& folder, uint64_t id)
     } while (ranks.size() < ranks[0].head.world);
 
     const Sample& first = ranks[0].head;
-    if (!rehearsal) rehearsal.emplace(group.world = first.world);
+    if (!rehearsal) rehearsal.emplace(group.world = first.world, first.on_fast_link != 0);
     // Ranks with different row lengths may have taken different values.
     const bool is_whole =
         first.count != 0 && std::ranges::all_of(ranks, [&](const RankSample& rank) {

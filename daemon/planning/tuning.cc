@@ -122,7 +122,7 @@ uint32_t default_share_bytes(const Setting& setting, const Plan& plan) {
     const uint64_t slots = setting.ranks_per_gpu * blocks * kRingDepth * area_slots(plan);
     share = std::min({share, kCachedBytes / slots, uint64_t{usual_share_room(plan)}});
   } else {
-    share = std::min(share, 256 * kKiB / std::min<uint64_t>(blocks, 32));
+    share = std::min(share, kMiB / blocks);
   }
   return std::max(share / kPass, uint64_t{1}) * kPass;
 }

@@ -7,7 +7,8 @@ namespace qr {
 
 class Rehearsal {
  public:
-  explicit Rehearsal(uint32_t world);
+  // `on_fast_link` is Link::is_fast() of the real group.
+  Rehearsal(uint32_t world, bool on_fast_link);
 
   // For f16, bf16 and f32. Returns rank 0's output; in a reduce-scatter, every rank's.
   Result<std::vector<float>> run(const Call& call, uint32_t row_length,

@@ -190,10 +190,10 @@ struct BlockShape {
   // A rotated block may send values above this separately, as outliers.
   constexpr float outlier_threshold() const { return mean_scale(768); }
   // A rotation doubles a GPU's work. In normally distributed data, where a run peaks at 2.9 times
-  // the mean magnitude, it gains almost nothing. With 8 bits the error is so small that only a
-  // large gain is worth the time.
-  constexpr bool is_worth_rotating(const Format& format, bool is_refined) const {
-    const bool is_lax = format.bits == 8;
+  // the mean magnitude, it gains almost nothing. Only a large gain is worth the time with 8 bits,
+  // whose error is small, and on a fast link, unless the caller has asked for accuracy.
+  constexpr bool is_worth_rotating(const Format& format, bool is_refined, bool on_fast_link) const {
+    const bool is_lax = format.bits == 8 || (on_fast_link && !is_refined);
     return (is_refined && !is_lax) || largest > mean_scale(is_lax ? 2048 : 1088) ||
            mean_scale(0) > magnitudes * ((is_lax ? 5 : 3.5F) / kBlockValues);
   }

@@ -48,6 +48,7 @@ struct LossyFormat {
   std::span<const float> scales{};  // one for each column, or none; a block's worth more follow
   size_t first_column = 0;
   std::byte* carry = nullptr;  // of the values that are read: `in`, or a sum's `own`
+  bool on_fast_link = false;   // only where the CPU stands in for such GPUs
 };
 
 // A "wire" is a buffer of encoded blocks, as they travel through staging.

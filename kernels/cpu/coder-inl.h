@@ -17,7 +17,8 @@ namespace qr::cpu::HWY_NAMESPACE {
 
 class Coder {
  public:
-  Coder(Codec codec, bool is_refined) : format_(format_of(codec)), is_refined_(is_refined) {}
+  Coder(Codec codec, bool is_refined, bool on_fast_link)
+      : format_(format_of(codec)), is_refined_(is_refined), on_fast_link_(on_fast_link) {}
 
   const Format& format() const { return format_; }
   size_t wire_bytes() const { return sizeof(Tags) + format_.bits * kBlockValues / 8; }
@@ -35,7 +36,7 @@ class Coder {
     if (!format_.is_float && kind.is_finite()) {
       BlockShape shape{0, magnitudes_of(block), bits_as<float>(largest) * kind.per_unit()};
       for (const uint16_t tag : plain.tags) shape.scales += tag % PlainScale::kNegative;
-      if (shape.is_worth_rotating(format_, is_refined_)) {
+      if (shape.is_worth_rotating(format_, is_refined_, on_fast_link_)) {
         encode_rotated(block, shape, rotated);
         if (rotated.error < plain.error) kind = kind.with_rotation();
       }
@@ -190,6 +191,7 @@ class Coder {
 
   Format format_;
   bool is_refined_;
+  bool on_fast_link_;
 };
 
 }  // namespace qr::cpu::HWY_NAMESPACE

@@ -5,7 +5,7 @@ namespace qr::cpu {
 Fifos::Fifos(const Plan& plan, std::span<const Mapping> staging, const ControlBlock& control) {
   const int own = control.rank();
   for (const Mapping& part : staging)
-    flags.push_back(reinterpret_cast<CpuFlags*>(part.get() + cpu_flags_offset(plan)));
+    flags.push_back(reinterpret_cast<CpuFlags*>(part.get() + after_ring(plan)));
 
   const auto doorbell = [&](int rank) { return &control.page().rank(rank).doorbell; };
   // From a rank to itself means to all.

@@ -47,7 +47,7 @@ class BlockCodec {
  public:
   explicit BlockCodec(const LossyFormat& format)
       : format_(format),
-        coder_(format.codec, format.is_refined),
+        coder_(format.codec, format.is_refined, format.on_fast_link),
         value_bytes_(size_of(format.dtype)),
         largest_(largest_finite(format.dtype)) {
     if (format.dtype == Dtype::kF16) use_type<F16>();

@@ -66,7 +66,8 @@ LossyFormat Pipeline::format_of(Range range) const {
           task_.is_refined(),
           scales_,
           range.position / size_of(call_.dtype),
-          task_.carry != nullptr ? task_.carry + share_start + range.position : nullptr};
+          task_.carry != nullptr ? task_.carry + share_start + range.position : nullptr,
+          space_.plan.link.is_fast()};
 }
 
 void Pipeline::pack(Range range, std::byte* wire) const {

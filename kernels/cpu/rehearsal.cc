@@ -5,12 +5,13 @@
 
 namespace qr {
 
-Rehearsal::Rehearsal(uint32_t world) {
+Rehearsal::Rehearsal(uint32_t world, bool on_fast_link) {
   plan_.world = world;
   plan_.version = kNewestVersion;
   plan_.backend = BackendKind::kCpu;
   plan_.executor = Executor::kDaemon;
-  plan_.link = make_link(BackendKind::kCpu, LinkKind::kHost, Path::kSelf);
+  plan_.link =
+      make_link(BackendKind::kCpu, LinkKind::kHost, on_fast_link ? Path::kNvlink : Path::kSelf);
   // Routes are those of a large call, and never zero-copy.
   plan_.tuning = {0, 0, 0, kNoLimit, kNoLimit, 1, 4 * kKiB, 1};
   std::vector<Mapping> staging;

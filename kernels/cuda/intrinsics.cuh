@@ -111,7 +111,7 @@ QR_DEVICE void start_copy_at(Atom* to, std::byte* base, uint32_t offset, uint32_
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared), "l"(from),
                  "n"(sizeof(T))
                  : "memory");
-  } else if constexpr (kSharing == Sharing::kStaging) {
+  } else if constexpr (kSharing != Sharing::kPrivate) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
   } else {
     uint64_t policy;

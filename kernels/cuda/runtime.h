@@ -21,8 +21,10 @@ inline constexpr uint32_t kPatienceUs = 20'000;
 // registers to itself. A GPU with little shared memory packs fewer.
 inline constexpr uint32_t kMaxPackedBlocks = 2;
 
-// How many runs each thread of a lossy kernel prefetches into shared memory.
-inline constexpr uint32_t kRunsAhead = 2;
+inline constexpr bool kCopiesAsynchronously = true;  // to shared memory
+
+// How much a block of a lossy or a streamed kernel keeps in flight into shared memory.
+inline constexpr uint32_t kPrefetchBytes = 64 << 10;
 
 using Context = CUcontext;
 using DeviceProperties = cudaDeviceProp;

@@ -19,8 +19,10 @@ inline constexpr uint32_t kPatienceUs = 20'000;
 // A HIP block has a single barrier, so two logical blocks cannot be packed into one.
 inline constexpr uint32_t kMaxPackedBlocks = 1;
 
-// How many runs each thread of a lossy kernel holds in shared memory. AMD's copies block.
-inline constexpr uint32_t kRunsAhead = 1;
+inline constexpr bool kCopiesAsynchronously = false;  // to shared memory
+
+// The shared memory through which a block of a lossy kernel loads.
+inline constexpr uint32_t kPrefetchBytes = 32 << 10;
 
 using Context = int;  // the GPU's ordinal
 using DeviceProperties = hipDeviceProp_t;

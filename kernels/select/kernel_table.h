@@ -35,6 +35,7 @@ struct KernelKey {
   uint32_t world;
   bool may_push = true;
   bool is_refined = false;
+  bool streams = false;
 };
 
 constexpr KernelKey kernel_key(const Call& call, uint32_t world, Algorithm algorithm,
@@ -75,7 +76,7 @@ enum class TileIoKind : uint8_t {
 };
 
 // The source files among which the rows are shared out, so that they compile side by side.
-enum class KernelFile : uint8_t { kExact, kFused, kShares, kLossy, kRefined, kCount };
+enum class KernelFile : uint8_t { kExact, kFused, kShares, kLossy, kRefined, kStreamed, kCount };
 
 struct KernelRow {
   // The calls that it serves. With a single type or world, it is compiled for that one.
@@ -88,6 +89,7 @@ struct KernelRow {
   bool only_plain_sums = false;
   bool only_pulls = false;
   bool is_refined = false;  // it takes column scales and feedback
+  bool streams = false;     // it keeps a ring of loads full, which pays in long calls
   Set<uint32_t> worlds{};
 
   // What it is built from. A thread keeps `packets` loads from each of `sources` ranks in flight.
@@ -97,14 +99,14 @@ struct KernelRow {
   TileIoKind prologue = TileIoKind::kDense;
   TileIoKind epilogue = TileIoKind::kDense;
 
-  // What it needs: dynamic shared memory for each stage of a block's prefetch.
-  uint32_t prefetch_bytes = 0;
+  // What it needs: the vendor's kPrefetchBytes of dynamic shared memory for each block.
+  bool prefetches = false;
 
   constexpr bool serves(const KernelKey& key) const {
     return protocol == key.protocol && dtypes.has(key.dtype) && collectives.has(key.collective) &&
            worlds.has(key.world) && algorithms.has(key.algorithm) && codec == key.codec &&
            fusions.has(key.fusion) && (key.is_plain_sum || !only_plain_sums) &&
-           !(key.may_push && only_pulls) && is_refined == key.is_refined;
+           !(key.may_push && only_pulls) && is_refined == key.is_refined && streams == key.streams;
   }
 };
 
@@ -124,6 +126,7 @@ class KernelTable {
       add_codec(row.codec, KernelFile::kLossy);
       add_codec(row.codec, KernelFile::kRefined);
     }
+    add_streamed();
   }
 
   constexpr uint32_t size() const { return size_; }
@@ -252,7 +255,22 @@ class KernelTable {
                         .fusions = {Fusion::kNone, Fusion::kAny},
                         .is_refined = file == KernelFile::kRefined,
                         .file = file,
-                        .prefetch_bytes = kThreads * kRunValues * size_of(dtypes.first())};
+                        .prefetches = true};
+    }
+  }
+
+  constexpr void add_streamed() {
+    KernelRow row{.collectives = {Collective::kAllGather},
+                  .streams = true,
+                  .file = KernelFile::kStreamed,
+                  .prefetches = true};
+    add(row, {}, Protocol::kSimple, {1, 1});
+    row.collectives = {Collective::kAllReduce, Collective::kReduce, Collective::kReduceScatter};
+    row.only_plain_sums = true;
+    for (const Dtype dtype : {Dtype::kBf16, Dtype::kF16, Dtype::kF32}) {
+      row.dtypes = {dtype};
+      add(row, {}, Protocol::kSimple, {1, 1});
+      add(row, {}, Protocol::kZeroCopy, {2, 2});
     }
   }
 
@@ -267,7 +285,7 @@ enum class KernelId : uint16_t {};
 
 constexpr const KernelRow& row_of(KernelId id) { return kKernels[static_cast<uint32_t>(id)]; }
 
-// Empty only for Fusion::kSlabs and kNorm, which not every all-reduce has a kernel for.
+// Empty only for Fusion::kSlabs, kNorm and `streams`, which not every call has a kernel for.
 // kernel_table.cc proves that when it is compiled.
 constexpr std::optional<KernelId> find_kernel(const KernelKey& key) {
   for (uint32_t number = 0; number < kKernels.size(); ++number) {

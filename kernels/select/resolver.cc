@@ -16,6 +16,25 @@ bool has_aligned_norm(const Task& task) {
   return alignment_of(task.out.data, norm.residual, norm.weight, norm.out) == kAtomBytes;
 }
 
+bool has_whole_atoms(const Task& task) {
+  return alignment_of(task.in.data, task.out.data) == kAtomBytes &&
+         task.call.size_bytes() % kAtomBytes == 0;
+}
+
+// The streamed kernels take longer to start a stage, which only large tiles in long calls repay.
+std::optional<KernelId> streamed_kernel(const Plan& plan, const Call& call, const Route& way) {
+  const bool has_shares = is_sharded(call.collective);
+  const uint64_t tile_bytes = uint64_t{way.tile_bytes} * (has_shares ? plan.world : 1);
+  const uint64_t least_block_bytes = (has_shares ? 128 : 256) * kKiB;
+  if (tile_bytes < 32 * kKiB || tile_bytes * way.rounds < least_block_bytes ||
+      !suits_streaming(plan, call, way.protocol)) {
+    return std::nullopt;
+  }
+  KernelKey key = kernel_key(call, plan.world, way.algorithm, way.protocol, Fusion::kNone);
+  key.streams = true;
+  return find_kernel(key);
+}
+
 SlabPhase slab_phase(const Task& task) {
   return {task, has_aligned_slabs(task) && alignment_of(task.out.data) == kAtomBytes &&
                     !task.epilogue.norm.exists()};
@@ -107,7 +126,10 @@ Resolver::Candidates Resolver::candidates_for(const Call& call) const {
   const Route& way = found.route;
   found.plain = kernel_for(call, plan_.world, way, Fusion::kNone);
   if (is_lossy(call.codec)) found.refined = kernel_for(call, plan_.world, way, Fusion::kAny, true);
-  if (call.slabs == 0 && call.norm == NormOutput::kNone) return found;
+  if (call.slabs == 0 && call.norm == NormOutput::kNone) {
+    found.streamed = streamed_kernel(plan_, call, way);
+    return found;
+  }
 
   const auto specialized = [&](Fusion fusion) {
     return find_kernel(kernel_key(call, plan_.world, way.algorithm, way.protocol, fusion));
@@ -125,7 +147,9 @@ Resolver::Candidates Resolver::candidates_for(const Call& call) const {
 Resolver::Split Resolver::split(const Task& task) const {
   const bool has_norm = task.epilogue.norm.exists();
   const bool has_slabs = task.call.slabs != 0;
-  if (!has_norm && !has_slabs) return {candidates_.plain};
+  if (!has_norm && !has_slabs)
+    return {candidates_.streamed && has_whole_atoms(task) ? *candidates_.streamed
+                                                          : candidates_.plain};
   if (!has_norm && candidates_.with_slabs && has_aligned_slabs(task))
     return {*candidates_.with_slabs};
 

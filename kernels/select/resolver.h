@@ -70,6 +70,7 @@ class Resolver {
     KernelId plain{};
     KernelId general{};
     KernelId refined{};  // of a lossy call, with any fusion
+    std::optional<KernelId> streamed{};
     std::optional<KernelId> with_slabs{};
     std::optional<KernelId> with_norm{};
   };

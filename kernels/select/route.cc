@@ -10,6 +10,12 @@ namespace qr {
 namespace {
 
 constexpr uint64_t kZeroCopyShareBytes = 32 * kKiB;
+// A streamed kernel drains its loads after each tile.
+constexpr uint64_t kStreamedZeroCopyShareBytes = 256 * kKiB;
+// Up and down PCIe overlap only between a call's first and last steps. So its shares shrink
+// until it has this many rounds, though not so far that fences and flags take most of a step.
+constexpr uint64_t rounds_over_pcie(Algorithm how) { return how == Algorithm::kOneShot ? 8 : 24; }
+constexpr uint64_t kLeastShareOverPcie = 8 * kKiB;
 // On the CPU, a further thread pays for its wake-up if it gets this much of the message.
 constexpr uint64_t kBytesPerThread = 512 * kKiB;
 // Each socket adds a step to a call, which a message of this size hides.
@@ -29,7 +35,7 @@ bool is_zero_copy(const Plan& plan, const Call& call, bool in_group_buffers) {
 bool fits_ll(const Plan& plan, const Call& call, uint64_t shares, uint64_t max_bytes) {
   return launches_inline(plan) && !is_lossy(call.codec) &&
          call.message_bytes(plan.world) <= max_bytes &&
-         call.size_bytes() <= shares * plan.tuning.blocks * kLlShareBytes;
+         call.size_bytes() <= shares * ll_blocks(plan) * kLlShareBytes;
 }
 
 // The size of which a share must be a multiple for a kernel to fuse the norm, or 0 if none can.
@@ -95,7 +101,11 @@ Choice choose(const Plan& plan, const Call& call, bool in_group_buffers) {
 
 uint64_t largest_share_bytes(const Plan& plan, const Call& call, Choice choice) {
   if (choice.protocol == Protocol::kLl) return kLlShareBytes;
-  if (choice.protocol == Protocol::kZeroCopy) return kZeroCopyShareBytes;
+  if (choice.protocol == Protocol::kZeroCopy) {
+    const bool may_stream =
+        can_park(plan) && reduces(call.collective) && suits_streaming(plan, call, choice.protocol);
+    return may_stream ? kStreamedZeroCopyShareBytes : kZeroCopyShareBytes;
+  }
   // A tile that is written once and pulled by all peers may fill all W slots of a step.
   const bool is_single =
       choice.algorithm == Algorithm::kOneShot && !scatters(call.collective) && !plan.link.pushes;
@@ -118,6 +128,7 @@ uint64_t grid_of(const Plan& plan, const Call& call, Protocol protocol) {
     if (call.combiner != 0 || (call.is_unequal && reduces(call.collective))) return 1;
     return std::clamp<uint64_t>(call.message_bytes(plan.world) / kBytesPerThread, 1, tuning.blocks);
   }
+  if (protocol == Protocol::kLl) return ll_blocks(plan);
   if (protocol == Protocol::kZeroCopy) return std::min(tuning.blocks, tuning.direct_blocks);
   // Without a codec, half the blocks saturate PCIe, and the rest would only add flag traffic.
   const bool is_halved =
@@ -153,6 +164,16 @@ uint32_t sockets_of(const Plan& plan, const Call& call, Choice choice) {
 
 }  // namespace
 
+bool suits_streaming(const Plan& plan, const Call& call, Protocol protocol) {
+  if (!launches_inline(plan) || plan.world == 1 || call.columns != 0 || call.is_unequal)
+    return false;
+  if (!plan.link.stages_on_gpus || plan.link.path != Path::kSelf) return true;
+  // Within one GPU, the other kernels keep enough loads in flight for an all-reduce of two ranks,
+  // and for a zero-copy call that is wide enough to be bound by memory.
+  if (protocol == Protocol::kZeroCopy) return plan.world * plan.multiprocessors <= 32;
+  return plan.world > 2 || is_sharded(call.collective);
+}
+
 Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
   const Choice choice = choose(plan, call, in_group_buffers);
   if (fits_cpu_handshake(plan, call, choice)) {
@@ -169,6 +190,12 @@ Route route(const Plan& plan, const Call& call, bool in_group_buffers) {
   uint64_t granule =
       is_lossy(call.codec) ? uint64_t{kCodecRowValues} * size_of(call.dtype) : kChunkBytes;
   uint64_t largest = largest_share_bytes(plan, call, choice);
+  if (plan.link.staging_is_remote && can_park(plan) && choice.protocol == Protocol::kSimple) {
+    const uint64_t parts = std::min<uint64_t>(
+        ceil_div(rounds_over_pcie(choice.algorithm) * grid * largest, bytes_per_rank),
+        ceil_div<uint64_t>(plan.tuning.share_bytes, kLeastShareOverPcie));
+    largest = std::min(largest, round_up(largest / parts, granule));
+  }
   const uint64_t norm_granule_bytes = norm_granule(plan, call, choice);
   const bool is_small = choice.protocol == Protocol::kLl || choice.algorithm == Algorithm::kOneShot;
   const uint64_t norm_tile = is_small ? kSmallTileBytes : kNormRowChunks * kChunkBytes;

@@ -40,6 +40,9 @@ struct Route {
 // `in_group_buffers` says that every rank's input and output lie in memory that all can map.
 Route route(const Plan& plan, const Call& call, bool in_group_buffers);
 
+// Whether such a call, if it is long, is fastest with the kernels that keep a ring of loads full.
+bool suits_streaming(const Plan& plan, const Call& call, Protocol protocol);
+
 // Ranks compare this beside the call's signature, since they would otherwise misread each other's
 // staging. The other fields follow from these. The top byte stays free, as in a Signature.
 constexpr uint64_t sign(const Route& route) {

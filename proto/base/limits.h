@@ -27,8 +27,10 @@ inline constexpr uint32_t kMaxScaledColumns = 16384;
 
 // The most memory that a group may use per rank, not counting buffers that the rank allocates.
 inline constexpr uint64_t kMaxStagingBytes = 64 * kMiB;
-// The staging of a built-in tuning. With its private memory, a group then adds under 16 MiB.
-inline constexpr uint64_t kUsualStagingBytes = 14 * kMiB;
+// The most that a GPU rank's counters and tables take.
+inline constexpr uint64_t kRankStateBytes = 768 * kKiB;
+// The staging of a built-in tuning. With the rank's state, a group then adds 16 MiB.
+inline constexpr uint64_t kUsualStagingBytes = 16 * kMiB - kRankStateBytes;
 
 inline constexpr uint32_t kDefaultTimeoutMs = 600'000;
 

@@ -41,8 +41,8 @@ struct Mailbox {
 };
 static_assert(sizeof(Mailbox) == 2304);
 
-// In order: a Mailbox for each block, the offers for column scales, the LL slots of each block, and
-// the ring of each block.
+// In order: a Mailbox for each block, the offers for column scales, the LL slots of the first
+// blocks, the ring of each block, and perhaps the rank's state.
 struct StagingLayout {
   uint32_t ll_offset;
   uint32_t ll_block_bytes;  // [exchange % 2][sender]
@@ -66,13 +66,21 @@ constexpr uint32_t ll_block_bytes(const Plan& plan) {
   return launches_inline(plan) ? (can_park(plan) ? 2 : 4) * plan.world * kLlSlotBytes : 0;
 }
 
+// How many blocks have LL slots. More would leave too little of the staging to the ring.
+constexpr uint32_t ll_blocks(const Plan& plan) {
+  return can_park(plan) ? std::min(plan.tuning.blocks, 128 / plan.world) : plan.tuning.blocks;
+}
+
+constexpr uint32_t ring_offset(const Plan& plan) {
+  return ll_offset(plan) + ll_blocks(plan) * ll_block_bytes(plan);
+}
+
 constexpr uint32_t area_slots(const Plan& plan) { return (plan.link.pushes ? 2 : 1) * plan.world; }
 
 // The largest share_bytes with which the staging has its usual size.
 constexpr uint32_t usual_share_room(const Plan& plan) {
   const uint64_t blocks = plan.tuning.blocks;
-  const uint64_t taken =
-      std::min(kUsualStagingBytes, ll_offset(plan) + blocks * ll_block_bytes(plan));
+  const uint64_t taken = std::min<uint64_t>(kUsualStagingBytes, ring_offset(plan));
   const uint64_t slot = (kUsualStagingBytes - taken) / (blocks * kRingDepth * area_slots(plan));
   return slot / 17 * 16 / kCodecRowValues * kCodecRowValues;
 }
@@ -97,7 +105,7 @@ constexpr StagingLayout staging_layout(const Plan& plan) {
   return {
       .ll_offset = ll_offset(plan),
       .ll_block_bytes = ll_block_bytes(plan),
-      .ring_offset = ll_offset(plan) + plan.tuning.blocks * ll_block_bytes(plan),
+      .ring_offset = ring_offset(plan),
       .ring_block_bytes = kRingDepth * area_slots(plan) * slot_bytes(plan),
       .area_slots = area_slots(plan),
       .slot_bytes = slot_bytes(plan),
@@ -110,11 +118,18 @@ constexpr uint64_t ring_end(const Plan& plan) {
   return layout.ring_offset + uint64_t{plan.tuning.blocks} * layout.ring_block_bytes;
 }
 
-constexpr uint64_t cpu_flags_offset(const Plan& plan) { return round_up(ring_end(plan), 4 * kKiB); }
+constexpr uint64_t after_ring(const Plan& plan) { return round_up(ring_end(plan), 4 * kKiB); }
+
+// CUDA shares memory in units of 2 MiB, so there the rank's state fills what the ring leaves over.
+constexpr bool holds_rank_state(const Plan& plan) {
+  return launches_inline(plan) && can_park(plan) && plan.link.stages_on_gpus &&
+         plan.backend == BackendKind::kCuda;
+}
 
 constexpr uint64_t staging_bytes(const Plan& plan) {
+  if (holds_rank_state(plan)) return after_ring(plan) + kRankStateBytes;
   const uint64_t more = cpu_staging_bytes(plan);
-  return more != 0 ? cpu_flags_offset(plan) + more : ring_end(plan);
+  return more != 0 ? after_ring(plan) + more : ring_end(plan);
 }
 
 // A rank also decodes the data that it encoded for all ranks. If its staging is across PCIe, it

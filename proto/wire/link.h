@@ -18,6 +18,10 @@ struct Link {
   uint8_t reserved;
 
   constexpr bool has_pcie_peers() const { return stages_on_gpus && crosses_pcie; }
+  // Whether a codec's arithmetic is slower than the link. The CPU's codecs are only for trying out.
+  constexpr bool is_fast() const {
+    return !crosses_pcie && (path == Path::kNvlink || (stages_on_gpus && path != Path::kXgmi));
+  }
 };
 static_assert(sizeof(Link) == 8);
 

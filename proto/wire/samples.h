@@ -28,7 +28,7 @@ struct Sample {
   uint64_t row_length;  // or 0
   uint64_t count;       // of the values that follow, from each share of the input; 0 if it has none
   uint32_t world;
-  uint32_t reserved;
+  uint32_t on_fast_link;
 };
 static_assert(sizeof(Sample) == 64);
 

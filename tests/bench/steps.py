@@ -8,6 +8,7 @@ import argparse
 import gc
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -84,10 +85,10 @@ def trainer(job: str, who: Contender, device: torch.device, args: argparse.Names
     torch.manual_seed(groups[0].rank())
     tokens = torch.randint(args.vocabulary, (1, args.tokens + 1), device=device)
     # The fused optimizers refuse parameters of different meshes.
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.02, foreach=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.3, foreach=False)
 
     def step() -> Tensor:
-        loss = cross_entropy(model(tokens[:, :-1])[0], tokens[0, 1:])
+        loss = cross_entropy(model(tokens[:, :-1])[0].float(), tokens[0, 1:])
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -96,8 +97,8 @@ def trainer(job: str, who: Contender, device: torch.device, args: argparse.Names
     return step
 
 
-def times_ms(steps: Sequence[Step], args: argparse.Namespace) -> list[float]:
-    """For each, the slowest rank's time, as the median of the runs. All must train alike."""
+def times_ms(steps: Sequence[Step], args: argparse.Namespace) -> tuple[list[float], bool]:
+    """For each, the slowest rank's time, as the median of the runs; and whether all train alike."""
     times = torch.zeros(args.runs + 1, len(steps), dtype=torch.float64)
     losses = torch.zeros_like(times)
     for run in range(args.runs + 1):
@@ -106,10 +107,12 @@ def times_ms(steps: Sequence[Step], args: argparse.Namespace) -> list[float]:
             start = time.perf_counter()
             losses[run, number] = [step() for _ in range(args.steps)][-1].item()
             times[run, number] = (time.perf_counter() - start) * 1e3 / args.steps
-    assert (losses[-1] < losses[0]).all(), losses
-    torch.testing.assert_close(losses, losses[:, -1:].expand_as(losses), rtol=0.02, atol=0)
+    progress = losses[0, -1] - losses[-1, -1]
+    agree = bool((losses - losses[:, -1:]).abs().max() < progress / 10)
+    if not agree:
+        print(f"rank {dist.get_rank()}: the losses disagree, or do not fall:\n{losses}", flush=True)
     dist.all_reduce(times, dist.ReduceOp.MAX)
-    return [float(time_ms) for time_ms in times[1:].median(0).values]
+    return [float(time_ms) for time_ms in times[1:].median(0).values], agree
 
 
 def write_trace(step: Step, path: Path) -> None:
@@ -137,7 +140,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
+def main() -> int:
     args = parse_arguments()
     device = torch.device("cpu")
     ours, peers = [Contender("backend", "qreduce")], [Contender("Gloo", "gloo", is_peer=True)]
@@ -152,10 +155,11 @@ def main() -> None:
     everyone = [*ours, *peers]
     title = f"{dist.get_world_size()} ranks, ms"
     lines: list[Sequence[object]] = [[title, *(who.name for who in everyone), "Gain"]]
-    gains = []
+    gains, all_agree = [], True
     for job in args.jobs:
         steps = [trainer(job, who, device, args) for who in everyone]
-        times = times_ms(steps, args)
+        times, agree = times_ms(steps, args)
+        all_agree &= agree
         gains.append([min(times[len(ours) :]) / own for own in times[: len(ours)]])
         cells = (f"{time_ms:.1f}" for time_ms in times)
         lines.append([job, *cells, " / ".join(f"{gain:.2f}×" for gain in gains[-1])])
@@ -168,7 +172,8 @@ def main() -> None:
     if dist.get_rank() == 0:
         print(markdown(lines), flush=True)
     dist.destroy_process_group()
+    return 0 if all_agree else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -187,6 +187,48 @@ TEST_P(Collectives, RandomReducesWriteAtTheRootAlone) {
   });
 }
 
+// With few blocks these take the streamed kernels, except on a rank whose memory is misaligned.
+TEST_P(Collectives, LongCallsOfWholeAtomsAreRightWhicheverRanksAreAligned) {
+  if (GetParam().executor != QR_EXECUTOR_INLINE) return;
+  constexpr std::array kKinds{QR_ALL_REDUCE, QR_REDUCE_SCATTER, QR_ALL_GATHER, QR_REDUCE};
+  std::array stages{Stage(join({.algorithm = QR_ALGORITHM_ONE_SHOT, .max_blocks = 1}), kStageBytes),
+                    Stage(join({.max_blocks = 1}), kStageBytes)};
+  Dice dice(18);
+  for (int number = 0; number < repeats(24); ++number) {
+    Case one(dice, kKinds[number % kKinds.size()], number);
+    qr_call& call = one.call;
+    const size_t in_shares = call.collective == QR_REDUCE_SCATTER ? world_ : 1;
+    const size_t out_shares = call.collective == QR_ALL_GATHER ? world_ : 1;
+    call.dtype = dice.of(kCodecTypes);
+    call.op = call.op == QR_SUM ? QR_SUM : QR_AVG;
+    call.codec = QR_CODEC_EXACT;
+    const size_t atoms = (out_shares > 1 ? 45'000 : 60'000 / in_shares) + dice.count(13);
+    call.count = std::min(atoms, 300'000 / out_shares) * 16 / value_bytes(call.dtype);
+    one.in_skew = 0;
+    one.out_skew = dice.one_in(3) && rank_ == 0 ? 1 : 0;
+    SCOPED_TRACE(one.describe());
+
+    const auto inputs = inputs_of_all(call.dtype, in_shares * call.count, number, Kind::kAnyBits);
+    Stage& stage = stages[dice.one_in(3) ? 0 : 1];
+    Array result;
+    if (dice.one_in(3)) {
+      const size_t place = dice.one_in(2) ? rank_ * call.count : 0;
+      std::vector<Array> whole(out_shares, inputs[rank_]);
+      const size_t out_first = in_shares > 1 ? place : 0;
+      result = one.run_within(stage, joined(whole), out_shares > 1 ? place : 0, out_first)
+                   .slice(out_first, out_shares * call.count);
+    } else {
+      result = one.run(stage, inputs[rank_], out_shares * call.count);
+    }
+    if (call.collective == QR_ALL_GATHER) {
+      EXPECT_TRUE(result == joined(inputs));
+    } else if (call.collective != QR_REDUCE || mpi_rank() == call.root) {
+      const size_t first = rank_ % in_shares * call.count;
+      EXPECT_EQ(one.wrong(slices_of(inputs, first, call.count), result), 0U);
+    }
+  }
+}
+
 TEST_P(Collectives, RandomAllToAllsDeliverEachShare) {
   for_random_cases(QR_ALL_TO_ALL, [&](Stage& stage, Case& one, Dice& dice) {
     const size_t count = one.call.count;

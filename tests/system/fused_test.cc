@@ -170,7 +170,8 @@ TEST_P(Fused, RandomNormsGiveTheNewResidualAndItsNormalizedRows) {
                  .codec = how.codec,
                  .in = values.data,
                  .out = values.data,
-                 .count = count});
+                 .count = count,
+                 .row_length = columns});
       sum = values.read();
     }
     const Normed result = run_norm(stage, how, inputs[rank_], residual, weight);

@@ -40,6 +40,7 @@ Plan any_plan() {
   plan.executor = static_cast<Executor>(1 + any_below<int>(2));
   plan.link =
       make_link(plan.backend, static_cast<LinkKind>(1 + any_below<int>(2)), any_below<Path>(7));
+  plan.version = 1 + any_below<uint16_t>(kNewestVersion);
   plan.algorithm = any_below<Algorithm>(3);
   plan.tuning =
       daemon::default_tuning({plan.backend, "", plan.executor, plan.link.kind, plan.world, 1}, 264);
@@ -112,7 +113,9 @@ TEST(KernelTable, NoRowIsHiddenByEarlierOnes) {
         row.fusions.first(),
         row.only_plain_sums,
         row.worlds.has(3) ? 3 : row.worlds.first(),
-        !row.only_pulls};
+        !row.only_pulls,
+        row.is_refined,
+        row.streams};
     EXPECT_EQ(find_kernel(key), static_cast<KernelId>(number)) << "row " << number;
   }
 }
@@ -124,6 +127,7 @@ TEST(Route, AShareFitsItsSlot) {
     const Route way = route(plan, call, false);
     if (way.protocol == Protocol::kLl) {
       RC_ASSERT(way.share_bytes <= kLlShareBytes && way.tiles_of(0) == 1U);
+      RC_ASSERT(way.blocks <= ll_blocks(plan));
       return;
     }
     const uint64_t values = way.share_bytes / size_of(call.dtype);

@@ -45,24 +45,35 @@ QR_COLD Part after_stall(const KernelArgs& args, Part part, bool has_finished, u
   return next_part(args, part, has_finished || has_failed, ring_area);
 }
 
-// A `kWorld` of 0 serves any number of ranks.
+// Returns what the threads run next.
 template <class Algorithm, uint32_t kWorld>
+QR_DEVICE Part run_part(const KernelArgs& args, Part part) {
+  Context context(args, part, kWorld != 0 ? kWorld : args.group.world,
+                  Algorithm::kIsAlwaysInline || args.group.state != nullptr);
+  Algorithm::run(context);
+  if (__builtin_expect(context.sync_ok(), 1)) {
+    context.save_counters();
+    if (!part.is_kept) return {};
+  }
+  part.first_step = context.resume_step;
+  return after_stall(args, part, context.ok, context.ring_area);
+}
+
+// A `kWorld` of 0 serves any number of ranks. With `kIsShort`, the keeper has a copy of the
+// algorithm to itself, so that the usual path has none of its instructions.
+template <class Algorithm, uint32_t kWorld, bool kIsShort = false>
 QR_KERNEL(kThreads* kMaxPackedBlocks)
 void collective(QR_KERNEL_ARGUMENT(KernelArgs) args) {
   Part part{this_block()};
   if (part.block >= args.call.route.blocks) return;
   await_previous_kernel();
+  if constexpr (kIsShort) {
+    part = run_part<Algorithm, kWorld>(args, part);
+    if (!part.is_kept) return;
+  }
   QR_NO_UNROLL
   do {
-    Context context(args, part, kWorld != 0 ? kWorld : args.group.world,
-                    Algorithm::kIsAlwaysInline || args.group.state != nullptr);
-    Algorithm::run(context);
-    if (context.sync_ok()) {
-      context.save_counters();
-      if (!part.is_kept) return;
-    }
-    part.first_step = context.resume_step;
-    part = after_stall(args, part, context.ok, context.ring_area);
+    part = run_part<Algorithm, kWorld>(args, part);
   } while (part.is_kept);
 }
 

@@ -9,6 +9,7 @@
 #include "kernels/gpu/algorithm/lossy_algorithm.cuh"
 #include "kernels/gpu/algorithm/primitives.cuh"
 #include "kernels/gpu/algorithm/staged.cuh"
+#include "kernels/gpu/algorithm/streamed.cuh"
 #include "kernels/gpu/algorithm/zero_copy.cuh"
 #include "kernels/gpu/fusion/norm_epilogues.cuh"
 #include "kernels/gpu/fusion/slabs.cuh"
@@ -56,7 +57,9 @@ struct KernelOfRow {
     if constexpr (is_lossy(kRow.codec)) {
       return address_of<LossyAlgorithm<kRow.codec, size_of(kDtype), kRow.is_refined>>();
     } else if constexpr (kRow.protocol == Protocol::kZeroCopy) {
-      return address_of<ZeroCopy<Sum, RowShape>>();
+      return address_of<ZeroCopy<Sum, RowShape, kRow.streams>>();
+    } else if constexpr (kRow.streams) {
+      return address_of<Streamed<std::conditional_t<reduces(kCollective), Sum, RootsValue>>>();
     } else if constexpr (kRow.algorithms.first() == Algorithm::kTwoShot) {
       return address_of<TwoShot<Staged>>();
     } else {
@@ -67,7 +70,9 @@ struct KernelOfRow {
  private:
   template <class AlgorithmType>
   static const void* address_of() {
-    return reinterpret_cast<const void*>(&collective<AlgorithmType, kWorld>);
+    constexpr bool kIsShort =
+        kRow.protocol == Protocol::kLl && kWorld != 0 && kRow.file == KernelFile::kExact;
+    return reinterpret_cast<const void*>(&collective<AlgorithmType, kWorld, kIsShort>);
   }
 };
 

@@ -27,16 +27,6 @@ class LossyAlgorithm {
   }
 
  private:
-  static QR_DEVICE bool sends_shares(const CallView& call) {
-    return call.route.algorithm == Algorithm::kTwoShot || scatters(call.collective);
-  }
-
-  // What stage `number` sends, and the next stage receives.
-  static QR_DEVICE Exchange exchange_of(const CallView& call, uint32_t number) {
-    if (number != 0) return Exchange::kSums;
-    return sends_shares(call) ? Exchange::kShares : Exchange::kInputs;
-  }
-
   static QR_DEVICE Stage describe_stage(const Context& context, uint32_t number) {
     const CallView& call = context.call;
     const uint32_t rank = context.rank;

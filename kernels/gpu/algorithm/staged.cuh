@@ -8,6 +8,17 @@
 
 namespace qr::gpu {
 
+// For the kernels that serve several collectives and algorithms.
+QR_DEVICE bool sends_shares(const CallView& call) {
+  return call.route.algorithm == Algorithm::kTwoShot || scatters(call.collective);
+}
+
+// What stage `number` sends, and the next stage receives.
+QR_DEVICE Exchange exchange_of(const CallView& call, uint32_t number) {
+  if (number != 0) return Exchange::kSums;
+  return sends_shares(call) ? Exchange::kShares : Exchange::kInputs;
+}
+
 // Runs the steps of this launch: all of them inline, and one under the daemon executor.
 template <class ProtocolType, class LastStage, class RunStage>
 QR_DEVICE void run_steps(ProtocolType& protocol, LastStage last_stage, RunStage run_stage) {

@@ -3,7 +3,7 @@
 // touches that share, so this works in place.
 #pragma once
 
-#include "kernels/gpu/device/sums.cuh"
+#include "kernels/gpu/device/transfer.cuh"
 #include "kernels/gpu/protocol/step_flags.cuh"
 #include "kernels/gpu/protocol/tiles.cuh"
 
@@ -19,8 +19,9 @@ QR_DEVICE void withdraw_buffers(const KernelArgs& args, Part part) {
     store_relaxed(mine.outgoing(context), 0);
 }
 
-// With `Sum = void`, values are copied and not reduced.
-template <class Sum, class Shape>
+// With `Sum = void`, values are copied and not reduced. With `kStreams`, `Shape` serves only
+// buffers that are misaligned, which no rank knows before the handshakes.
+template <class Sum, class Shape, bool kStreams = false>
 struct ZeroCopy {
   static constexpr bool kIsAlwaysInline = false;
 
@@ -36,7 +37,9 @@ struct ZeroCopy {
         if constexpr (std::is_void_v<Sum>) {
           copy_shares(context, places, Tile::undivided(context.call, block, round));
         } else {
-          reduce_own_share(context, places, Tile::divided(context.call, block, round));
+          const Tile tile = Tile::divided(context.call, block, round);
+          if (!kStreams || !stream_own_share(context, places, tile))
+            reduce_own_share(context, places, tile);
         }
       }
       if (!context.is_inline) return;
@@ -106,6 +109,33 @@ struct ZeroCopy {
     }
   }
 
+  // False if anything is misaligned.
+  static QR_DEVICE bool stream_own_share(const Context& context, const Places& places,
+                                         const Tile& tile) {
+    const uint32_t turn = min(threadIdx.x % kMaxGpuRanks, context.world - 1);
+    const uint32_t ahead = context.rank + turn;
+    const uint32_t to = ahead < context.world ? ahead : ahead - context.world;
+    const uint32_t size_bytes = tile.share_bytes(context.rank);
+    std::byte* const in = tile.start(places.in[turn], context.rank);
+    std::byte* const out = tile.start(places.out[to], context.rank);
+    const auto bits = reinterpret_cast<uintptr_t>(in) | reinterpret_cast<uintptr_t>(out);
+    if (any_of_warp((bits | size_bytes) % kAtomBytes != 0)) return false;
+    const Transfer transfer{.turns = context.world,
+                            .copies = outputs(context),
+                            .sums = true,
+                            .longest_bytes = size_bytes,
+                            .size_bytes = size_bytes,
+                            .sources = {in},
+                            .targets = {out}};
+    TransferLoop<Sum, Sharing::kBuffer>(transfer, context.call.rule).run();
+    return true;
+  }
+
+  // A reduce-scatter writes only the rank's own.
+  static QR_DEVICE uint32_t outputs(const Context& context) {
+    return context.call.route.share_stride != 0 ? context.world : 1;
+  }
+
   static QR_DEVICE void reduce_own_share(const Context& context, const Places& places,
                                          const Tile& tile) {
     const Rule rule = context.call.rule;
@@ -138,9 +168,8 @@ struct ZeroCopy {
       Raw result[kPackets];
       QR_UNROLL
       for (int j = 0; j < kPackets; ++j) result[j] = {{sums[j].finish(rule)}};
-      const uint32_t outputs = context.call.route.share_stride != 0 ? context.world : 1;
       QR_NO_UNROLL
-      for (uint32_t i = 0, to = context.rank; i < outputs; ++i) {
+      for (uint32_t i = 0, to = context.rank; i < outputs(context); ++i) {
         tile.share<Sharing::kBuffer>(places.out[to], context.rank).store(first, result);
         to = to + 1 == context.world ? 0 : to + 1;
       }

@@ -36,10 +36,11 @@ class Lossy {
   static constexpr int kAtoms = kRunValues * kValueBytes / kAtomBytes;
   using Raw = Packet<kAtoms>;
 
-  QR_DEVICE explicit Lossy(const CallView& call)
-      : saturate_(call.rule.saturate),
-        dtype_(kValueBytes == 4 ? Dtype::kF32 : call.dtype),
-        sum_unit_(call.sum_unit) {}
+  QR_DEVICE explicit Lossy(const KernelArgs& args)
+      : saturate_(args.call.rule.saturate),
+        on_fast_link_(args.group.link.is_fast()),
+        dtype_(kValueBytes == 4 ? Dtype::kF32 : args.call.dtype),
+        sum_unit_(args.call.sum_unit) {}
 
   QR_DEVICE Values widen(const Raw& raw) const {
     Values values;
@@ -83,7 +84,8 @@ class Lossy {
     const BlockShape shape{sum_of_block(scale % PlainScale::kNegative),
                            sum_of_block(magnitudes_of_lane(run)),
                            bits_as<float>(largest) * per_unit};
-    const bool wanted = kind.is_finite() && shape.is_worth_rotating(format_, kIsRefined);
+    const bool wanted =
+        kind.is_finite() && shape.is_worth_rotating(format_, kIsRefined, on_fast_link_);
     PerRun errors;
     // This copy of the rounding is compiled without its errors.
     if (!any_of_warp(wanted)) return {round_to_integers(run, factors, format_.levels, errors), tag};
@@ -242,6 +244,7 @@ class Lossy {
 
   const Format format_ = kFormat;
   const bool saturate_;
+  const bool on_fast_link_;
   const Dtype dtype_;
   const float sum_unit_;
 };

@@ -8,21 +8,10 @@
 #pragma once
 
 #include "kernels/gpu/codec/refinement.cuh"
+#include "kernels/gpu/device/addresses.cuh"
 #include "kernels/gpu/fusion/tile_io.cuh"
 
 namespace qr::gpu {
-
-// An address for each turn of a pass. Lane i of a warp computes that of turn i once, and of()
-// fetches it with a shuffle.
-struct Addresses {
-  std::byte* own;
-
-  QR_DEVICE std::byte* of(uint32_t turn) const {
-    const auto bits = reinterpret_cast<uintptr_t>(own);
-    const uint64_t high = from_lane(bits >> 32, turn);
-    return bits_as<std::byte*>(high << 32 | from_lane(static_cast<uint32_t>(bits), turn));
-  }
-};
 
 // What a stage does with a tile. In each pass a thread takes one run from each of `shares` shares,
 // starting at rank `origin`'s.
@@ -94,6 +83,7 @@ class StageLoop {
   using Wire = LossyWire<bits_of(kCodec)>;
   using Raw = typename Coder::Raw;
   static constexpr int kAtoms = Coder::kAtoms;
+  static constexpr uint32_t kAhead = vendor::kPrefetchBytes / (kAtoms * kPassBytes);  // runs
 
  public:
   QR_DEVICE StageLoop(const KernelArgs& args, const Stage& stage)
@@ -103,9 +93,9 @@ class StageLoop {
         inputs_(stage.loads_plainly ? stage.shares : 0) {}
 
   QR_DEVICE void run() {
-    const Coder coder(args_.call);
+    const Coder coder(args_);
     QR_NO_UNROLL
-    for (uint32_t i = 0; i < vendor::kRunsAhead; ++i) refill();
+    for (uint32_t i = 0; i < kAhead; ++i) refill();
     QR_NO_UNROLL
     for (Cursor at{0, 0}; at.pass < stage_.passes; at = at.next(stage_.shares)) {
       const auto refinement = refinement_at(at, coder);
@@ -118,7 +108,7 @@ class StageLoop {
       }
       QR_NO_UNROLL
       for (uint32_t i = 0; i < stage_.wires; ++i) {
-        await_copies<vendor::kRunsAhead - 1>();
+        await_copies<kAhead - 1>();
         const EncodedRun encoded = Wire::unpack(oldest());
         refill();
         coder.add(sum, encoded, stage_.sums);
@@ -152,8 +142,7 @@ class StageLoop {
   // The oldest prefetched run. Each thread has its own column of shared memory, in which a run's
   // atoms lie kThreads apart.
   QR_DEVICE Atom* oldest() const {
-    return shared_atoms() + (threadIdx.y * vendor::kRunsAhead + entry_) * kAtoms * kThreads +
-           threadIdx.x;
+    return shared_atoms() + (threadIdx.y * kAhead + entry_) * kAtoms * kThreads + threadIdx.x;
   }
 
   // Prefetches the next run over the oldest, which must have been read. In a pass, the inputs come
@@ -171,7 +160,7 @@ class StageLoop {
     }
     commit_copies();
     next_ = next_.next(items_);
-    entry_ = (entry_ + 1) % vendor::kRunsAhead;
+    entry_ = (entry_ + 1) % kAhead;
   }
 
   QR_DEVICE uint32_t share_of(Cursor at) const {
@@ -191,7 +180,7 @@ class StageLoop {
   QR_DEVICE Raw load(Cursor at) {
     if (__builtin_expect(!stage_.loads_plainly, 0))
       return load_any<kAtoms>(args_, stage_.block, stage_.round, share_of(at), at.offset());
-    await_copies<vendor::kRunsAhead - 1>();
+    await_copies<kAhead - 1>();
     Raw raw;
     QR_UNROLL
     for (int i = 0; i < kAtoms; ++i) raw.atom[i] = oldest()[i * kThreads];

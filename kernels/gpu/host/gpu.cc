@@ -23,14 +23,7 @@ const void* address_of(KernelId kernel) {
 
 // The dynamic shared memory of one block.
 constexpr uint32_t shared_bytes(const KernelRow& row) {
-  return vendor::kRunsAhead * row.prefetch_bytes;
-}
-
-constexpr uint32_t most_shared_bytes() {
-  uint32_t most = 0;
-  for (uint32_t row = 0; row < kKernels.size(); ++row)
-    most = std::max(most, shared_bytes(kKernels[row]));
-  return most;
+  return row.prefetches ? vendor::kPrefetchBytes : 0;
 }
 
 // Asking for a kernel's attributes loads it.
@@ -67,7 +60,7 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   gpu->is_alive_ = QR_TRY(vendor::watch_for_reset(gpu->context_));
   gpu->ticks_per_us_ = QR_TRY(vendor::clock_ticks_per_us(ordinal));
 
-  const uint32_t needed = most_shared_bytes();
+  const uint32_t needed = vendor::kPrefetchBytes;
   const uint32_t allowed = QR_TRY(vendor::max_shared_bytes(ordinal));
   if (allowed < needed) {
     return error(Status::kUnsupported,

@@ -278,15 +278,24 @@ class GpuRankExecutor final : public StreamExecutor {
   // One allocation holds the RankState, each BlockState, ChunkNorm's inboxes, the column scales,
   // and the local copy (see local_copy_bytes()).
   Result<> make_private_state() {
+    constexpr size_t kInboxBytes = sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
+    constexpr size_t kScaleBytes = sizeof(uint16_t) * kScaleTableColumns;
+    static_assert(sizeof(RankState) + kMaxBlocks * sizeof(BlockState) + kInboxBytes + kScaleBytes <=
+                  kRankStateBytes);
     BlockState first{};
     first.ll_epoch = static_cast<uint32_t>(group_.plan.first_counter);
     std::ranges::fill(first.steps, group_.plan.first_counter);
     const std::vector<BlockState> blocks(group_.plan.tuning.blocks, first);
     const size_t block_bytes = std::span(blocks).size_bytes();
     const size_t inboxes = round_up(sizeof(RankState) + block_bytes, alignof(RankState));
-    const size_t scales = inboxes + sizeof(uint64_t) * kNormLlChunks * kNormRowChunks;
-    const size_t local_copy = scales + sizeof(uint16_t) * kScaleTableColumns;
-    state_ = QR_TRY(gpu_->allocate_private(local_copy + local_copy_bytes(group_.plan)));
+    const size_t scales = inboxes + kInboxBytes;
+    const size_t local_copy = scales + kScaleBytes;
+    if (holds_rank_state(group_.plan)) {
+      const Mapping& staging = group_.staging[rank_];
+      state_ = Mapping(staging, staging.get() + after_ring(group_.plan));
+    } else {
+      state_ = QR_TRY(gpu_->allocate_private(local_copy + local_copy_bytes(group_.plan)));
+    }
     view_.state = reinterpret_cast<RankState*>(state_.get());
     view_.chunk_inboxes = reinterpret_cast<uint64_t*>(state_.get() + inboxes);
     scales_ = reinterpret_cast<uint16_t*>(state_.get() + scales);

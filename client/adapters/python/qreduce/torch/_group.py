@@ -16,9 +16,10 @@ from torch import Tensor
 from torch.distributed.distributed_c10d import AllgatherOptions
 
 from .._communicator import Communicator
+from .._names import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 from . import _checks, _short_forms, _tasks
 from ._queues import Queue
-from ._running import HAS_CONFIG, RunningGroup, tensors_in
+from ._running import HAS_CONFIG, RunningGroup, is_plain, tensors_in
 from ._short_forms import also, formerly, value_for_options
 from ._tasks import Reduction
 from ._untraced import untraced
@@ -60,8 +61,8 @@ class ProcessGroup(RunningGroup):
     def allreduce(self, *arguments: Any, **named: Any) -> dist.Work:
         if len(arguments) == 2 and type(opts := arguments[1]) is dist.AllreduceOptions:
             tensors = arguments[0]
-            is_plain = not opts.asyncOp and type(tensors) is list and len(tensors) == 1
-            if is_plain and self._reduced_at_once(tensors[0], opts):
+            is_one = type(tensors) is list and len(tensors) == 1 and is_plain(own := tensors[0])
+            if is_one and self._ran_at_once(ALL_REDUCE, own, own, opts):
                 caller = sys._getframe().f_back
                 return _ENDED if caller and caller.f_code is _ALL_REDUCE else Work(tensors)
         return self._allreduce(*arguments, **named)
@@ -114,6 +115,9 @@ class ProcessGroup(RunningGroup):
         self, outputTensor: Tensor, inputTensor: Tensor, opts: Any = None
     ) -> dist.Work:
         opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
+        is_flat = self._are_flat_shares(inputTensor, outputTensor)
+        if is_flat and self._ran_at_once(REDUCE_SCATTER, inputTensor, outputTensor, opts):
+            return Work(outs)
         if (queue := self._reduction(outs, opts, wholes)) is None:
             arguments = outputTensor, inputTensor, opts
             return self._pass_on("_reduce_scatter_base", "reduce_scatter", wholes, *arguments)
@@ -155,6 +159,10 @@ class ProcessGroup(RunningGroup):
     @formerly(whole="output", own="input")
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
+        if self._are_flat_shares(output, input) and self._ran_at_once(
+            ALL_GATHER, input, output, opts
+        ):
+            return Work([output])
         if (queue := self._route([input], opts, output)) is None:
             return self._pass_on(method, "all_gather", [input], output, input, opts)
         return self._all_gather_each(queue, [output], [input], opts)

@@ -29,6 +29,22 @@ _OP_NUMBERS = {
     for op, name in _tasks.OPS.items()
     if op != dist.ReduceOp.PREMUL_SUM
 }
+# The title and the codec. What is gathered stays exact.
+_FAST_CALLS = {
+    _names.ALL_REDUCE: ("all_reduce", _names.CODECS.index("auto")),
+    _names.REDUCE_SCATTER: ("reduce_scatter", _names.CODECS.index("auto")),
+    _names.ALL_GATHER: ("all_gather", _names.CODECS.index("exact")),
+}
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its values, one after another."""
+    return (
+        type(tensor) is Tensor
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+    )
 
 
 def tensors_in(value: object) -> list[Tensor]:
@@ -98,35 +114,50 @@ class RunningGroup(GroupBase):
             return call()
         return gpu.run_in_nccl(call, used, arguments[-1].asyncOp and not self._is_coalescing)
 
-    def _reduced_at_once(self, tensor: Tensor, opts: Any) -> bool:
-        """The fast path for a blocking all-reduce of one tensor. False if it did not apply."""
-        if type(tensor) is not Tensor or tensor.layout is not torch.strided:
-            return False
-        dtype, log = tensor.dtype, self._log
-        kind, how = _tasks.NUMBERS.get(dtype), opts.reduceOp
-        op = 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
-        if kind is None or op is None or not tensor.is_contiguous() or tensor.is_neg():
+    def _ran_at_once(self, what: int, source: Tensor, target: Tensor, opts: Any) -> bool:
+        """The fast path for a blocking call on checked tensors. False if it did not apply."""
+        dtype, log = source.dtype, self._log
+        how = _SUM if what == _names.ALL_GATHER else opts.reduceOp
+        kind, op = _tasks.NUMBERS.get(dtype), 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
+        if kind is None or op is None or opts.asyncOp:
             return False
         if opts.timeout.days >= 0 or self._extra_seconds or log.is_detailed or _profiler.is_on():
             return False
         if HAS_CONFIG and opts.config is not None:
             return False
-        if (gpu := self._gpu) is not None and tensor.get_device() == gpu.ordinal:
-            if tensor.nbytes >= gpu.max_bytes or gpu.is_ahead:
+        share, whole = (source, target) if what == _names.ALL_GATHER else (target, source)
+        if (gpu := self._gpu) is not None and source.get_device() == gpu.ordinal:
+            if whole.nbytes >= gpu.max_bytes or gpu.is_ahead:
                 return False
-            member, on_gpu = gpu.comm._member, True
+            member, has_codec, on_gpu = gpu.comm._member, gpu.has_codec, True
             log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
-        elif (host := self._host) is not None and tensor.is_cpu and host.is_free():
-            member, on_gpu, stream = host.comm._member, False, 0
+        elif (host := self._host) is not None and source.is_cpu and host.is_free():
+            member, has_codec, on_gpu, stream = host.comm._member, host.has_codec, False, 0
         else:
             return False
-        shape, address = ((tensor.shape, dtype),), tensor.data_ptr()
-        number = log.add("all_reduce", shape, shape, on_gpu, self._timeout_seconds)
+        title, codec = _FAST_CALLS[what]
+        has_rows = has_codec and source.dim() > 1
+        extras = {"row_length": source.shape[-1]} if has_rows else None
+        inputs = ((source.shape, dtype),)
+        outputs = inputs if target is source else ((target.shape, dtype),)
+        number = log.add(title, inputs, outputs, on_gpu, self._timeout_seconds)
+        sides = source.data_ptr(), target.data_ptr()
         try:
-            _native.submit(member, stream, 0, kind, op, 0, address, address, tensor.numel(), None)
+            _native.submit(member, stream, what, kind, op, codec, *sides, share.numel(), extras)
         except Error as failure:
             _dumps.write_after_failure(failure)
             raise
         if not on_gpu:
             log.host_done = number
         return True
+
+    def _are_flat_shares(self, whole: Tensor, own: Tensor) -> bool:
+        """Whether the two suit the fast path, as FSDP's do."""
+        return (
+            is_plain(whole)
+            and is_plain(own)
+            and own.dim() == 1
+            and whole.shape == (len(own) * self._size,)
+            and whole.dtype == own.dtype
+            and whole.device == own.device
+        )
