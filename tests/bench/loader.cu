@@ -20,7 +20,7 @@ constexpr uint32_t kRuns = kBytes / 2 / kRunValues;
 
 // Sums four ranks' q8 codes, which are 32 bytes a run, as a one-shot all-reduce does.
 template <class Loader>
-__global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(CallView) args) {
+__global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(KernelArgs) args) {
   const Lossy<Codec::kQ8, 2, false> coder(args);
   const uint32_t passes = kRuns / kThreads / gridDim.x;
   const auto first_run = [&](uint32_t tile) {
@@ -30,7 +30,7 @@ __global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(Cal
   Loader::stream(
       passes * kWires,
       [&](uint32_t tile, uint32_t atom) -> AtomSource {
-        return {args.buffers[0].in +
+        return {args.call.buffers[0].in +
                     ((tile % kWires * kRuns + first_run(tile)) * 2 + atom) * kAtomBytes,
                 true};
       },
@@ -40,7 +40,7 @@ __global__ __launch_bounds__(kThreads, 2) void sum_planes(QR_KERNEL_ARGUMENT(Cal
         coder.add(sum, {__builtin_bit_cast(Codes, codes), tag}, true);
         if (tile % kWires + 1 < kWires) return;
         Packet<4> result[1] = {coder.narrow(sum.values)};
-        Span<>(args.buffers[0].out, kBytes).store(first_run(tile) + threadIdx.x, result);
+        Span<>(args.call.buffers[0].out, kBytes).store(first_run(tile) + threadIdx.x, result);
         sum = {};
       });
 }
@@ -116,11 +116,11 @@ int main() {
                      kBytes / kPermuteBlockBytes,
                      Permutation{in, out, 256, kBytes / 256 / row_bytes, row_bytes}, out);
   }
-  CallView args{};
-  args.buffers[0].in = in;
-  args.buffers[0].out = out;
-  args.dtype = Dtype::kBf16;
-  args.sum_unit = 1;
+  KernelArgs args{};
+  args.call.buffers[0].in = in;
+  args.call.buffers[0].out = out;
+  args.call.dtype = Dtype::kBf16;
+  args.call.sum_unit = 1;
   right &= compare("Four ranks' q8 planes, summed", sum_planes<PlainLoader<2, 2>>,
                    sum_planes<TileLoader<2, 3>>, 256, args, out);
   return right ? 0 : 1;

@@ -4,6 +4,7 @@
 #include "daemon/planning/tuning.h"
 #include "kernels/select/kernel_table.h"
 #include "proto/shared/staging.h"
+#include "proto/wire/attach.h"
 #include "proto/wire/names.h"
 
 namespace qr {
