@@ -22,7 +22,7 @@ from summary import CODECS, KIB, MIB, Row, plot, summarize
 HERE = Path(__file__).resolve().parent
 DEPLOY = HERE.parents[1] / "deploy"
 CASES = (
-    *("graph", "eager", "capped", "long", "daemon", "torch"),
+    *("graph", "eager", "long", "daemon", "torch"),
     *("codecs", "tails", "host", "forms", "alone", "ragged"),
     *("equal", "equal-shares", "few", "groups", "few-codecs"),
 )
@@ -73,7 +73,6 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
     return {
         "graph": f"{replayed} -f 4 --limits {peers}",
         "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
-        "capped": f"{replayed} -f 16 --max-blocks 16 --no-peers",
         "equal": f"{equal} -b 4M -e 256M -f 64 --memory both",
         "equal-shares": f"{equal} -b 256M -e 256M --form reduce-scatter,all-gather",
         "few": "-b 64M -e 64M -G -n 4 -r 3 --link host --max-blocks 4,32 --no-peers",

@@ -20,7 +20,8 @@ def equal_table(rows: list[Row]) -> str:
     grids = sorted({(int(row["world"]), int(row["blocks"])) for row in rows})
     if not grids:
         return ""
-    lines: list[Sequence[object]] = [["Ranks", "Multiprocessors", *COLUMNS]]
+    shown = {title: kind for title, kind in COLUMNS.items() if matching(rows, form=kind[0])}
+    lines: list[Sequence[object]] = [["Ranks", "Multiprocessors", *shown]]
     gains = []
     for world, blocks in grids:
         own = matching(rows, world=world, blocks=blocks)
@@ -29,7 +30,7 @@ def equal_table(rows: list[Row]) -> str:
                 size / best_us(own, form=form, memory=memory, bytes=size, library=library) / 1000
                 for library in ("qreduce", "nccl")
             ]
-            for form, memory, size in COLUMNS.values()
+            for form, memory, size in shown.values()
         ]
         gains.append([ours / theirs for ours, theirs in rates])
         lines.append([world, blocks, *(each(pair, "{:.0f}") for pair in rates)])

@@ -6,13 +6,15 @@ Without a GPU, the backend runs beside Gloo.
 
 import argparse
 import gc
+import math
 import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
@@ -29,6 +31,7 @@ import qreduce.torch  # noqa: F401
 
 JOBS = ("DDP", "FSDP2", "FSDP2+TP")
 TENSOR_RANKS = 2
+TIMEOUT = timedelta(seconds=40)
 
 Step = Callable[[], Tensor]
 
@@ -51,7 +54,7 @@ class Contender:
             hidden = {"QREDUCE_RUNTIME_DIR": empty} if self.is_peer else {}
             with mock.patch.dict(os.environ, hidden):
                 group: dist.ProcessGroup = dist.new_subgroups_by_enumeration(
-                    ranks, backend=self.backend, pg_options=options
+                    ranks, TIMEOUT, self.backend, options
                 )[0]
                 dist.all_reduce(torch.ones(1, device=device), group=group)
         return group
@@ -62,6 +65,11 @@ def parallelized(
 ) -> tuple[nn.Module, list[dist.ProcessGroup]]:
     world = dist.get_world_size()
     grid = torch.arange(world).view(-1, TENSOR_RANKS if job == "FSDP2+TP" else 1)
+    if who.backend == "nccl":
+        # NCCL deadlocks unless the grids of all groups that run at once are resident together.
+        grids = math.ceil(world / torch.cuda.device_count()) * sum(size > 1 for size in grid.shape)
+        room = torch.cuda.get_device_properties(device).multi_processor_count // max(grids, 1)
+        who = replace(who, blocks=min(who.blocks, room))
     data = who.group(grid.T.tolist(), device)
     if job == "DDP":
         return DistributedDataParallel(model, process_group=data), [data]
@@ -133,7 +141,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--steps", type=int, default=3, help="of a run")
     parser.add_argument(
-        "--nccl-blocks", type=int, nargs="+", default=[12, 32], help="the fastest is the peer"
+        "--nccl-blocks", type=int, nargs="+", default=[12, 32], help="or as many as fit"
     )
     parser.add_argument("--blocks", type=int, nargs="*", default=[], help="also cap the backend")
     parser.add_argument("--traces", type=Path, help="a folder for profiles of two steps")
@@ -157,6 +165,8 @@ def main() -> int:
     lines: list[Sequence[object]] = [[title, *(who.name for who in everyone), "Gain"]]
     gains, all_agree = [], True
     for job in args.jobs:
+        if dist.get_rank() == 0:
+            print(f"{job}, {dist.get_world_size()} ranks", file=sys.stderr, flush=True)
         steps = [trainer(job, who, device, args) for who in everyone]
         times, agree = times_ms(steps, args)
         all_agree &= agree

@@ -19,8 +19,6 @@ SERIES = {
     "qreduce, group buffers": {"case": "graph", "library": "qreduce", "memory": "group"},
     "NCCL, windows": {"case": "graph", "library": "nccl", "memory": "group"},
     "PyTorch": {"case": "torch"},
-    "qreduce, 16 blocks": {"case": "capped", "memory": "plain"},
-    "qreduce, 16 blocks, group buffers": {"case": "capped", "memory": "group"},
 }
 
 
@@ -136,7 +134,7 @@ def plot(rows: list[Row], folder: Path) -> None:
     figure = Figure(figsize=(4 * len(worlds), 3.8), layout="constrained")
     panels = figure.subplots(1, len(worlds), sharey=True, squeeze=False)[0]
     for panel, world in zip(panels, worlds, strict=True):
-        for title, style in zip(SERIES, ("C0o-", "C1o-", "C0s--", "C1s--", "C2s--"), strict=False):
+        for title, style in zip(SERIES, ("C0o-", "C1o-", "C0s--", "C1s--", "C2s--"), strict=True):
             line = matching(rows, world=world, **SERIES[title])
             sizes = sorted({int(row["bytes"]) for row in line})
             times = [best_us(line, bytes=size) for size in sizes]

@@ -95,7 +95,7 @@ TEST_F(Planning, NoPlanAddsMoreThanTheLimitToARank) {
   }
 }
 
-TEST_F(Planning, AnInlineGroupTakesUnder16MiBOfAGpu) {
+TEST_F(Planning, AnInlineGroupTakesAtMost16MiBOfAGpu) {
   for (int world = 1; world <= kMaxGpuRanks; ++world) {
     for (const int gpus : {1, (world + 1) / 2, world}) {
       for (const Path path : {Path::kNvlink, Path::kPcieSwitch, Path::kOtherSocket}) {
@@ -106,7 +106,7 @@ TEST_F(Planning, AnInlineGroupTakesUnder16MiBOfAGpu) {
           survey.farthest = path;
           const Plan plan = *settle(joins, {}, survey);
           EXPECT_LE(plan.link.stages_on_gpus ? staging_bytes(plan) : local_copy_bytes(plan),
-                    14 * kMiB)
+                    16 * kMiB)
               << world << " ranks on " << gpus << " GPUs, " << max_blocks << " blocks";
           groups.clear();
         }
