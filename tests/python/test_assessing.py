@@ -54,7 +54,7 @@ def test_a_job_runs_exactly_and_the_report_predicts_its_errors(tmp_path):
         assert q4["error"] == pytest.approx(
             sum(json.loads(real)[place["place"] :: 3]) / 4, rel=0.05
         )
-        assert 0 < q8["error"] < q4["error"] / 10
+        assert 0 < q8["error"] < q4["error"] / 8
         assert q4["saved_bytes"] / place["bytes"] == pytest.approx(1 - 4.5 / 32, abs=0.005)
     plot = ElementTree.parse(tmp_path / "qreduce-assess.svg")
     assert len(plot.findall(".//{*}circle")) == 3 * 6

@@ -66,7 +66,8 @@ TEST_P(ColumnScales, SmallColumnsGetFarLessError) {
       const qr_codec codec = dice.of(std::array{QR_CODEC_Q6, QR_CODEC_Q4, QR_CODEC_Q3});
       expect_gain(stage, {.dtype = dtype, .op = QR_AVG, .codec = codec, .count = count()}, own,
                   dice.skew());
-      if (algorithm == QR_ALGORITHM_TWO_SHOT) continue;
+      // A lone rank's reduce-scatter quantizes nothing.
+      if (algorithm == QR_ALGORITHM_TWO_SHOT || mpi_world() == 1) continue;
       const size_t share = count() / mpi_world();
       expect_gain(stage, {0, QR_REDUCE_SCATTER, dtype, QR_SUM, codec, 0, {}, {}, share}, own);
       expect_gain(stage, {0, QR_ALL_GATHER, dtype, QR_SUM, codec, 0, {}, {}, share},

@@ -82,11 +82,11 @@ class SplitModel:
         total = self._all_reduce(parts, self._carries).float().view(*rows.shape[:-1], -1)
         return total if layer.bias is None else total + layer.bias
 
-    @torch.no_grad()
     def predict(self, tokens: Tensor, all_reduce: AllReduce) -> Tensor:
         """The log-probabilities of each next token."""
         self._all_reduce, self._carries = all_reduce, []
-        return self.whole(tokens[None], use_cache=False).logits[0].log_softmax(1)
+        with torch.no_grad():
+            return self.whole(tokens[None], use_cache=False).logits[0].log_softmax(1)
 
 
 class Ranks:
