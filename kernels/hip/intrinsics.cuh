@@ -12,8 +12,11 @@
 #include "kernels/hip/runtime.h"
 
 #define QR_KERNEL_ARGUMENT(Type) const Type
-// Leaves registers for a second wave on each SIMD.
-#define QR_KERNEL(threads) __global__ __launch_bounds__(threads, 2)
+// Leaves registers for a second wave on each SIMD, unless a file's kernels would then spill.
+#ifndef QR_WAVES_PER_SIMD
+#define QR_WAVES_PER_SIMD 2
+#endif
+#define QR_KERNEL(threads) __global__ __launch_bounds__(threads, QR_WAVES_PER_SIMD)
 // Inlined after all: a real call would need a stack, in scratch memory.
 #define QR_COLD QR_DEVICE
 // Declares a variable in shared memory. Its type comes last.
