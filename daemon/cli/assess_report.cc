@@ -89,7 +89,7 @@ std::string table_of(const Assessment& group) {
                                 100 * saved_bytes(entry, group.world, codec.codec) / bytes));
     }
   }
-  const std::string table = format_table(rows);
+  std::string table = format_table(rows);
   if (group.missed_calls == 0) return table;
   return table + fmt::format(
                      "{} more calls could not be sampled: they were captured in a graph, or their "

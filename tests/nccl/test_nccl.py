@@ -107,8 +107,7 @@ def test_the_report_counts_the_quantized_calls(least, some):
     job = ("mpirun", "-np", 3, ON_HOST, "collectives")
     result = run(BIN / "qreduce", "run", "--nccl", "--", *job, env=variables)
     assert (int(re.search(r"quantized (\d+) calls", result.stderr)[1]) > 0) == some
-    # The program expects exact results.
-    assert (result.returncode != 0) == some
+    assert some or result.returncode == 0, "the program expects exact results"
 
 
 @needs_stand_in

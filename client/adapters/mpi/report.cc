@@ -67,8 +67,8 @@ std::string summary(int world_rank) {
     passed += calls[way];
   }
   const std::string rank = "qreduce: rank " + std::to_string(world_rank);
-  const std::string taken = rank + " took " + std::to_string(calls[0]) + " calls and passed on " +
-                            std::to_string(passed) + reasons + "\n";
+  std::string taken = rank + " took " + std::to_string(calls[0]) + " calls and passed on " +
+                      std::to_string(passed) + reasons + "\n";
   if (!is_reporting_codec) return taken;
   return taken + rank + " quantized " + std::to_string(counts().quantized) + " calls\n";
 }
