@@ -90,6 +90,12 @@ def test_a_group_that_spans_nodes_goes_to_the_other_library(tmp_path, start_daem
     expect_success(run_ranks(3, *job, each=lambda rank: elsewhere if rank == 2 else {}))
 
 
+def test_the_backend_gives_a_codec_the_last_dimension_and_gathers_exactly():
+    variables = {"QREDUCE_CODEC": "q4", "QREDUCE_CODEC_MIN_BYTES": "0"}
+    job = (HERE / "each_rank/jobs.py", "with_codec")
+    expect_success(run_ranks(2, *job, each=lambda _: variables))
+
+
 def test_a_job_may_start_over_and_exit_with_a_call_under_way():
     expect_success(run_ranks(2, HERE / "each_rank/jobs.py", "again"))
 

@@ -198,6 +198,24 @@ def dumped(folder):
         assert "dumped" in [frame["name"] for frame in last["frames"]]
 
 
+def with_codec():
+    dist.init_process_group("qreduce")
+    parts = torch.randn(WORLD, 64, 256, generator=torch.Generator().manual_seed(0))
+    parts[:, :, ::8] *= 40
+    exact, own = parts.sum(0).to(DEVICE), parts[RANK].to(DEVICE)
+    blocking, queued, flat = own.clone(), own.clone(), own.flatten().clone()
+    dist.all_reduce(blocking)
+    dist.all_reduce(queued, async_op=True).wait()
+    dist.all_reduce(flat)
+    same(blocking, queued)
+    scaled, unscaled = ((one.view_as(exact) - exact)[:, 1::8].norm() for one in (blocking, flat))
+    assert 0 < scaled < unscaled / 2
+
+    gathered = own.new_empty(parts.numel())
+    dist.all_gather_into_tensor(gathered, own.flatten())
+    same(gathered, parts.flatten().to(DEVICE))
+
+
 def no_daemon():
     # With one core and no turn at the GIL, what Gloo's threads have left to do meets the exit.
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-RANK]})
