@@ -201,15 +201,17 @@ def dumped(folder):
 def with_codec():
     dist.init_process_group("qreduce")
     parts = torch.randn(WORLD, 64, 256, generator=torch.Generator().manual_seed(0))
-    parts[:, :, ::8] *= 40
+    is_large = torch.arange(256) % 40 < 5
+    parts[:, :, is_large] *= 40
     exact, own = parts.sum(0).to(DEVICE), parts[RANK].to(DEVICE)
     blocking, queued, flat = own.clone(), own.clone(), own.flatten().clone()
     dist.all_reduce(blocking)
     dist.all_reduce(queued, async_op=True).wait()
     dist.all_reduce(flat)
     same(blocking, queued)
-    scaled, unscaled = ((one.view_as(exact) - exact)[:, 1::8].norm() for one in (blocking, flat))
-    assert 0 < scaled < unscaled / 2
+    errors = ((one.view_as(exact) - exact).cpu() for one in (blocking, flat))
+    scaled, unscaled = (error[:, ~is_large].norm() for error in errors)
+    assert 0 < scaled < unscaled / 2, (scaled, unscaled)
 
     gathered = own.new_empty(parts.numel())
     dist.all_gather_into_tensor(gathered, own.flatten())
