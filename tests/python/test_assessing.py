@@ -68,6 +68,17 @@ def test_the_calls_to_sample_and_the_period_can_be_named(tmp_path):
     assert (tmp_path / "a b.svg").exists()
 
 
+def test_the_backends_blocking_calls_have_their_rows(tmp_path):
+    require("torch")
+    script = """if True:
+        import torch, torch.distributed as dist, qreduce.torch
+        dist.init_process_group("qreduce", store=dist.HashStore(), rank=0, world_size=1)
+        for _ in range(3):
+            dist.all_reduce(torch.randn(64, 512))"""
+    (group,) = json.loads(assess(tmp_path, "--json", "--", PYTHON, "-c", script).stdout)["groups"]
+    assert {place["row_length"] for place in group["places"]} == {512}
+
+
 def test_an_mpi_program_needs_no_change(tmp_path):
     job = ("mpirun", "-np", 2, BIN / "qreduce-mpi-program", "sizes")
     result = assess(tmp_path, "--", *job)

@@ -30,7 +30,6 @@ class HostQueue:
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
-        self.has_codec = comm.info.codec != "exact"
         self.max_bytes = math.inf
         self._queue: queue.Queue[tuple[Task, HostWork] | None] = queue.Queue()
         self._thread: threading.Thread | None = None
@@ -101,7 +100,6 @@ class GpuQueue:
 
     def __init__(self, comm: Communicator, max_bytes: float) -> None:
         self.comm = comm
-        self.has_codec = comm.info.codec != "exact"
         self.max_bytes = max_bytes  # NCCL gets the calls from this size on
         self.shares_calls = 0 < max_bytes < math.inf
         # The communicator orders only its own calls. If NCCL gets some too (`shares_calls`), the

@@ -116,10 +116,12 @@ class RunningGroup(GroupBase):
 
     def _ran_at_once(self, what: int, source: Tensor, target: Tensor, opts: Any) -> bool:
         """The fast path for a blocking call on checked tensors. False if it did not apply."""
+        if opts.asyncOp:
+            return False
         dtype, log = source.dtype, self._log
         how = _SUM if what == _names.ALL_GATHER else opts.reduceOp
         kind, op = _tasks.NUMBERS.get(dtype), 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
-        if kind is None or op is None or opts.asyncOp:
+        if kind is None or op is None:
             return False
         if opts.timeout.days >= 0 or self._extra_seconds or log.is_detailed or _profiler.is_on():
             return False
@@ -129,15 +131,14 @@ class RunningGroup(GroupBase):
         if (gpu := self._gpu) is not None and source.get_device() == gpu.ordinal:
             if whole.nbytes >= gpu.max_bytes or gpu.is_ahead:
                 return False
-            member, has_codec, on_gpu = gpu.comm._member, gpu.has_codec, True
+            member, on_gpu = gpu.comm._member, True
             log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
         elif (host := self._host) is not None and source.is_cpu and host.is_free():
-            member, has_codec, on_gpu, stream = host.comm._member, host.has_codec, False, 0
+            member, on_gpu, stream = host.comm._member, False, 0
         else:
             return False
         title, codec = _FAST_CALLS[what]
-        has_rows = has_codec and source.dim() > 1
-        extras = {"row_length": source.shape[-1]} if has_rows else None
+        extras = {"row_length": source.shape[-1]} if source.dim() > 1 else None
         inputs = ((source.shape, dtype),)
         outputs = inputs if target is source else ((target.shape, dtype),)
         number = log.add(title, inputs, outputs, on_gpu, self._timeout_seconds)
