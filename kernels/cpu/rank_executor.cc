@@ -74,13 +74,13 @@ class CpuRankExecutor final : public CpuExecutor {
   Result<> hand_off(const Task& task, const HandOff& piece, void*) override {
     const DefaultFloatMode mode;
     copy_in(task, piece);
-    copy_in(carry_task(task), piece.of_carry());
+    if (piece.carry != nullptr) copy_in(carry_task(task), piece.of_carry());
     // Pairs with the daemon's acquire of `ready`: the input is visible before the ticket.
     store_release(control_.own().ready, piece.ticket);
     ring_doorbell(control_.page().daemon_doorbell);
     QR_TRY(control_.await_daemon(piece.ticket, piece.call));
     copy_out(task, piece);
-    copy_out(carry_task(task), piece.of_carry());
+    if (piece.carry != nullptr) copy_out(carry_task(task), piece.of_carry());
     return Ok{};
   }
 

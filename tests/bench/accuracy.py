@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import quickreduce
 from numpy.typing import NDArray
-from summary import markdown
+from summary import CODECS, markdown
 
 import qreduce
 
-CODECS = ("q8", "q6", "q4", "q3", "fp8", "fp6")
 SHAPE = (256, 4096)
 WITH_OUTLIERS = ("Student t(4)", "1 % of channels ×30", "One value in 1,021 ×2,000")
 

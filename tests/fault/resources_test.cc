@@ -60,8 +60,8 @@ TEST_P(Resources, EachOfManyInlineGroupsAddsAtMost16MiBToARanksGpu) {
     me.meet_peers();
     for (size_t i = 0; i < kGroups; ++i) comms.push_back(me.join(std::to_string(i)));
     EXPECT_EQ(me.reduce(comms.back()), "QR_OK");
-    // Both ranks may be on this GPU, and the driver may grow a pool of its own for each.
-    EXPECT_LE(me.platform().used_bytes() - before, 2 * (kGroups * 16 + 2) * kMiB);
+    // Both ranks may be on this GPU.
+    EXPECT_LE(me.platform().used_bytes() - before, 2 * kGroups * 16 * kMiB);
     EXPECT_LE(comms.back().info().staging_bytes, 16 * kMiB);
     me.meet_peers();
   });

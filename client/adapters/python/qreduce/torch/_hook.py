@@ -51,17 +51,16 @@ def quantization_hook(state: QuantizationState, bucket: dist.GradBucket) -> Futu
     if queue is None:
         work = group.allreduce([gradients.div_(group.size())])
     else:
-        lost = [state._lost_of(bucket)] if state.error_feedback else []
+        carry = state._lost_of(bucket) if state.error_feedback else None
 
         def average(comm: Communicator) -> None:
-            carry = lost[0] if lost else None
             comm.all_reduce(gradients, op="avg", codec=state.codec, feedback=carry)
             if carry is not None:
                 # A step that overflowed is skipped, so none of its error may reach the next.
                 carry.masked_fill_(~gradients.sum(dtype=torch.float32).isfinite(), 0)
 
-        opts = dist.AllreduceOptions()
-        work = group._run(queue, "all_reduce", average, [gradients], [gradients], opts, lost)
+        opts, scratch = dist.AllreduceOptions(), [] if carry is None else [carry]
+        work = group._run(queue, "all_reduce", average, [gradients], [gradients], opts, scratch)
     return work.get_future().then(_first_output)
 
 
