@@ -1,10 +1,11 @@
 add_library(qr_kernels STATIC
   api/loader.cc cpu/column_scales.cc cpu/convert.cc cpu/copy.cc cpu/daemon_executor.cc
-  cpu/eager_copy.cc cpu/eager_reduce.cc cpu/exact.cc cpu/fifos.cc cpu/handshake.cc cpu/helpers.cc
-  cpu/inline_calls.cc cpu/lossy.cc cpu/operands.cc cpu/peer_memory.cc cpu/pipeline.cc
+  cpu/eager_copy.cc cpu/eager_reduce.cc cpu/exact.cc cpu/experts.cc cpu/fifos.cc cpu/handshake.cc
+  cpu/helpers.cc cpu/inline_calls.cc cpu/lossy.cc cpu/operands.cc cpu/peer_memory.cc cpu/pipeline.cc
   cpu/rank_executor.cc cpu/reducer.cc cpu/rehearsal.cc cpu/socket_chain.cc cpu/stopwatch.cc
   select/kernel_table.cc select/resolver.cc select/route.cc)
 target_link_libraries(qr_kernels PUBLIC qr_proto PRIVATE Boost::headers PkgConfig::hwy ${CMAKE_DL_LIBS})
+set_source_files_properties(cpu/experts.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(api/loader.cc PROPERTIES
   COMPILE_DEFINITIONS QR_HIP_RUNTIME="${QREDUCE_HIP_RUNTIME}")
 
@@ -16,12 +17,13 @@ target_link_libraries(qr_topology PUBLIC qr_proto PRIVATE Boost::headers ${CMAKE
 
 set(gpu_kernels
   algorithm/column_scales.cu algorithm/exact_kernels.cu algorithm/fused_kernels.cu algorithm/gate.cu
-  algorithm/lossy_kernels.cu algorithm/refined_kernels.cu algorithm/share_kernels.cu
-  algorithm/streamed_kernels.cu
+  algorithm/lossy_kernels.cu algorithm/message_kernels.cu algorithm/refined_kernels.cu
+  algorithm/share_kernels.cu algorithm/streamed_kernels.cu experts/handshake.cu
+  experts/row_kernels.cu
   local/local_kernels.cu)
 set(gpu_host
-  arguments.cc daemon_executor.cc gpu.cc local_steps.cc plugin.cc rank_executor.cc stopwatch.cc
-  stream_order.cc)
+  arguments.cc daemon_executor.cc expert_executor.cc gpu.cc local_steps.cc messenger.cc plugin.cc
+  rank_executor.cc region_check.cc stopwatch.cc stream_order.cc)
 list(TRANSFORM gpu_kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 list(TRANSFORM gpu_host PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/host/)
 # For tests/simulator.

@@ -6,7 +6,8 @@ target_compile_definitions(qr_headers INTERFACE QR_RELEASE="${PROJECT_VERSION}")
 
 add_library(qr_proto STATIC
   base/doorbell.cc base/error.cc base/host_heap.cc base/host_memory.cc base/quoting.cc
-  base/socket.cc shared/control_block.cc wire/attach.cc wire/call.cc wire/names.cc wire/plan.cc)
+  base/socket.cc shared/control_block.cc shared/failure.cc wire/attach.cc wire/call.cc
+  wire/names.cc wire/plan.cc)
 target_link_libraries(qr_proto
   PUBLIC qr_headers fmt::fmt-header-only Threads::Threads
   PRIVATE Boost::headers)

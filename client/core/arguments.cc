@@ -108,7 +108,6 @@ Result<> Arguments::check_shares_apart() const {
 Result<> Arguments::read_call(const qr_call& request) {
   Call& call = task_.call;
   QR_TRY(read_kind(request, call));
-  if (is_always_eager(call.collective)) return bad("{} needs `eager`", name(call.collective));
   const Codec codec = QR_TRY(from_c<Codec>(request.codec, "the codec"));
   QR_TRY(check_unused_fields(request, call.collective));
   QR_TRY(read_root(request, world_, call));

@@ -104,8 +104,29 @@ qr_status submit(qr_comm* comm, const qr_call& call, void* stream) {
   return with(comm, [&](Communicator& own) { return own.submit(call, stream); });
 }
 
+qr_status send_or_receive(qr_comm* comm, bool receives, const void* data, size_t count,
+                          qr_dtype dtype, int peer, void* stream) {
+  const qr_message message{sizeof message, receives ? 1U : 0U,      peer,
+                           dtype,          const_cast<void*>(data), count};
+  return qr_send_recv(comm, &message, 1, stream);
+}
+
+template <class Struct>
+qr_status exchange(qr_comm* comm, qr_experts* handle, const Struct* call, void* stream) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    const Result<Experts*> experts = own.find_experts(handle);
+    if (!experts) return own.refuse(experts.error());
+    return own.exchange(**experts, read_arguments(call, (*experts)->shape), stream);
+  });
+}
+
 }  // namespace
 }  // namespace qr::client
+
+struct qr_request {  // NOLINT(readability-identifier-naming): as qreduce.h has it
+  std::shared_ptr<qr::client::Batch> batch;
+  const qr_comm* comm;
+};
 
 using namespace qr;          // NOLINT(google-build-using-namespace)
 using namespace qr::client;  // NOLINT(google-build-using-namespace)
@@ -262,6 +283,18 @@ qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t count, 
   return submit(comm, short_form(QR_ALL_TO_ALL, in, out, count, dtype), stream);
 }
 
+qr_status qr_gather(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                    int root, void* stream) {
+  return submit(comm, short_form(QR_GATHER, in, out, count, dtype, QR_SUM, QR_CODEC_EXACT, root),
+                stream);
+}
+
+qr_status qr_scatter(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                     int root, void* stream) {
+  return submit(comm, short_form(QR_SCATTER, in, out, count, dtype, QR_SUM, QR_CODEC_EXACT, root),
+                stream);
+}
+
 qr_status qr_barrier(qr_comm* comm, void* stream) {
   return submit(comm, short_form(QR_BARRIER, nullptr, nullptr, 0, QR_U8), stream);
 }
@@ -273,6 +306,88 @@ qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t
   call.shape[1] = d1;
   call.shape[2] = bounded_product(d2, element_bytes);
   return submit(comm, call, stream);
+}
+
+qr_status qr_send_recv(qr_comm* comm, const qr_message* messages, size_t count, void* stream) {
+  return with(comm, [&](Communicator& own) { return own.send_recv(messages, count, stream); });
+}
+
+qr_status qr_send(qr_comm* comm, const void* in, size_t count, qr_dtype dtype, int peer,
+                  void* stream) {
+  return send_or_receive(comm, false, in, count, dtype, peer, stream);
+}
+
+qr_status qr_recv(qr_comm* comm, void* out, size_t count, qr_dtype dtype, int peer, void* stream) {
+  return send_or_receive(comm, true, out, count, dtype, peer, stream);
+}
+
+qr_status qr_send_recv_start(qr_comm* comm, const qr_message* messages, size_t count,
+                             qr_request** request) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (request == nullptr) return is_null("request");
+    *request = nullptr;
+    auto made = std::make_unique<qr_request>(nullptr, comm);
+    made->batch = QR_TRY(own.start(messages, count));
+    *request = made.release();
+    return Ok{};
+  });
+}
+
+qr_status qr_request_test(qr_comm* comm, qr_request* request, int* is_done) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (request == nullptr || request->comm != comm)
+      return bad("the request is not this communicator's");
+    if (is_done == nullptr) return is_null("is_done");
+    *is_done = own.courier().is_done(*request->batch) ? 1 : 0;
+    return *is_done != 0 ? request->batch->outcome : Ok{};
+  });
+}
+
+qr_status qr_request_wait(qr_comm* comm, qr_request* request, int* peer) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (request == nullptr || request->comm != comm)
+      return bad("the request is not this communicator's");
+    const std::vector<Message>& messages = request->batch->messages;
+    QR_TRY(own.courier().wait(*request->batch, 0));
+    if (peer != nullptr) *peer = messages.empty() ? own.info().rank : messages[0].peer;
+    return Ok{};
+  });
+}
+
+void qr_request_free(qr_request* request) { delete request; }
+
+qr_status qr_experts_create(qr_comm* comm, const qr_experts_options* options,
+                            qr_experts** experts) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (experts == nullptr) return is_null("experts");
+    *experts = nullptr;
+    *experts = reinterpret_cast<qr_experts*>(QR_TRY(own.make_experts(options)));
+    return Ok{};
+  });
+}
+
+qr_status qr_experts_destroy(qr_comm* comm, qr_experts* experts) {
+  return with(comm, [&](Communicator& own) {
+    return experts == nullptr ? Ok{} : own.destroy_experts(experts);
+  });
+}
+
+qr_status qr_experts_route_bytes(qr_comm* comm, qr_experts* experts, size_t* bytes) {
+  return with(comm, [&](Communicator& own) -> Result<> {
+    if (bytes == nullptr) return is_null("bytes");
+    *bytes = QR_TRY(own.find_experts(experts))->shape.route_bytes();
+    return Ok{};
+  });
+}
+
+qr_status qr_dispatch(qr_comm* comm, qr_experts* experts, const qr_dispatch_call* call,
+                      void* stream) {
+  return exchange(comm, experts, call, stream);
+}
+
+qr_status qr_combine(qr_comm* comm, qr_experts* experts, const qr_combine_call* call,
+                     void* stream) {
+  return exchange(comm, experts, call, stream);
 }
 
 qr_status qr_decline(qr_comm* comm) {

@@ -1,6 +1,7 @@
 // One rank's membership of one group.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -8,6 +9,8 @@
 #include "client/core/arguments.h"
 #include "client/core/device_choice.h"
 #include "client/core/eager_arguments.h"
+#include "client/core/experts.h"
+#include "client/core/post_office.h"
 #include "client/core/repeats.h"
 #include "client/core/sampler.h"
 #include "client/core/session.h"
@@ -37,6 +40,17 @@ class Communicator {
   // Counts a call that was rejected for its arguments. If peers made the call, the next one is then
   // reported as a mismatch.
   Error refuse(Error reason);
+
+  // Any thread may call these three.
+  Result<> send_recv(const qr_message* messages, size_t count, void* stream);
+  Result<std::shared_ptr<Batch>> start(const qr_message* messages, size_t count);
+  Courier& courier() { return post_office(Purpose::kMessages).courier(); }
+
+  Result<Experts*> make_experts(const qr_experts_options* options);
+  Result<Experts*> find_experts(const void* handle);
+  Result<> destroy_experts(const void* handle);
+  // A dispatch or a combine.
+  Result<> exchange(Experts& experts, Result<ExpertArguments> arguments, void* stream);
 
   Result<> synchronize(void* stream);
   Result<> join_streams(std::span<void* const> streams);
@@ -84,14 +98,28 @@ class Communicator {
   void count_call(const Call& call, const Signature& signature, uint64_t input_bytes);
   Result<> run_phases(const ResolvedCall& resolved, void* stream);
   Result<> hand_off(const ResolvedCall& resolved, const Task& task, void* stream);
-  Error fail(const Error& cause);
+  Error fail(const Error& cause) { return fail(cause, calls_); }
+  Error fail(const Error& cause, uint64_t call);
   Error fail(const Task& task, const Error& cause, void* stream);
   Result<> check_inline_on_cpu(const char* what) const;
   Result<> submit_eagerly(const qr_call& request);
   Result<> decline(const qr_call& request);
   Result<> permute(const qr_call& request, void* stream);
+  PostOffice& post_office(Purpose purpose);
+  Result<> gather_or_scatter(const qr_call& request, void* stream);
+  Result<> prepare(const Experts& experts, ExpertArguments& arguments, Place& rows, void* stream);
+  Result<> run_halves(Experts& experts, const ExpertArguments& arguments, const Place& rows,
+                      void* stream);
+
   template <class Phases>
-  Result<> in_stream_order(void* stream, Phases phases);
+  Result<> in_stream_order(void* stream, Phases phases) {
+    if (streams_ == nullptr) return phases();
+    QR_TRY(streams_->begin_call(stream));
+    const Result<> queued = phases();
+    // Also after a failure, since some of the phases may have been queued.
+    const Result<> ended = streams_->end_call(stream);
+    return queued ? ended : queued;
+  }
 
   // Members are destroyed in reverse order, so memory is unmapped before the session closes.
   const uint64_t generation_ = fork_generation();
@@ -108,6 +136,9 @@ class Communicator {
   StreamExecutor* streams_ = nullptr;  // executor_ on a GPU; null on the CPU
   CpuExecutor* cpu_ = nullptr;         // executor_ if it is the CPU's inline one
   std::unique_ptr<Watcher> watcher_;
+  std::list<Experts> experts_;
+  std::mutex post_offices_mutex_;
+  std::array<std::unique_ptr<PostOffice>, kPurposes> post_offices_;  // each from its first use
 
   std::optional<Sampler> sampler_;
   Resolver resolver_{plan_};
@@ -116,9 +147,8 @@ class Communicator {
   uint64_t bytes_ = 0;
   uint64_t posted_ = 0;
   uint64_t unequal_calls_ = 0;
-  std::atomic<uint32_t> timeout_ms_;  // a copy of control_'s timeout that any thread may read
   uint16_t refused_ = 0;
-  bool has_finished_ = false;
+  std::atomic<bool> has_finished_ = false;
 };
 
 }  // namespace qr::client

@@ -10,7 +10,7 @@ bool splits_input(Collective what) { return scatters(what) || what == Collective
 bool splits_output(Collective what) { return gathers(what) || what == Collective::kGather; }
 
 Result<> check_fields(const qr_call& request, Collective what) {
-  const bool is_rooted = has_root(what) || is_always_eager(what);
+  const bool is_rooted = has_root(what) || is_gather_or_scatter(what);
   if (request.eager != 1) return bad("eager is {}; it must be 0 or 1", request.eager);
   if (!is_rooted && !gathers(what)) return bad("{} cannot be eager", name(what));
   const auto stray = [&](const char* field) {

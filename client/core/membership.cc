@@ -49,8 +49,7 @@ Communicator::Communicator(Settings settings, std::unique_ptr<Session> session, 
       rank_(rank),
       ordinal_(chosen.ordinal),
       session_(std::move(session)),
-      gpu_(std::move(chosen.gpu)),
-      timeout_ms_(settings_.timeout.count()) {}
+      gpu_(std::move(chosen.gpu)) {}
 
 // This rank's local setup. Peers learn of a failure here later, in set_up_staging().
 Result<> Communicator::get_ready(const Answer& welcome) {
@@ -129,7 +128,9 @@ Communicator::~Communicator() {
 }
 
 void Communicator::finish() {
-  if (std::exchange(has_finished_, true)) return;
+  if (has_finished_.exchange(true)) return;
+  if (const std::scoped_lock lock(post_offices_mutex_); post_offices_[0])
+    post_offices_[0]->courier().drop_all();
   if (const Result<> drained = drain(); !drained) {
     control_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, drained.error().message)));
@@ -164,7 +165,6 @@ Result<> Communicator::status() {
 void Communicator::set_timeout(uint32_t timeout_ms) {
   control_->set_timeout(timeout_ms != 0 ? std::chrono::milliseconds(timeout_ms)
                                         : settings_.timeout);
-  timeout_ms_.store(control_->timeout().count(), std::memory_order_relaxed);
   watcher_->adopt_timeout();
 }
 
@@ -178,7 +178,7 @@ qr_comm_info Communicator::info() {
   info.algorithm = static_cast<qr_algorithm>(plan_.algorithm);
   info.codec = static_cast<qr_codec>(plan_.codec);
   info.blocks = launched_blocks(plan_);
-  info.timeout_ms = timeout_ms_;
+  info.timeout_ms = control_->timeout().count();
   info.staging_bytes = added_bytes(plan_);
   info.codec_min_bytes = plan_.tuning.codec_min_bytes;
   // The adapters must not leave to NCCL what is to be sampled.
@@ -186,6 +186,7 @@ qr_comm_info Communicator::info() {
   info.calls = load_acquire(control_->own().calls);
   info.bytes = load_acquire(control_->own().bytes);
   info.quantized_calls = load_acquire(control_->own().quantized_calls);
+  info.messages = load_acquire(control_->own().messages);
   info.culprit = -1;
   info.ordinal = ordinal_;
   info.has_failed_call = load_acquire(control_->own().has_failed_call) != 0 ? 1 : 0;

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <bit>
+
 #include "proto/base/error.h"
 #include "proto/base/socket.h"
 #include "proto/base/text_field.h"
@@ -64,6 +66,18 @@ Result<Answer> Session::request(RequestKind kind, uint64_t argument, const Check
   return send(make_request(kind, argument), check);
 }
 
+Result<Answer> Session::request_experts(uint64_t part_bytes, std::string_view description,
+                                        const Check& check) {
+  Request request = make_request(RequestKind::kExperts, part_bytes);
+  write_text(request.text, description);
+  return send(request, check);
+}
+
+Result<Answer> Session::connect_to_peer(int peer, Purpose purpose) {
+  const ConnectionId id{static_cast<uint32_t>(peer), static_cast<uint32_t>(purpose)};
+  return request(RequestKind::kConnect, std::bit_cast<uint64_t>(id));
+}
+
 Result<Answer> Session::exchange(Result<ExportedMemory> own, const Check& check) {
   Request request = make_request(RequestKind::kRegister, 0);
   if (!own) return send(with_error(request, own.error()), check);
@@ -88,6 +102,7 @@ void Session::tell(RequestKind kind, uint64_t argument) {
 }
 
 Result<Answer> Session::send(const Request& request, const Check& check, Fd fd) {
+  const std::scoped_lock lock(turn_);
   if (out_of_step_) return error(Status::kDaemonLost, "the daemon has stopped answering");
   outbox_.post(request, std::move(fd));
   return receive(check);

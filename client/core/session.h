@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <mutex>
 #include <vector>
 
 #include "client/core/fork_guard.h"
@@ -35,10 +36,15 @@ class Session {
   // Pings the daemon instead of joining. Returns the daemon's id.
   Result<uint64_t> probe();
 
-  // These four return when every rank has done the same, or the group has failed.
+  // The daemon answers at once. Any thread may call it, but it waits for another's request.
+  Result<Answer> connect_to_peer(int peer, Purpose purpose);
+
+  // These five return when every rank has done the same, or the group has failed.
   Result<Answer> join(const Join& join);
   // Calls `check`, if given, periodically while waiting. An error from `check` ends the wait.
   Result<Answer> request(RequestKind kind, uint64_t argument = 0, const Check& check = {});
+  Result<Answer> request_experts(uint64_t part_bytes, std::string_view description,
+                                 const Check& check);
   // Gives every rank all ranks' memory. If any passes an error, all get the lowest rank's.
   Result<Answer> exchange(Result<ExportedMemory> own, const Check& check);
   // Runs `step`, and gives every rank the same outcome: the error of the lowest rank that had one.
@@ -59,6 +65,7 @@ class Session {
   Result<> await_answer(const Check& check);
   Result<Answer> receive(const Check& check);
 
+  std::mutex turn_;  // from a request to its answer
   const PrivateFd socket_;
   Outbox outbox_{socket_.fd()};
   const std::chrono::milliseconds timeout_;

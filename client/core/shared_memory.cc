@@ -87,18 +87,46 @@ Result<SharedMemory> stage_on(Member member, LinkKind link, const Result<>& is_r
   return staging;
 }
 
-}  // namespace
-
-Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes) {
+Result<SharedMemory> take(Member member, const Answer& answer, bool peers_too,
+                          size_t touched_bytes) {
   SharedMemory buffer;
-  buffer.size_bytes = size_bytes;
-  const Result<> mapped = member.session.agree_on([&] {
-    return map_parts(member, answer, answer.reply.plan.link.maps_peer_buffers, size_bytes, buffer);
-  });
+  buffer.size_bytes = touched_bytes;
+  const Result<> mapped = member.session.agree_on(
+      [&] { return map_parts(member, answer, peers_too, touched_bytes, buffer); });
   if (mapped) return buffer;
   buffer.parts.clear();
   member.session.tell(RequestKind::kFree, static_cast<uint64_t>(answer.reply.memory.buffer));
   return mapped.error();
+}
+
+}  // namespace
+
+Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes) {
+  return take(member, answer, answer.reply.plan.link.maps_peer_buffers, size_bytes);
+}
+
+Result<SharedMemory> take_inboxes(Member member, const Answer& answer) {
+  return take(member, answer, true, answer.reply.memory.part_bytes);
+}
+
+Result<Connection> map_connection(Member member, const Answer& answer, int peer, bool clears) {
+  const MemoryGrant& grant = answer.reply.memory;
+  if (!answer.fds) return answer.fds.error();
+  const std::vector<Fd>& fds = *answer.fds;
+  std::array<Mapping, 2> parts;
+  if (grant.on_host != 0) {
+    Mapping host = QR_TRY(map_host_memory(fds.at(0), grant.host_bytes));
+    if (member.gpu != nullptr) host = QR_TRY(member.gpu->pin(host, grant.host_bytes));
+    parts = {part_of(host, grant.host_offsets[0]), part_of(host, grant.host_offsets[1])};
+  }
+  const Fd none;
+  for (size_t i = 0; grant.on_host == 0 && i < parts.size(); ++i) {
+    parts[i] = QR_TRY(member.gpu->import_memory(fds.empty() ? none : fds.at(i), grant.handles[i],
+                                                grant.part_bytes));
+    if (clears)
+      QR_TRY(member.gpu->zero(parts[i].get(), flagged_bytes(message_channels(answer.reply.plan))));
+  }
+  return member.rank < peer ? Connection{parts[0], parts[1]} : Connection{parts[1], parts[0]};
 }
 
 Result<std::vector<Mapping>> map_registered(Member member, const Answer& answer, std::byte* own) {

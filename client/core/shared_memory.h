@@ -29,6 +29,12 @@ struct Member {
 // Collective. Maps the buffer that `answer` grants. This rank's part comes zeroed.
 Result<SharedMemory> take_buffer(Member member, const Answer& answer, size_t size_bytes);
 
+// Collective. The same for the experts' inboxes, of which every rank maps all.
+Result<SharedMemory> take_inboxes(Member member, const Answer& answer);
+
+// Not collective. With `clears`, it zeroes the flags in both parts.
+Result<Connection> map_connection(Member member, const Answer& answer, int peer, bool clears);
+
 // Collective. Maps the peers' registered memory, which `answer` has. The error is kUnsupported if
 // a rank cannot.
 Result<std::vector<Mapping>> map_registered(Member member, const Answer& answer, std::byte* own);

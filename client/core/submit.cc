@@ -148,22 +148,14 @@ Result<> Communicator::submit_new(const qr_call& request, void* stream) {
   if (gpu_was_reset()) return status();
   if (request.collective == QR_PERMUTE) return permute(request, stream);
   if (request.collective == QR_DECLINE) return decline(request);
+  if (request.collective == QR_GATHER || request.collective == QR_SCATTER)
+    return gather_or_scatter(request, stream);
   Arguments arguments(rank_, plan_.world);
   if (const Result<> fit = prepare(request, arguments, stream); !fit) return refuse(fit.error());
   if (sampler_) sample(request, arguments.task(), stream);
   Result<> queued = run(request, arguments.task(), arguments.regions()[0].size_bytes, stream);
   if (queued || queued.error().status == Status::kDeclined) return queued;
   return fail(arguments.task(), queued.error(), stream);
-}
-
-template <class Phases>
-Result<> Communicator::in_stream_order(void* stream, Phases phases) {
-  if (streams_ == nullptr) return phases();
-  QR_TRY(streams_->begin_call(stream));
-  const Result<> queued = phases();
-  // Also after a failure, since some of the phases may have been queued.
-  const Result<> ended = streams_->end_call(stream);
-  return queued ? ended : queued;
 }
 
 Result<> Communicator::run(const qr_call& request, Task& task, uint64_t input_bytes, void* stream) {
@@ -209,10 +201,10 @@ Result<> Communicator::run_phases(const ResolvedCall& resolved, void* stream) {
 
 // Part of the call may be under way, so the peers cannot go on either. Returns the group's first
 // failure, which may be an earlier one.
-Error Communicator::fail(const Error& cause) {
+Error Communicator::fail(const Error& cause, uint64_t call) {
   Failure failure = make_failure(cause.status, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, cause.message));
-  failure.call = calls_;
+  failure.call = call;
   Error first = control_->raise(failure);
   store_release(control_->own().has_failed_call, 1);
   return first;

@@ -2,7 +2,8 @@
  *
  * Every function returns a qr_status, and qr_last_error() then gives the cause in words.
  * One thread at a time may use a communicator, except for qr_comm_abort, qr_comm_status and
- * qr_comm_get_info, which any thread may call until qr_comm_leave begins.
+ * qr_comm_get_info, which any thread may call until qr_comm_leave begins, and for the functions
+ * that send and receive, which any thread may call until qr_comm_finish begins.
  *
  * Each struct starts with its own size. Zero the struct, set `struct_size` to its sizeof, and fill
  * in what you need: zero means the default in every field. Later releases only append fields, and
@@ -61,8 +62,8 @@ typedef QR_ENUM(qr_collective){
     QR_BARRIER = 6,        /* none */
     QR_PERMUTE = 7,        /* [d0, d1, d2] to [d1, d0, d2], on this rank alone */
     QR_DECLINE = 8,        /* none: see qr_decline */
-    QR_GATHER = 9,         /* count, W * count at the root; only with qr_call.eager */
-    QR_SCATTER = 10        /* W * count at the root, count; only with qr_call.eager */
+    QR_GATHER = 9,         /* count, W * count at the root */
+    QR_SCATTER = 10        /* W * count at the root, count */
 } qr_collective;
 
 typedef QR_ENUM(qr_backend){QR_BACKEND_AUTO = 0, /* the thread's current GPU, else the CPU */
@@ -237,7 +238,80 @@ typedef struct qr_comm_info {
   uint32_t has_failed_call;
   /* The fields below are written only if `struct_size` is set. */
   uint64_t quantized_calls; /* of `calls`: those that used a lossy codec */
+  uint64_t messages;        /* sends and receives, which `calls` leaves out */
 } qr_comm_info;
+
+/* A send or a receive. Messages from one rank to another arrive in order. The receiver must name
+ * the same count and dtype, or the group fails with QR_MISMATCH. */
+typedef struct qr_message {
+  uint32_t struct_size;
+  uint32_t receives; /* 0 sends `data`, and 1 receives into it */
+  int32_t peer;      /* the rank itself only if the batch has both ends; or QR_ANY_PEER */
+  qr_dtype dtype;
+  void* data;
+  uint64_t count;
+} qr_message;
+
+/* For a receive on the CPU: the next message of any other rank. */
+#define QR_ANY_PEER (-1)
+
+/* A batch of messages that goes on in the background, on the CPU. */
+typedef struct qr_request qr_request;
+
+/* Routes tokens to the experts of a mixture, and their results back. With W ranks, rank r holds the
+ * r-th run of num_experts / W experts: its "local" ones. */
+typedef struct qr_experts qr_experts;
+
+/* All ranks must pass the same. */
+typedef struct qr_experts_options {
+  uint32_t struct_size;
+  qr_dtype dtype;       /* QR_F16, QR_BF16 or QR_F32 */
+  uint32_t num_experts; /* a multiple of W, up to 1,024 */
+  uint32_t max_tokens;  /* of one rank in one dispatch; up to 65,536 */
+  uint32_t hidden;      /* values in a token */
+  uint32_t top_k;       /* up to 32 */
+  uint32_t capacity;    /* rows for each expert; W * max_tokens, which always suffices */
+  uint32_t reserved;    /* must be zero */
+} qr_experts_options;
+
+/* A call may be made twice with the same inputs, first for its send half and then for its receive
+ * half, so that other work can run between them. The send half reads only the inputs, which must
+ * stay as they are until the receive half. A qr_experts has one call under way at a time. */
+typedef QR_ENUM(qr_half){QR_BOTH_HALVES = 0, QR_SEND_HALF = 1, QR_RECEIVE_HALF = 2} qr_half;
+
+/* Its arrays lie on the communicator's device, and must not overlap. */
+typedef struct qr_dispatch_call {
+  uint32_t struct_size;
+  qr_half half;
+  qr_codec codec;
+  qr_dtype ids_dtype; /* QR_I32 or QR_I64 */
+  uint64_t tokens;    /* it may differ between ranks, and may be 0 */
+  const void* in;     /* [tokens, hidden] */
+  const void* ids;    /* [tokens, top_k]; -1 is no expert, and one that repeats takes one row */
+  /* [local experts, capacity, hidden]. An expert's first rows are written, in the order of the
+   * ranks and their tokens, and the rest are left as they are. */
+  void* rows;
+  int32_t* counts;   /* [local experts]: how many rows each has */
+  void* route;       /* qr_experts_route_bytes(), aligned to 16 bytes; for qr_combine */
+  uint32_t fp8;      /* 1: `rows` gets E4M3 bytes. `hidden` must be a multiple of 128. */
+  uint32_t reserved; /* must be zero */
+  float* scales;     /* with `fp8`: [local experts, capacity, hidden / 128], to multiply them by */
+} qr_dispatch_call;
+
+/* out[t] = the sum over k of weights[t, k] * the row of token t's expert k. Products and sums are
+ * f32, in the order of k. If `rows` lies in a group buffer, it must do so on all ranks, in the same
+ * one, and an exact call on a fast link then reads it in place. */
+typedef struct qr_combine_call {
+  uint32_t struct_size;
+  qr_half half;
+  qr_codec codec;
+  uint32_t reserved;    /* must be zero */
+  uint64_t tokens;      /* as in the dispatch */
+  const void* rows;     /* [local experts, capacity, hidden] */
+  const void* route;    /* from one dispatch, the same on all ranks */
+  const float* weights; /* [tokens, top_k] */
+  void* out;            /* [tokens, hidden] */
+} qr_combine_call;
 
 /* The calling thread's default stream: equal to cudaStreamPerThread and hipStreamPerThread. */
 #define QR_STREAM_PER_THREAD ((void*)2)
@@ -320,9 +394,50 @@ QR_API qr_status qr_reduce(qr_comm* comm, const void* in, void* out, size_t coun
                            qr_op op, qr_codec codec, int root, void* stream);
 QR_API qr_status qr_all_to_all(qr_comm* comm, const void* in, void* out, size_t count,
                                qr_dtype dtype, void* stream);
+QR_API qr_status qr_gather(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                           int root, void* stream);
+QR_API qr_status qr_scatter(qr_comm* comm, const void* in, void* out, size_t count, qr_dtype dtype,
+                            int root, void* stream);
 QR_API qr_status qr_barrier(qr_comm* comm, void* stream);
 QR_API qr_status qr_permute(qr_comm* comm, const void* in, void* out, size_t d0, size_t d1,
                             size_t d2, size_t element_bytes, void* stream);
+
+/* Sends and receives as one batch, in which no message holds up those of another peer or direction.
+ * It involves only those peers, and is not ordered with collectives, except by `stream`. Like
+ * qr_submit, it is queued on a GPU and blocks on the CPU. A send may wait for its receive. The
+ * first message between two ranks needs the daemon. */
+QR_API qr_status qr_send_recv(qr_comm* comm, const qr_message* messages, size_t count,
+                              void* stream);
+
+/* Batches of one. */
+QR_API qr_status qr_send(qr_comm* comm, const void* in, size_t count, qr_dtype dtype, int peer,
+                         void* stream);
+QR_API qr_status qr_recv(qr_comm* comm, void* out, size_t count, qr_dtype dtype, int peer,
+                         void* stream);
+
+/* On the CPU: starts a batch, and returns at once. Its memory is in use until it is done, or until
+ * qr_comm_finish, which drops it. Free the request at any time. */
+QR_API qr_status qr_send_recv_start(qr_comm* comm, const qr_message* messages, size_t count,
+                                    qr_request** request);
+/* Both return the batch's outcome once it is done. The timeout applies only to waiting. `peer`,
+ * which may be NULL, gets that of the first message, as for QR_ANY_PEER. */
+QR_API qr_status qr_request_test(qr_comm* comm, qr_request* request, int* is_done);
+QR_API qr_status qr_request_wait(qr_comm* comm, qr_request* request, int* peer);
+QR_API void qr_request_free(qr_request* request);
+
+/* Collective. The experts last until qr_experts_destroy, which is not collective and waits for this
+ * rank's queued calls, or until qr_comm_leave. */
+QR_API qr_status qr_experts_create(qr_comm* comm, const qr_experts_options* options,
+                                   qr_experts** experts);
+QR_API qr_status qr_experts_destroy(qr_comm* comm, qr_experts* experts);
+QR_API qr_status qr_experts_route_bytes(qr_comm* comm, qr_experts* experts, size_t* bytes);
+
+/* Collective, and queued as by qr_submit. Too many tokens, an id out of range, or an expert over
+ * its capacity fails the group with QR_INVALID_ARGUMENT. A failed dispatch has counts of 0. */
+QR_API qr_status qr_dispatch(qr_comm* comm, qr_experts* experts, const qr_dispatch_call* call,
+                             void* stream);
+QR_API qr_status qr_combine(qr_comm* comm, qr_experts* experts, const qr_combine_call* call,
+                            void* stream);
 
 /* Called in place of the collective that the peers call next, to cancel it. Every rank gets
  * QR_DECLINED, nothing is written, and the group stays usable. So one rank can make all fall back

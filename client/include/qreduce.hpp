@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "qreduce.h"
 
@@ -53,6 +54,61 @@ class Buffer {
 
   std::unique_ptr<void, Free> memory_;
   size_t size_bytes_ = 0;
+};
+
+// From Communicator::start(). Like a Buffer, it keeps the rank in the group.
+class Request {
+ public:
+  bool is_done() const {
+    int done = 0;
+    check(qr_request_test(comm_.get(), request_.get(), &done));
+    return done != 0;
+  }
+  // Returns the peer of the batch's first message.
+  int wait() const {
+    int peer = 0;
+    check(qr_request_wait(comm_.get(), request_.get(), &peer));
+    return peer;
+  }
+
+ private:
+  friend class Communicator;
+
+  Request(std::shared_ptr<qr_comm> comm, qr_request* request)
+      : comm_(std::move(comm)), request_(request, qr_request_free) {}
+
+  std::shared_ptr<qr_comm> comm_;
+  std::shared_ptr<qr_request> request_;
+};
+
+// From Communicator::experts(). Like a Buffer, it keeps the rank in the group.
+class Experts {
+ public:
+  qr_experts* get() const noexcept { return experts_.get(); }
+
+  size_t route_bytes() const {
+    size_t size_bytes = 0;
+    check(qr_experts_route_bytes(comm_.get(), experts_.get(), &size_bytes));
+    return size_bytes;
+  }
+  void dispatch(qr_dispatch_call call, void* stream = nullptr) const {
+    call.struct_size = sizeof call;
+    check(qr_dispatch(comm_.get(), experts_.get(), &call, stream));
+  }
+  void combine(qr_combine_call call, void* stream = nullptr) const {
+    call.struct_size = sizeof call;
+    check(qr_combine(comm_.get(), experts_.get(), &call, stream));
+  }
+
+ private:
+  friend class Communicator;
+
+  Experts(const std::shared_ptr<qr_comm>& comm, qr_experts* experts)
+      : comm_(comm),
+        experts_(experts, [comm](qr_experts* held) { qr_experts_destroy(comm.get(), held); }) {}
+
+  std::shared_ptr<qr_comm> comm_;
+  std::shared_ptr<qr_experts> experts_;
 };
 
 // Memory from qr_host_alloc.
@@ -114,10 +170,43 @@ class Communicator {
                   void* stream = nullptr) const {
     check(qr_all_to_all(get(), in, out, count, dtype, stream));
   }
+  void gather(const void* in, void* out, size_t count, qr_dtype dtype, int root,
+              void* stream = nullptr) const {
+    check(qr_gather(get(), in, out, count, dtype, root, stream));
+  }
+  void scatter(const void* in, void* out, size_t count, qr_dtype dtype, int root,
+               void* stream = nullptr) const {
+    check(qr_scatter(get(), in, out, count, dtype, root, stream));
+  }
   void barrier(void* stream = nullptr) const { check(qr_barrier(get(), stream)); }
   void permute(const void* in, void* out, size_t d0, size_t d1, size_t d2, size_t element_bytes,
                void* stream = nullptr) const {
     check(qr_permute(get(), in, out, d0, d1, d2, element_bytes, stream));
+  }
+
+  void send(const void* in, size_t count, qr_dtype dtype, int peer, void* stream = nullptr) const {
+    check(qr_send(get(), in, count, dtype, peer, stream));
+  }
+  void recv(void* out, size_t count, qr_dtype dtype, int peer, void* stream = nullptr) const {
+    check(qr_recv(get(), out, count, dtype, peer, stream));
+  }
+  void send_recv(std::vector<qr_message> batch, void* stream = nullptr) const {
+    for (qr_message& message : batch) message.struct_size = sizeof message;
+    check(qr_send_recv(get(), batch.data(), batch.size(), stream));
+  }
+  Request start(std::vector<qr_message> batch) const {
+    for (qr_message& message : batch) message.struct_size = sizeof message;
+    qr_request* request = nullptr;
+    check(qr_send_recv_start(get(), batch.data(), batch.size(), &request));
+    return {comm_, request};
+  }
+
+  // Collective.
+  Experts experts(qr_experts_options options) const {
+    options.struct_size = sizeof options;
+    qr_experts* made = nullptr;
+    check(qr_experts_create(get(), &options, &made));
+    return {comm_, made};
   }
 
   // Collective.

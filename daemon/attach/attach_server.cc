@@ -187,7 +187,7 @@ bool AttachServer::relay(const Member& member, Group& group) const try {
     if (!packet) return true;
     const auto request = packet->as<Request>();
     const bool is_in_order = packet->bytes.size() == sizeof(Request) &&
-                             request.kind <= RequestKind::kRegister && is_valid(request.status) &&
+                             request.kind < RequestKind::kCount && is_valid(request.status) &&
                              !(is_answered(request.kind) && has_unread_replies(member.socket));
     if (is_in_order) group.handle(member.join.rank, request, packet->fds);
     close_all(packet->fds);

@@ -1,6 +1,7 @@
 #include "daemon/group/group.h"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "daemon/service/headroom.h"
@@ -154,6 +155,8 @@ void Group::handle(int rank, const Request& request, std::vector<Fd>& fds) {
     if (resources_) resources_->release(rank, static_cast<BufferId>(request.argument));
     return;
   }
+  if (request.kind == RequestKind::kConnect)
+    return connect(rank, std::bit_cast<ConnectionId>(request.argument));
   ranks_[rank].waiting = true;
   ranks_[rank].request = request;
   ranks_[rank].member->attached.swap(fds);
@@ -162,6 +165,30 @@ void Group::handle(int rank, const Request& request, std::vector<Fd>& fds) {
     if (ranks_[other].seat == Seat::kVacated) return lose(other);
   }
   if (resources_ && waiting_ranks() == all_ranks(world_)) finish_round();
+}
+
+// It is no round, since the peer may come much later, or may have sent its messages and left.
+void Group::connect(int rank, ConnectionId id) {
+  const auto grant = [&]() -> Result<Granted> {
+    if (failure_) return to_error(*failure_);
+    if (!resources_) return error(Status::kInvalidArgument, "the group has not formed yet");
+    try {
+      const auto turn = turn_to_map();
+      return resources_->connect(rank, id);
+    } catch (const std::exception& failure) {
+      return exhausted(failure);
+    }
+  };
+  const Fd& socket = ranks_[rank].member->socket;
+  const Result<Granted> granted = grant();
+  if (!granted) return send_refusal(socket, granted.error());
+  const int code =
+      send_grant(socket, reply_with(*granted), granted->fds, Clock::now() + kTransitWait);
+  if (code == 0) return;
+  // The peer may be told that this rank clears the memory.
+  const Error reason = exhausted(describe_errno(code));
+  fail(make_failure(reason.status, 0, reason.message));
+  send_refusal(socket, reason);
 }
 
 void Group::give_up(int rank) {
@@ -177,6 +204,13 @@ void Group::finish_round() {
   const Request& first = ranks_[0].request;
   for (int rank = 1; rank < world_; ++rank) {
     const Request& other = ranks_[rank].request;
+    const bool are_experts = other.kind == first.kind && first.kind == RequestKind::kExperts;
+    if (are_experts && read_text(other.text) != read_text(first.text)) {
+      return fail(make_failure(
+          Status::kMismatch, RankSet{1} << rank,
+          fmt::format("rank 0 asked for {}, rank {} for {}", printable(read_text(first.text)), rank,
+                      printable(read_text(other.text)))));
+    }
     if (other.kind == first.kind && other.argument == first.argument) continue;
     if (other.kind != first.kind) {
       return fail(make_failure(
@@ -232,10 +266,15 @@ void Group::refuse_waiting(const Error& reason) {
   }
 }
 
-void Group::grant_to_waiting(const Granted& granted) {
+Reply Group::reply_with(const Granted& granted) const {
   Reply reply{};
   reply.plan = resources_->plan();
   reply.memory = granted.memory;
+  return reply;
+}
+
+void Group::grant_to_waiting(const Granted& granted) {
+  const Reply reply = reply_with(granted);
   const auto deadline = Clock::now() + kTransitWait;
   for (Rank& rank : ranks_) {
     if (!rank.waiting) continue;

@@ -68,10 +68,12 @@ class Group {
   void lose(int rank);
 
   void welcome();
+  void connect(int rank, ConnectionId id);
   void finish_round();
   Result<Granted> serve_round();
   Result<Granted> pass_exports_round();
   void refuse_waiting(const Error& reason);
+  Reply reply_with(const Granted& granted) const;
   void grant_to_waiting(const Granted& granted);
   void withdraw(const Granted& granted, const Error& reason);
   void give_up(int rank);

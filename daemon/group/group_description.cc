@@ -75,7 +75,7 @@ api::Group Group::describe_locked() {
     if (!resources_) continue;
     RankPage& page = resources_->control().page().rank(number);
     shown.set_calls(load_acquire(page.calls));
-    shown.set_bytes(load_acquire(page.bytes));
+    shown.set_bytes(load_acquire(page.bytes) + load_acquire(page.message_bytes));
     shown.set_saved_bytes(load_acquire(page.saved_bytes));
     shown.set_quantized_calls(load_acquire(page.quantized_calls));
     const bool on_cpu = resources_->plan().backend == BackendKind::kCpu;

@@ -70,31 +70,41 @@ uint64_t GroupResources::total_bytes() const {
   uint64_t total = 0;
   for (const auto& memory : {page_, staging_, bounce_}) total += memory ? memory->total_bytes() : 0;
   for (const auto& [id, buffer] : buffers_) total += buffer.memory->total_bytes();
+  for (const auto& [id, connection] : connections_) total += connection.memory->total_bytes();
   return total;
 }
 
 Result<Granted> GroupResources::serve(RequestKind kind, uint64_t argument) {
-  if (started_) return kind == RequestKind::kAllocate ? add_buffer(argument) : out_of_order();
+  const bool adds_buffer = kind == RequestKind::kAllocate || kind == RequestKind::kExperts;
+  if (started_) return adds_buffer ? add_buffer(kind, argument) : out_of_order();
   if (kind == RequestKind::kStage) return stage(static_cast<LinkKind>(argument));
   if (kind == RequestKind::kBounce && staging_) return make_bounce();
   if (kind == RequestKind::kStart && staging_) return start();
   return out_of_order();
 }
 
-Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size_t part_bytes) {
+Result<std::shared_ptr<GroupMemory>> GroupResources::allocate(bool on_host, size_t part_bytes,
+                                                              std::span<const Uuid> devices) {
   if (part_bytes > kMaxMessageBytes) {
     return error(Status::kOutOfMemory, "{} bytes do not fit in memory", part_bytes);
   }
   if (!on_host && backend_ == nullptr) return GroupMemory::in_ranks(part_bytes);
   const uint64_t granule = on_host ? 4 * kKiB : 2 * kMiB;
   const uint64_t charged = round_up<uint64_t>(std::max<size_t>(part_bytes, 1), granule);
-  Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kMemory, charged * plan_.world));
+  Charge charge =
+      QR_TRY(services_.quotas.charge(owner_, Resource::kMemory, charged * devices.size()));
   if (on_host)
-    return GroupMemory::on_host(static_cast<int>(plan_.world), part_bytes, std::move(charge));
+    return GroupMemory::on_host(static_cast<int>(devices.size()), part_bytes, std::move(charge));
   std::shared_ptr<GroupMemory> memory =
-      QR_TRY(GroupMemory::on_gpus(*backend_, devices_, part_bytes, std::move(charge)));
-  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices_));
-  if (plan_.executor == Executor::kDaemon)
+      QR_TRY(GroupMemory::on_gpus(*backend_, devices, part_bytes, std::move(charge)));
+  if (services_.gpu_tenants.must_clear_for(owner_)) QR_TRY(memory->clear(*backend_, devices));
+  return memory;
+}
+
+Result<std::shared_ptr<GroupMemory>> GroupResources::allocate_for_calls(bool on_host,
+                                                                        size_t part_bytes) {
+  std::shared_ptr<GroupMemory> memory = QR_TRY(allocate(on_host, part_bytes, devices_));
+  if (!on_host && plan_.executor == Executor::kDaemon)
     QR_TRY(memory->map(devices_, plan_.link.maps_peer_buffers));
   return memory;
 }
@@ -105,12 +115,12 @@ Result<Granted> GroupResources::stage(LinkKind link) {
   if (link != LinkKind::kAuto) {
     plan_ = QR_TRY(services_.planner.settle(joins_, policy_, link, control_, survey_));
   }
-  staging_ = QR_TRY(allocate(!plan_.link.stages_on_gpus, staging_bytes(plan_)));
+  staging_ = QR_TRY(allocate_for_calls(!plan_.link.stages_on_gpus, staging_bytes(plan_)));
   return Granted{staging_->grant(), staging_->fds()};
 }
 
 Result<Granted> GroupResources::make_bounce() {
-  bounce_ = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, plan_.bounce_bytes));
+  bounce_ = QR_TRY(allocate_for_calls(plan_.backend == BackendKind::kCpu, plan_.bounce_bytes));
   return Granted{bounce_->grant(), bounce_->fds()};
 }
 
@@ -130,12 +140,15 @@ Result<Granted> GroupResources::start() {
   return Granted{};
 }
 
-Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
+Result<Granted> GroupResources::add_buffer(RequestKind kind, size_t size_bytes) {
   Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kBuffers));
-  auto memory = QR_TRY(allocate(plan_.backend == BackendKind::kCpu, size_bytes));
+  const bool is_for_calls = kind == RequestKind::kAllocate;
+  auto memory =
+      QR_TRY(is_for_calls ? allocate_for_calls(plan_.backend == BackendKind::kCpu, size_bytes)
+                          : allocate(!plan_.link.stages_on_gpus, size_bytes, devices_));
   const auto id = static_cast<BufferId>(++last_buffer_);
   buffers_[id] = {memory, all_ranks(static_cast<int>(plan_.world)), std::move(charge)};
-  if (executor_) executor_->add_buffer(id, mapped(memory));
+  if (executor_ && is_for_calls) executor_->add_buffer(id, mapped(memory));
   Granted granted{memory->grant(), memory->fds()};
   granted.memory.buffer = id;
   return granted;
@@ -144,6 +157,25 @@ Result<Granted> GroupResources::add_buffer(size_t size_bytes) {
 Result<BufferId> GroupResources::number_registered_buffer() {
   if (!started_ || !launches_inline(plan_)) return out_of_order();
   return static_cast<BufferId>(++last_buffer_);
+}
+
+Result<Granted> GroupResources::connect(int rank, ConnectionId id) {
+  const auto own = static_cast<uint32_t>(rank);
+  if (!started_ || id.peer >= plan_.world || id.peer == own || id.purpose >= kPurposes)
+    return out_of_order();
+  const auto [lower, higher] = std::minmax(own, id.peer);
+  const std::tuple key{lower, higher, id.purpose};
+  const bool is_new = !connections_.contains(key);
+  if (is_new) {
+    Charge charge = QR_TRY(services_.quotas.charge(owner_, Resource::kBuffers));
+    auto memory = QR_TRY(allocate(!plan_.link.stages_on_gpus, connection_part_bytes(plan_),
+                                  std::array{devices_[lower], devices_[higher]}));
+    connections_[key] = {std::move(memory), 0, std::move(charge)};
+  }
+  const GroupMemory& memory = *connections_[key].memory;
+  Granted granted{memory.grant(), memory.fds()};
+  granted.memory.is_new = is_new ? 1 : 0;
+  return granted;
 }
 
 void GroupResources::release(int rank, BufferId id) {

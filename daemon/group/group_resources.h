@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "daemon/executor/executor_thread.h"
 #include "daemon/group/group_memory.h"
@@ -36,6 +37,8 @@ class GroupResources {
   // Carries out a request that every rank has made.
   Result<Granted> serve(RequestKind kind, uint64_t argument);
   Result<BufferId> number_registered_buffer();
+  // Its parts are those of the lower rank and of the higher. It lasts as long as the group.
+  Result<Granted> connect(int rank, ConnectionId id);
 
   // A buffer is freed only when every rank has released it: on HIP it must outlive its importers.
   void release(int rank, BufferId id);
@@ -50,9 +53,13 @@ class GroupResources {
 
   Result<Granted> stage(LinkKind link);
   Result<Granted> make_bounce();
-  Result<Granted> add_buffer(size_t size_bytes);
+  Result<Granted> add_buffer(RequestKind kind, size_t size_bytes);
   Result<Granted> start();
-  Result<std::shared_ptr<GroupMemory>> allocate(bool on_host, size_t part_bytes);
+  // With a part for each of `devices`.
+  Result<std::shared_ptr<GroupMemory>> allocate(bool on_host, size_t part_bytes,
+                                                std::span<const Uuid> devices);
+  // For all ranks, and mapped for the daemon executor.
+  Result<std::shared_ptr<GroupMemory>> allocate_for_calls(bool on_host, size_t part_bytes);
 
   const std::vector<Join> joins_;
   const Policy policy_;
@@ -68,6 +75,7 @@ class GroupResources {
   std::shared_ptr<GroupMemory> staging_;
   std::shared_ptr<GroupMemory> bounce_;
   std::map<BufferId, Buffer> buffers_;
+  std::map<std::tuple<uint32_t, uint32_t, uint32_t>, Buffer> connections_;  // by ranks and purpose
   uint32_t last_buffer_ = 0;
   bool started_ = false;
   std::unique_ptr<ExecutorThread> executor_;

@@ -4,7 +4,9 @@
 #include <memory>
 #include <optional>
 
+#include "kernels/api/experts.h"
 #include "kernels/api/interface.h"
+#include "kernels/api/messages.h"
 #include "kernels/api/permutation.h"
 #include "kernels/select/resolver.h"
 #include "proto/shared/control_block.h"
@@ -49,6 +51,10 @@ class RankExecutor : public Interface {
   virtual Result<> normalize(const Task& task, NormPhase phase, void* stream) = 0;
 
   virtual Result<> permute(const Permutation& permutation, void* stream) = 0;
+
+  // `inboxes` go by rank. The result must not outlive this executor.
+  virtual Result<std::unique_ptr<ExpertExecutor>> make_experts(const ExpertShape& shape,
+                                                               std::vector<Mapping> inboxes) = 0;
 };
 
 // What only a GPU's has, since its calls return before they have run.
@@ -70,6 +76,9 @@ class StreamExecutor : public RankExecutor {
   virtual Result<> join_streams(std::span<void* const> streams) = 0;
   // Waits for all queued calls.
   virtual Result<> drain() = 0;
+
+  // Any thread may call it. The result must not outlive this executor.
+  virtual std::unique_ptr<GpuMessenger> make_messenger() const = 0;
 };
 
 // Whether CPU ranks copy straight from each other's memory. kAuto does where that is faster.

@@ -144,7 +144,7 @@ class Exchange {
   // A share of the wrong size is taken and dropped, so that later calls find their own messages.
   void receive(int peer) {
     FifoReader& fifo = readers_[peer];
-    const Message& message = fifo.next();
+    const FifoEntry& message = fifo.next();
     if ((message.tag & ~kLent) != call_.tag) {
       failure_ = call_.control.raise_mismatch(peer, call_.number);
       return;
@@ -166,7 +166,7 @@ class Exchange {
     if ((received_[peer] += size) == size_bytes) receiving_ ^= only(peer);
   }
 
-  void borrow(int peer, const Message& message, std::span<std::byte> to) {
+  void borrow(int peer, const FifoEntry& message, std::span<std::byte> to) {
     RemoteBytes bytes{};
     std::memcpy(&bytes, message.data, sizeof bytes);
     has_borrowed_ = true;

@@ -30,14 +30,14 @@ inline constexpr uint32_t kEagerTag = 2;
 // Where a FIFO lies, and how many messages have passed this end of it.
 class FifoEnd {
  public:
-  FifoEnd(Message* messages, std::byte* slots, uint32_t slot_bytes)
+  FifoEnd(FifoEntry* messages, std::byte* slots, uint32_t slot_bytes)
       : messages_(messages), slots_(slots), slot_bytes_(slot_bytes) {}
 
   uint32_t slot_bytes() const { return slot_bytes_; }
-  Message& next() const { return messages_[count_ % kFifoDepth]; }
+  FifoEntry& next() const { return messages_[count_ % kFifoDepth]; }
   // Where the next message's data lies, if it has this size.
   std::byte* data(size_t size_bytes) const {
-    return size_bytes <= sizeof Message::data ? next().data : slot(count_);
+    return size_bytes <= sizeof FifoEntry::data ? next().data : slot(count_);
   }
 
  protected:
@@ -45,12 +45,12 @@ class FifoEnd {
   uint32_t next_flag() const { return static_cast<uint32_t>(2 * count_ + 1); }
 
   std::byte* slot(uint64_t message) const { return slots_ + message % kFifoDepth * slot_bytes_; }
-  const Message& after_next() const { return messages_[(count_ + 1) % kFifoDepth]; }
+  const FifoEntry& after_next() const { return messages_[(count_ + 1) % kFifoDepth]; }
 
   uint64_t count_ = 0;
 
  private:
-  Message* messages_;
+  FifoEntry* messages_;
   std::byte* slots_;
   uint32_t slot_bytes_;
 };
@@ -97,7 +97,7 @@ class FifoWriter : public FifoEnd {
   RankSet unread_by() { return behind(0); }
 
   void post(uint32_t tag, uint64_t value) {
-    Message& message = next();
+    FifoEntry& message = next();
     message.tag = tag;
     message.value = value;
     store_release(message.flag, next_flag());
@@ -107,7 +107,7 @@ class FifoWriter : public FifoEnd {
   // next, if that is like it: see lines.h.
   void speed_up(size_t size_bytes) const {
     constexpr size_t kMostBytes = 2 * kKiB;
-    if (size_bytes <= sizeof Message::data) return;
+    if (size_bytes <= sizeof FifoEntry::data) return;
     for (size_t at = 0; at < std::min(size_bytes, kMostBytes); at += kCacheLineBytes) {
       hand_over(slot(count_ - 1) + at);
       fetch_to_write(slot(count_) + at);

@@ -16,7 +16,7 @@ Result<> Handshake::post(const std::byte* data, size_t size_bytes) {
 }
 
 bool Handshake::agrees(int peer) const {
-  const Message& theirs = fifos_.broadcasts[peer].next();
+  const FifoEntry& theirs = fifos_.broadcasts[peer].next();
   return theirs.tag == tag() && theirs.value == digest_;
 }
 
@@ -34,7 +34,7 @@ Error Handshake::explain_difference() const {
   RankSet different = 0;
   RankSet out_of_step = 0;
   each_rank(peers_, [&](int peer) {
-    const Message& theirs = fifos_.broadcasts[peer].next();
+    const FifoEntry& theirs = fifos_.broadcasts[peer].next();
     if (theirs.tag != tag()) out_of_step |= only(peer);
     if (!agrees(peer)) different |= only(peer);
     is_declined |= theirs.value == kDeclines;
@@ -46,7 +46,7 @@ Error Handshake::explain_difference() const {
 
 // A leader that made another call gives no verdict, so its handshake comes first. After any
 // difference, this rank reads all handshakes to name it.
-Result<> Handshake::follow(int leader, Message& verdict) {
+Result<> Handshake::follow(int leader, FifoEntry& verdict) {
   QR_TRY(control_.await([&] { return silent(fifos_.broadcasts, only(leader)); }, wait_));
   if (!agrees(leader)) return complete();
   // Pairs with the release in announce().
@@ -57,7 +57,7 @@ Result<> Handshake::follow(int leader, Message& verdict) {
   return Ok{};
 }
 
-void Handshake::announce(Message& verdict, bool all_agree) const {
+void Handshake::announce(FifoEntry& verdict, bool all_agree) const {
   verdict.tag = all_agree ? 1 : 0;
   store_release(verdict.value, number_);
   tap_doorbell(control_.own().doorbell);

@@ -53,7 +53,7 @@ class Handshake {
     const int leader = control_.rank() / kTeamRanks * kTeamRanks;
     CpuFlags& flags = *fifos_.flags[leader];
     std::byte* const data =
-        size_bytes_ <= sizeof Message::data ? flags.verdict.data : flags.verdict_data;
+        size_bytes_ <= sizeof FifoEntry::data ? flags.verdict.data : flags.verdict_data;
     if (leader != control_.rank()) {
       QR_TRY(follow(leader, flags.verdict));
       return data;
@@ -73,8 +73,8 @@ class Handshake {
   bool agrees(int peer) const;
   Result<> await_all();
   Error explain_difference() const;
-  Result<> follow(int leader, Message& verdict);
-  void announce(Message& verdict, bool all_agree) const;
+  Result<> follow(int leader, FifoEntry& verdict);
+  void announce(FifoEntry& verdict, bool all_agree) const;
 
   ControlBlock& control_;
   Fifos& fifos_;

@@ -2,6 +2,7 @@
 
 #include "kernels/api/host_access.h"
 #include "kernels/api/rank.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/inline_calls.h"
 #include "proto/base/error.h"
@@ -95,6 +96,11 @@ class CpuRankExecutor final : public CpuExecutor {
     return Ok{};
   }
 
+  Result<std::unique_ptr<ExpertExecutor>> make_experts(const ExpertShape& shape,
+                                                       std::vector<Mapping> inboxes) override {
+    return make_expert_executor(control_, shape, std::move(inboxes));
+  }
+
  private:
   const Workspace space_;
   ControlBlock& control_;
@@ -104,6 +110,10 @@ class CpuRankExecutor final : public CpuExecutor {
 
 }  // namespace
 }  // namespace cpu
+
+void copy_on_cpu(std::byte* to, const std::byte* from, size_t size_bytes, uint64_t output_bytes) {
+  cpu::copy(to, from, size_bytes, cpu::writes_for(output_bytes));
+}
 
 std::unique_ptr<CpuExecutor> make_cpu_rank_executor(JoinedGroup group) {
   return std::make_unique<cpu::CpuRankExecutor>(std::move(group));

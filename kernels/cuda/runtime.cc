@@ -171,16 +171,15 @@ Result<> record_in_graph(Stream stream, cudaEvent_t event, cudaGraphNode_t& node
 }
 
 // The stream waits without a kernel, so without MPS it gives up its time slice. The wait is bounded
-// by the library, which sets kReleased in `done` at the deadline.
+// by the library, which raises `done` at the deadline.
 Result<> signal_and_wait(Stream stream, HandOffWait wait) {
-  const RankPage& own = wait.page->rank(wait.rank);
   std::array<CUstreamBatchMemOpParams, 2> steps{};
   // By default this write follows a system-wide fence.
   steps[0].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
-  steps[0].writeValue.address = reinterpret_cast<CUdeviceptr>(&own.ready);
+  steps[0].writeValue.address = reinterpret_cast<CUdeviceptr>(wait.ready);
   steps[0].writeValue.value64 = wait.ticket;
   steps[1].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
-  steps[1].waitValue.address = reinterpret_cast<CUdeviceptr>(&own.done);
+  steps[1].waitValue.address = reinterpret_cast<CUdeviceptr>(wait.done);
   steps[1].waitValue.value64 = wait.ticket;
   steps[1].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
   return check_driver(cuStreamBatchMemOp(stream, steps.size(), steps.data(), 0),

@@ -1,4 +1,5 @@
-// The rank's side of a hand-off to the daemon. hipStreamWaitValue is in beta, so a kernel waits.
+// The rank's side of a hand-off to the daemon or the host. hipStreamWaitValue is in beta, so a
+// kernel waits.
 #include "intrinsics.cuh"
 #include "kernels/gpu/host/vendor.h"
 
@@ -7,12 +8,12 @@ namespace {
 
 __global__ void hand_off(HandOffWait wait) {
   RankPage& own = reinterpret_cast<RankPage*>(wait.page + 1)[wait.rank];
-  // Pairs with the daemon's acquire of `ready`.
-  store_release(&own.ready, wait.ticket);
+  // Pairs with the host's acquire of `ready`.
+  store_release(wait.ready, wait.ticket);
   // Normally the library ends this wait at the deadline, and names the late rank. `bound_ticks`
   // only matters if the rank's process is suspended and never resumed.
   const uint64_t start = clock_ticks();
-  while (load_acquire(&own.done) < wait.ticket) {
+  while (load_acquire(wait.done) < wait.ticket) {
     __builtin_amdgcn_s_sleep(8);
     if (clock_ticks() - start < wait.bound_ticks) continue;
     own.kernel_failure.status = Status::kTimeout;

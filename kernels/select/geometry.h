@@ -13,6 +13,11 @@ inline constexpr uint32_t kAtomBytes = 16;
 inline constexpr uint32_t kChunkBytes = 32 * kAtomBytes;
 inline constexpr uint32_t kPassBytes = kThreads * kAtomBytes;
 
+// A rank below 2 · world, as one of the group.
+constexpr uint32_t wrapped(uint32_t rank, uint32_t world) {
+  return rank < world ? rank : rank - world;
+}
+
 // The largest tile of a fused LL kernel, and of a one-shot kernel with a fused norm.
 inline constexpr uint32_t kSmallTileBytes = 16 * kKiB;
 

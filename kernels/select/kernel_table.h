@@ -99,9 +99,6 @@ struct KernelRow {
   TileIoKind prologue = TileIoKind::kDense;
   TileIoKind epilogue = TileIoKind::kDense;
 
-  // What it needs: the vendor's kPrefetchBytes of dynamic shared memory for each block.
-  bool prefetches = false;
-
   constexpr bool serves(const KernelKey& key) const {
     return protocol == key.protocol && dtypes.has(key.dtype) && collectives.has(key.collective) &&
            worlds.has(key.world) && algorithms.has(key.algorithm) && codec == key.codec &&
@@ -254,16 +251,13 @@ class KernelTable {
                         .codec = codec,
                         .fusions = {Fusion::kNone, Fusion::kAny},
                         .is_refined = file == KernelFile::kRefined,
-                        .file = file,
-                        .prefetches = true};
+                        .file = file};
     }
   }
 
   constexpr void add_streamed() {
-    KernelRow row{.collectives = {Collective::kAllGather},
-                  .streams = true,
-                  .file = KernelFile::kStreamed,
-                  .prefetches = true};
+    KernelRow row{
+        .collectives = {Collective::kAllGather}, .streams = true, .file = KernelFile::kStreamed};
     add(row, {}, Protocol::kSimple, {1, 1});
     row.collectives = {Collective::kAllReduce, Collective::kReduce, Collective::kReduceScatter};
     row.only_plain_sums = true;

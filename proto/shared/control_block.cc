@@ -6,54 +6,9 @@
 
 #include "proto/base/error.h"
 #include "proto/base/polling.h"
-#include "proto/base/text_field.h"
 #include "proto/wire/names.h"
 
 namespace qr {
-namespace {
-
-std::string describe_cause(const Failure& failure) {
-  if (failure.text[0] != '\0') return read_text(failure.text);
-  switch (failure.status) {
-    case Status::kMismatch:
-      return describe_difference(failure.reporter, read_signature(failure.ours),
-                                 std::countr_zero(failure.culprits),
-                                 read_signature(failure.theirs));
-    case Status::kTimeout:
-      return fmt::format("rank {} waited past its deadline for {}", failure.reporter,
-                         failure.culprits != 0 ? describe_ranks(failure.culprits) : "the daemon");
-    case Status::kPeerLost:
-      return fmt::format("{} {}", describe_ranks(failure.culprits),
-                         failure.call != 0 ? "left the group without making this call"
-                                           : "died or exited without leaving the group");
-    default:
-      return name(failure.status);
-  }
-}
-
-}  // namespace
-
-Failure make_failure(Status status, RankSet culprits, std::string_view text) {
-  Failure failure{};
-  failure.status = status;
-  failure.culprits = culprits;
-  write_text(failure.text, text);
-  return failure;
-}
-
-Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
-                      const Signature& theirs) {
-  const std::string difference =
-      describe_difference(rank, read_signature(ours), other_rank, read_signature(theirs));
-  Failure failure = make_failure(Status::kMismatch, RankSet{1} << other_rank, difference);
-  failure.call = call;
-  return failure;
-}
-
-Error to_error(const Failure& failure) {
-  if (failure.call == 0) return {failure.status, describe_cause(failure)};
-  return error(failure.status, "call {}: {}", failure.call, describe_cause(failure));
-}
 
 ControlBlock::ControlBlock(Mapping page, int world, int rank, std::chrono::milliseconds timeout,
                            WaitHook hook)
@@ -161,10 +116,10 @@ RankSet ControlBlock::behind(uint64_t RankPage::* counter, uint64_t target) cons
 
 Result<> ControlBlock::check_stall(uint64_t RankPage::* counter, uint64_t target, bool is_overdue,
                                    uint64_t call) {
-  return check_stall([&] { return behind(counter, target); }, is_overdue, call);
+  return check_stall([&] { return behind(counter, target); }, is_overdue, {call});
 }
 
-Result<> ControlBlock::check_stall(const MissingRanks& missing, bool is_overdue, uint64_t call) {
+Result<> ControlBlock::check_stall(const MissingRanks& missing, bool is_overdue, Wait wait) {
   // Read the `left` flags first, so that a rank that arrives and then leaves is not reported lost.
   const RankSet gone = left();
   const RankSet late = missing();
@@ -172,7 +127,8 @@ Result<> ControlBlock::check_stall(const MissingRanks& missing, bool is_overdue,
   if (lost == 0 && !is_overdue) return status();
   Failure failure =
       lost != 0 ? make_failure(Status::kPeerLost, lost) : make_failure(Status::kTimeout, late);
-  failure.call = call;
+  failure.subject = wait.subject;
+  failure.call = wait.call;
   return raise(failure);
 }
 
@@ -197,11 +153,16 @@ Error ControlBlock::raise_mismatch(int peer, uint64_t call) {
   return raise(failure);
 }
 
-// An eager call has no handshake, so a rank may be waiting for a peer that made another call.
+// Without a handshake, a rank may be waiting for a peer that made another call.
 Result<> ControlBlock::check_same_call(const MissingRanks& missing, uint64_t call) {
+  if (call == 0) return Ok{};
   const Signature& ours = own().recent[call % kRecentCalls];
+  const auto lacks_handshake = [](const Call& made) {
+    return made.is_eager || is_gather_or_scatter(made.collective);
+  };
   const auto differs = [&](const std::optional<Signature>& theirs) {
-    return theirs && (read_signature(ours).is_eager || read_signature(*theirs).is_eager) &&
+    return theirs &&
+           (lacks_handshake(read_signature(ours)) || lacks_handshake(read_signature(*theirs))) &&
            eager_digest(ours) != eager_digest(*theirs);
   };
   for (RankSet peers = missing(); peers != 0; peers &= peers - 1) {
@@ -220,7 +181,7 @@ class ControlBlock::Stall {
   explicit Stall(ControlBlock& control, bool is_helper = false)
       : control_(control), is_helper_(is_helper) {}
 
-  bool is_overdue() const { return timer_.waited() >= control_.timeout_; }
+  bool is_overdue() const { return timer_.waited() >= control_.timeout(); }
 
   // Returns the time waited so far. `slept` is the length of the sleep that just ended.
   Clock::duration tick(Clock::duration slept = {}) {
@@ -303,9 +264,9 @@ Result<> ControlBlock::await_slowly(const MissingRanks& missing, Wait wait) {
     return awaited == 0 || absent == 0 || (awaited & absent) != 0 ? awaited : absent;
   };
   const auto check = [&]() -> Result<> {
-    QR_TRY(check_stall(missing, false, wait.call));
+    QR_TRY(check_stall(missing, false, wait));
     QR_TRY(check_same_call(missing, wait.call));
-    return stall.is_overdue() ? check_stall(to_blame, true, wait.call) : Ok{};
+    return stall.is_overdue() ? check_stall(to_blame, true, wait) : Ok{};
   };
   for (RankSet late = missing(); late != 0; late = missing()) {
     const int first = std::countr_zero(late);

@@ -16,18 +16,14 @@ namespace qr {
 
 inline constexpr int kDaemonRank = -1;
 
-Failure make_failure(Status status, RankSet culprits, std::string_view text = {});
-Failure make_mismatch(uint64_t call, int rank, const Signature& ours, int other_rank,
-                      const Signature& theirs);
-Error to_error(const Failure& failure);
-
 struct Wait {
-  uint64_t call;
+  uint64_t call;  // 0 if it is for no numbered call, as with a message
   // A thread that needs all of the missing ranks sleeps on the doorbell of one. A thread that can
   // go on with any of them sleeps on its own, which they then ring.
   bool sleeps_on_own = false;
   // Only the caller's thread runs the wait hook, and writes the rank's page.
   bool is_helper = false;
+  Subject subject = Subject::kCall;
 };
 
 class ControlBlock {
@@ -40,7 +36,6 @@ class ControlBlock {
   RankPage& own() const { return page().rank(rank_); }
   int world() const { return world_; }
   int rank() const { return rank_; }
-  // Only the thread that makes the collective calls may use these two.
   std::chrono::milliseconds timeout() const { return timeout_; }
   void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
 
@@ -96,7 +91,7 @@ class ControlBlock {
   // Returns how long to spin.
   int begin_wait(Wait wait);
   Result<> await_slowly(const MissingRanks& missing, Wait wait);
-  Result<> check_stall(const MissingRanks& missing, bool is_overdue, uint64_t call);
+  Result<> check_stall(const MissingRanks& missing, bool is_overdue, Wait wait);
   Result<> check_same_call(const MissingRanks& missing, uint64_t call);
   std::optional<Signature> signature_of(int rank, uint64_t call) const;
   const Failure* find_record() const;
@@ -106,7 +101,7 @@ class ControlBlock {
   const Mapping page_;
   const int world_;
   const int rank_;
-  std::chrono::milliseconds timeout_;
+  std::atomic<std::chrono::milliseconds> timeout_;
   const WaitHook hook_;
 
   std::mutex mutex_;

@@ -15,13 +15,13 @@ inline constexpr size_t kLinePairBytes = 2 * kCacheLineBytes;
 
 // One message of a FIFO. Short data lies beside the flag, and so arrives with it. Longer data lies
 // in the FIFO's slot of the same index.
-struct alignas(kLinePairBytes) Message {
+struct alignas(kLinePairBytes) FifoEntry {
   uint32_t flag;  // written last
   uint32_t tag;
   uint64_t value;
   std::byte data[kLinePairBytes - 16];
 };
-static_assert(sizeof(Message) == kLinePairBytes);
+static_assert(sizeof(FifoEntry) == kLinePairBytes);
 
 inline constexpr uint32_t kFifoDepth = 16;
 
@@ -56,10 +56,10 @@ struct CpuFlags {
   alignas(kLinePairBytes) uint64_t taken[2][kMaxRanks];
   alignas(kLinePairBytes) ProcessCard card;
   // A leader's answer to a handshake. `value` is the handshake's number, and is written last.
-  Message verdict;
+  FifoEntry verdict;
   std::byte verdict_data[kBroadcastSlotBytes];
   // By peer. The rank's own index is its FIFO to all.
-  Message fifos[kMaxRanks][kFifoDepth];
+  FifoEntry fifos[kMaxRanks][kFifoDepth];
 };
 static_assert(sizeof(CpuFlags) == 156'928);
 

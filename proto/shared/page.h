@@ -9,25 +9,13 @@
 
 #include "proto/base/doorbell.h"
 #include "proto/base/limits.h"
-#include "proto/wire/call.h"
+#include "proto/shared/connection.h"
+#include "proto/shared/failure.h"
 #include "proto/wire/types.h"
 
 namespace qr {
 
 inline constexpr size_t kCacheLineBytes = 64;
-
-// Why a group failed. Its writer fills it in once, then sets its abort flag.
-struct Failure {
-  Status status;
-  uint8_t reserved[3];
-  int32_t reporter;  // the rank that noticed, or -1 for the daemon
-  RankSet culprits;  // the ranks that died, were late or made a different call
-  uint64_t call;     // counted from 1; 0 if the failure belongs to no call
-  Signature ours;    // kMismatch: the reporter's call
-  Signature theirs;  // kMismatch: the culprit's call
-  char text[424];    // the message, if the fields above cannot express the cause
-};
-static_assert(sizeof(Failure) == 512);
 
 // One byte for each writer, packed so that a stalled kernel reads them all in a few loads.
 struct AbortFlags {
@@ -68,6 +56,9 @@ struct RankPage {
   // Writer: the rank's library. Each word that others poll has its own cache line.
   alignas(kCacheLineBytes) uint64_t posted;    // requests written
   alignas(kCacheLineBytes) uint64_t steps;     // only for libraries of protocol version 1
+  uint64_t messages;                           // sent or received
+  uint64_t message_bytes;                      // sent
+  RankSet cleared[kPurposes];                  // the peers whose connections this rank has zeroed
   alignas(kCacheLineBytes) Doorbell doorbell;  // see Wait::sleeps_on_own
   uint32_t core;                               // 1 + the CPU on which the rank last waited
   alignas(kCacheLineBytes) uint64_t calls;
@@ -96,7 +87,8 @@ struct RankPage {
 };
 static_assert(sizeof(RankPage) == 448 + 512 + 1024 + 65536 + 2176);
 
-// In memory, this header is followed by one RankPage for each rank.
+// In memory, this header is followed by one RankPage for each rank, and by the flags of the flows
+// that the host drives.
 struct GroupPage {
   alignas(kCacheLineBytes) AbortFlags abort_flags;
   Failure daemon_failure;
@@ -104,11 +96,16 @@ struct GroupPage {
   uint64_t daemon_is_loading;                         // as RankPage::is_loading
 
   RankPage& rank(int rank) { return reinterpret_cast<RankPage*>(this + 1)[rank]; }
+  FifoFlags& flow(int world, Purpose purpose, int from, int to) {
+    auto* const flows = reinterpret_cast<FifoFlags*>(&rank(world));
+    return flows[(static_cast<int>(purpose) * world + from) * world + to];
+  }
 };
 static_assert(sizeof(GroupPage) == 832);
 
 constexpr size_t group_page_bytes(int world) {
-  return sizeof(GroupPage) + static_cast<size_t>(world) * sizeof(RankPage);
+  const auto ranks = static_cast<size_t>(world);
+  return sizeof(GroupPage) + ranks * (sizeof(RankPage) + kPurposes * ranks * sizeof(FifoFlags));
 }
 
 }  // namespace qr

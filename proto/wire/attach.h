@@ -97,10 +97,22 @@ enum class RequestKind : uint8_t {
   // Answered once every rank has sent it. `text` holds this rank's Export, unless `status` says why
   // it has none. All get the first error, or else every rank's Export and descriptor.
   kRegister,
+  // Answered once every rank has sent the same: `argument` bytes for each rank, which all can
+  // reach.
+  // `text` describes the experts that they are for. kFree releases them.
+  kExperts,
+  // Answered at once, with the connection that `argument` names: see ConnectionId.
+  kConnect,
+  kCount,
+};
+
+struct ConnectionId {
+  uint32_t peer;
+  uint32_t purpose;
 };
 
 constexpr bool is_answered(RequestKind kind) {
-  return kind <= RequestKind::kStart || kind == RequestKind::kRegister;
+  return kind <= RequestKind::kStart || kind >= RequestKind::kRegister;
 }
 
 struct Request {
@@ -131,7 +143,8 @@ struct MemoryGrant {
   BufferId buffer;
   uint8_t on_host;
   uint8_t is_private;  // the daemon cannot allocate on the GPUs, so each rank makes its own part
-  uint8_t reserved[2];
+  uint8_t is_new;      // of a connection: the peer has not asked for it yet
+  uint8_t reserved;
   uint64_t part_bytes;
   uint64_t host_bytes;
   uint64_t host_offsets[kMaxRanks];

@@ -174,7 +174,8 @@ Result<> validate(const Call& call, uint32_t world) {
 
 std::string describe(const Call& call) {
   std::string text = name(call.collective);
-  if (call.collective >= Collective::kBarrier && !call.is_eager) return text;
+  if (call.collective >= Collective::kBarrier && !is_gather_or_scatter(call.collective))
+    return text;
   text +=
       fmt::format(" of {} {}", call.is_unequal ? "unequal shares of" : std::to_string(call.count),
                   name(call.dtype));
@@ -183,7 +184,7 @@ std::string describe(const Call& call) {
   } else if (reduces(call.collective)) {
     text += fmt::format(", {}", name(call.op));
   }
-  if (has_root(call.collective) || is_always_eager(call.collective))
+  if (has_root(call.collective) || is_gather_or_scatter(call.collective))
     text += fmt::format(", root {}", call.root);
   if (call.is_eager) text += ", eager";
   if (is_lossy(call.codec)) text += fmt::format(", {}", name(call.codec));

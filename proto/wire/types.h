@@ -20,7 +20,7 @@ enum class Collective : uint8_t {
   kBarrier,
   kPermute,  // local to one rank
   kDecline,
-  kGather,  // these two are always eager
+  kGather,  // these two are eager, or made of messages
   kScatter,
   kCount,
 };
@@ -76,14 +76,14 @@ constexpr uint32_t size_of(Dtype dtype) {
 
 constexpr bool is_float(Dtype dtype) { return dtype <= Dtype::kF64; }
 
-constexpr bool is_always_eager(Collective what) {
+constexpr bool is_gather_or_scatter(Collective what) {
   return what == Collective::kGather || what == Collective::kScatter;
 }
 
 // Whether the collective can reach the kernel table or the daemon.
 constexpr bool is_exchanged(Collective what) {
   return what < Collective::kCount && what != Collective::kPermute &&
-         what != Collective::kDecline && !is_always_eager(what);
+         what != Collective::kDecline && !is_gather_or_scatter(what);
 }
 
 // Whether the input, or the output, has a share for each rank.

@@ -6,6 +6,13 @@ if(QREDUCE_HAS_CUDA)
   endforeach()
 endif()
 
+if(TARGET qr_bench_nccl)
+  add_executable(qreduce-experts-bench experts.cu)
+  target_include_directories(qreduce-experts-bench SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_options(qreduce-experts-bench PRIVATE -Xcompiler=-Wno-missing-field-initializers)
+  target_link_libraries(qreduce-experts-bench PRIVATE qr_jury ${NCCL_LIBRARY})
+endif()
+
 add_executable(qreduce-service-bench service.cc)
 target_link_libraries(qreduce-service-bench PRIVATE qr_jobs)
 

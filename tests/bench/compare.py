@@ -24,7 +24,7 @@ DEPLOY = HERE.parents[1] / "deploy"
 CASES = (
     *("graph", "eager", "long", "daemon", "torch"),
     *("codecs", "tails", "host", "forms", "alone", "ragged"),
-    *("equal", "equal-shares", "few", "groups", "few-codecs"),
+    *("equal", "equal-shares", "few", "groups", "few-codecs", "ring"),
 )
 GRAPH_CALLS = 40
 # NCCL uses no more than this, and its grids must all be resident on a shared GPU.
@@ -75,6 +75,7 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
         "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
         "equal": f"{equal} -b 4M -e 256M -f 64 --memory both",
         "equal-shares": f"{equal} -b 256M -e 256M --form reduce-scatter,all-gather",
+        "ring": f"{equal} -b 16K -e 64M -f 4 -r 3 --form ring",
         "few": "-b 64M -e 64M -G -n 4 -r 3 --link host --max-blocks 4,32 --no-peers",
         "few-codecs": "--codec q8,q4 -b 256M -e 256M -G -n 2 -r 3 --max-blocks 8,16 --no-peers "
         "--heavy-tails --refined",

@@ -3,7 +3,19 @@
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from summary import LARGE, MIB, Row, best_us, each, markdown, matching, rate, worlds_of
+from summary import (
+    LARGE,
+    MIB,
+    SIZES,
+    Row,
+    best_us,
+    each,
+    markdown,
+    matching,
+    rate,
+    size_name,
+    worlds_of,
+)
 
 COLUMNS = {
     "All-reduce": ("all-reduce", "plain", 256 * MIB),
@@ -37,6 +49,33 @@ def equal_table(rows: list[Row]) -> str:
     columns = zip(*gains, strict=True)
     means = (f"{geometric_mean(column):.2f}×, {min(column):.2f}×" for column in columns)
     return markdown([*lines, ["Mean, least", "", *means]])
+
+
+def ring_table(rows: list[Row]) -> str:
+    rows = matching(rows, case="ring")
+    lines: list[Sequence[object]] = [
+        ["Ranks", "Multiprocessors", *map(size_name, SIZES), "Mean", "Least"]
+    ]
+    every = []
+    for world, blocks in sorted({(int(row["world"]), int(row["blocks"])) for row in rows}):
+        own = matching(rows, world=world, blocks=blocks)
+        times = {
+            int(row["bytes"]): (
+                float(row["time_us"]),
+                best_us(own, library="nccl", bytes=row["bytes"]),
+            )
+            for row in matching(own, library="qreduce")
+        }
+        gains = [theirs / ours for ours, theirs in times.values()]
+        cells = (each(times[size], "{:.1f}") for size in SIZES)
+        lines.append([world, blocks, *cells, f"{geometric_mean(gains):.2f}×", f"{min(gains):.2f}×"])
+        every += gains
+    if not every:
+        return ""
+    blanks = [""] * (1 + len(SIZES))
+    return markdown(
+        [*lines, ["All", *blanks, f"{geometric_mean(every):.2f}×", f"{min(every):.2f}×"]]
+    )
 
 
 def limits_table(rows: list[Row]) -> str:
@@ -73,4 +112,6 @@ def codecs_table(rows: list[Row]) -> str:
 
 
 def summarize_equal(rows: list[Row]) -> str:
-    return "\n\n".join((equal_table(rows), limits_table(rows), codecs_table(rows)))
+    return "\n\n".join(
+        (equal_table(rows), ring_table(rows), limits_table(rows), codecs_table(rows))
+    )

@@ -66,6 +66,31 @@ def time_all_reduce(
     return [*lines, ["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}×"]]
 
 
+def time_ring(groups: Sequence[dist.ProcessGroup], device: torch.device) -> list[Sequence[object]]:
+    rank, world = dist.get_rank(), dist.get_world_size()
+
+    def pass_round(own: torch.Tensor, out: torch.Tensor, group: dist.ProcessGroup) -> None:
+        send = dist.P2POp(dist.isend, own, (rank + 1) % world, group)
+        for work in dist.batch_isend_irecv(
+            [send, dist.P2POp(dist.irecv, out, (rank - 1) % world, group)]
+        ):
+            work.wait()
+
+    lines: list[Sequence[object]] = []
+    ratios = []
+    for size in (16 << 10 << 2 * power for power in range(7)):
+        own = torch.randn(size // 4, device=device)
+        results = [torch.zeros_like(own) for _ in groups]
+        steps = [partial(pass_round, own, *pair) for pair in zip(results, groups, strict=True)]
+        ours, theirs = times_us(steps, 50 if size < 4 << 20 else 5, device)
+        torch.testing.assert_close(*results, rtol=0, atol=0)
+        ratios.append(theirs / ours)
+        lines.append(
+            [f"Ring, {size >> 10} KiB, µs", f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}×"]
+        )
+    return [*lines, ["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}×"]]
+
+
 def captured(step: Callable[[], torch.Tensor]) -> Step:
     expected, graph = step(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -112,6 +137,7 @@ def main() -> None:
     lines = [
         [f"{dist.get_world_size()} ranks", "qreduce", peer, "Gain"],
         *time_all_reduce(groups, device),
+        *time_ring(groups, device),
     ]
     if args.layers:
         lines += time_decoding(groups, device, args.layers)

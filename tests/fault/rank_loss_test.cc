@@ -45,6 +45,25 @@ TEST_P(RankLoss, ADeathBetweenCallsPoisonsOnlyTheNextAndSurvivorsMayJoinAgain) {
   job.kill(1);
 }
 
+TEST_P(RankLoss, ADeathEndsAReceiveAndNamesThePeer) {
+  if (!may_kill()) GTEST_SKIP() << "not under MPS";
+  Job job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    const Memory values = me.platform().upload(filled(1 << 16, 1));
+    me.get_ready();
+    if (me.rank() == 1) me.await_go();
+    const auto receive = [&] {
+      comm.recv(values.get(), 1 << 16, QR_F32, 1);
+      comm.synchronize();
+    };
+    EXPECT_THAT(outcome(receive), FailsWith(QR_PEER_LOST, "rank 1"));
+    EXPECT_LT(me.since_event(), kNoticeWithin);
+  });
+  job.await_ready();
+  std::this_thread::sleep_for(100ms);
+  job.kill(1);
+}
+
 TEST_P(RankLoss, ADeathEndsAWaitForABuffer) {
   if (!may_kill()) GTEST_SKIP() << "not under MPS";
   Job job(2, options(), [](Rank& me) {

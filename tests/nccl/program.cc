@@ -98,6 +98,65 @@ void collectives() {
   must(ncclCommDestroy(comm));
 }
 
+void rooted_and_all_to_all() {
+  constexpr size_t kCount = 70'001;
+  ncclComm_t comm = make_comm();
+  const int root = world - 1;
+  Values weights = filled(kCount, rank);
+  Values copied = filled(kCount, -1);
+  Values sums = filled(kCount, -1);
+  Values all = filled(kCount * world, rank);
+  Values swapped = filled(kCount * world, -1);
+  must(ncclReduce(weights.data(), sums.data(), kCount, ncclFloat, ncclSum, root, comm, stream));
+  must(ncclBroadcast(weights.data(), copied.data(), kCount, ncclFloat, 1, comm, stream));
+  must(ncclAlltoAll(all.data(), swapped.data(), kCount, ncclFloat, comm, stream));
+  must(ncclGather(weights.data(), all.data(), kCount, ncclFloat, root, comm, stream));
+  must(ncclBcast(weights.data(), kCount, ncclFloat, root, comm, stream));
+  expect(holds_only(sums, rank == root ? world * root / 2 : -1), "reduce");
+  expect(holds_only(copied, 1) && holds_only(weights, root), "broadcast");
+  expect(swapped.read()[kCount * root] == static_cast<float>(root), "all-to-all");
+  expect(rank != root || all.read() == swapped.read(), "gather");
+  must(ncclScatter(all.data(), copied.data(), kCount, ncclFloat, root, comm, stream));
+  expect(holds_only(copied, rank), "scatter");
+  must(ncclCommDestroy(comm));
+}
+
+// A ring that would deadlock unless it ran as one, with a message to the rank itself; then a chain.
+void messages() {
+  constexpr size_t kCount = 5'000'000;
+  ncclComm_t comm = make_comm();
+  const int previous = (rank + world - 1) % world;
+  Values own = filled(kCount, rank);
+  Values theirs = filled(kCount, -1);
+  Values back = filled(10, -1);
+  ncclGroupStart();
+  must(ncclSend(own.data(), kCount, ncclFloat, (rank + 1) % world, comm, stream));
+  must(ncclRecv(theirs.data(), 4 * kCount, ncclChar, previous, comm, stream));
+  must(ncclSend(own.data(), 10, ncclFloat, rank, comm, stream));
+  must(ncclRecv(back.data(), 10, ncclFloat, rank, comm, stream));
+  must(ncclGroupEnd());
+  expect(holds_only(theirs, previous) && holds_only(back, rank), "a ring");
+  if (rank != 0) must(ncclRecv(back.data(), 10, ncclFloat, previous, comm, stream));
+  if (rank + 1 != world) must(ncclSend(back.data(), 10, ncclFloat, rank + 1, comm, stream));
+  expect(holds_only(back, 0), "a chain");
+  must(ncclCommDestroy(comm));
+}
+
+// Where NCCL has refused the ranks, a call that qreduce lacks must not reach the stand-in.
+void refused_call() {
+  ncclComm_t comm = make_comm();
+  int own = -1;
+  must(ncclCommUserRank(comm, &own));
+  expect(own == rank, "the rank");
+  Values<uint32_t> values({1}, kOnGpu);
+  const ncclResult_t code =
+      ncclAllReduce(values.data(), values.data(), 1, ncclUint32, ncclMax, comm, stream);
+  expect(code == ncclInvalidUsage &&
+             std::string(ncclGetLastError(comm)).find("share a GPU") != std::string::npos,
+         "the refusal");
+  must(ncclCommDestroy(comm));
+}
+
 void groups() {
   ncclComm_t comm = make_comm(true, true);
   three_collectives(comm, 1001, true);
@@ -384,6 +443,9 @@ void other_node() {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::map<std::string, void (*)()> checks{{"collectives", collectives},
+                                                 {"rooted", rooted_and_all_to_all},
+                                                 {"messages", messages},
+                                                 {"refused-call", refused_call},
                                                  {"groups", groups},
                                                  {"split", [] { split(true); }},
                                                  {"non-blocking", [] { split(false); }},

@@ -77,6 +77,9 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int world, ncclUniqueId, int rank,
                                     ncclConfig_t* config) {
+  // As releases before 2.30 do with ranks that share a GPU.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (world > 1 && std::getenv("STAND_IN_REFUSES") != nullptr) return ncclInvalidUsage;
   *comm = new ncclComm{rank, world, config == nullptr || config->blocking != 0};
   return in_due_course(*comm, [] {});
 }
@@ -130,6 +133,33 @@ ncclResult_t ncclAllGather(const void*, void* out, size_t, ncclDataType_t, ncclC
 }
 ncclResult_t ncclBroadcast(const void*, void* out, size_t, ncclDataType_t, int, ncclComm_t,
                            cudaStream_t) {
+  return mark(out);
+}
+
+// The drop-in takes these, and a program needs them to link.
+ncclResult_t ncclBcast(void* out, size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) {
+  return mark(out);
+}
+ncclResult_t ncclReduce(const void*, void* out, size_t, ncclDataType_t, ncclRedOp_t, int,
+                        ncclComm_t, cudaStream_t) {
+  return mark(out);
+}
+ncclResult_t ncclAlltoAll(const void*, void* out, size_t, ncclDataType_t, ncclComm_t,
+                          cudaStream_t) {
+  return mark(out);
+}
+ncclResult_t ncclGather(const void*, void* out, size_t, ncclDataType_t, int, ncclComm_t,
+                        cudaStream_t) {
+  return mark(out);
+}
+ncclResult_t ncclScatter(const void*, void* out, size_t, ncclDataType_t, int, ncclComm_t,
+                         cudaStream_t) {
+  return mark(out);
+}
+ncclResult_t ncclSend(const void*, size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) {
+  return ncclSuccess;
+}
+ncclResult_t ncclRecv(void* out, size_t, ncclDataType_t, int, ncclComm_t, cudaStream_t) {
   return mark(out);
 }
 

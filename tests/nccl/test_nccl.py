@@ -11,7 +11,7 @@ from harness import BIN, BUILD, LIB, ROOT, must_run, run
 ON_HOST = BIN / "nccl-program-on-host"
 DROP_IN = LIB / "libqreduce_nccl.so"
 STAND_IN = BUILD / "tests/nccl/libnccl.so.2"
-SHARED = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
+SHARED = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_MAX_CTAS": "8"}
 needs_stand_in = pytest.mark.skipif(not ON_HOST.exists(), reason="a bundle has no stand-in")
 
 
@@ -30,6 +30,8 @@ def counts(ranks, program, *checks, **variables):
 
 COUNTS = {
     "collectives": [(9, 0)] * 3,
+    "rooted": [(6, 0)] * 3,
+    "messages": [(6, 0), (5, 0), (5, 0)],
     "groups": [(4, 1)] * 3,
     "split": [(6, 0), (6, 0), (3, 0)],
     "non-blocking": [(6, 0), (6, 0), (3, 0)],
@@ -49,6 +51,19 @@ COUNTS = {
 def test_beside_a_stand_in(check, expected):
     ranks = 3 if len(expected) > 1 else 1
     assert counts(ranks, ON_HOST, check, QREDUCE_BACKEND="cpu") == expected
+
+
+@needs_stand_in
+@pytest.mark.parametrize("check", ["collectives", "rooted", "messages", "split"])
+def test_ranks_that_nccl_refuses_are_served_alone(check):
+    variables = {"QREDUCE_BACKEND": "cpu", "STAND_IN_REFUSES": "1"}
+    assert counts(3, ON_HOST, check, "refused-call", **variables) == COUNTS[check]
+
+
+def test_ranks_that_nccl_refuses_are_served_alone_on_a_gpu():
+    checks, refusing = ("rooted", "messages", "split"), {"NCCL_MULTI_RANK_GPU_ENABLE": "0"}
+    found = counts(3, BIN / "qreduce-nccl-program", *checks, **SHARED, **refusing)
+    assert [passed for _, passed in found] == [0] * 3
 
 
 ON_GPU = {check: found for check, found in COUNTS.items() if len(found) > 1} | {

@@ -8,7 +8,7 @@ from harness import ROOT, run
 
 PROTO = ["proto/base", "proto/wire", "proto/shared"]
 KERNELS = [*PROTO, "kernels/codec", "kernels/select", "kernels/api"]
-GPU = ["device", "channel", "protocol", "fusion", "codec", "algorithm", "local", "host"]
+GPU = ["device", "channel", "protocol", "fusion", "codec", "algorithm", "experts", "local", "host"]
 DAEMON = ["service", "planning", "executor", "group"]
 # From the bottom up. A folder may include itself and those before it in its stack.
 STACKS = [

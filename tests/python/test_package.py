@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import BIN, LIB, must_run, run
+from harness import BIN, LIB, ROOT, must_run, run
 from ranks import PYTHON, SETTINGS, expect_success, free_port, require, run_ranks
 
 HERE = Path(__file__).parent
@@ -35,12 +35,36 @@ def device(daemon, monkeypatch):
         ("contract", 3),
         ("training", 2),
         ("memory", 2),
+        ("messages", 3),
+        ("experts", 3),
     ],
 )
 def test_cases(name, world):
     if name == "training":
         require("transformers", "accelerate")
     expect_success(run_ranks(world, *PYTEST, HERE / f"each_rank/{name}_cases.py"))
+
+
+def test_the_example_trains_and_serves_a_mixture():
+    results = run_ranks(2, ROOT / "client/examples/mixture.py")
+    expect_success(results)
+    losses = re.findall(r"loss (\S+); in one process (\S+)", results[0][1])
+    assert [float(own) for own, _ in losses] == pytest.approx(
+        [float(one) for _, one in losses], rel=1e-3
+    )
+    assert float(losses[-1][0]) < float(losses[0][0]) / 2
+
+
+@pytest.mark.parametrize("backend", ["qreduce", "nccl"])
+def test_a_trainer_sends_weights_to_a_server_on_its_card(backend, monkeypatch):
+    if not ON_GPU:
+        pytest.skip("it needs a GPU")
+    monkeypatch.delenv("NCCL_MULTI_RANK_GPU_ENABLE", raising=False)
+    preload = str(LIB / "libqreduce_nccl.so") if backend == "nccl" else ""
+    variables = {"TEST_BACKEND": backend, "LD_PRELOAD": preload, "CUDA_VISIBLE_DEVICES": "0"}
+    expect_success(
+        run_ranks(2, HERE / "each_rank/jobs.py", "weights_to_a_server", each=lambda _: variables)
+    )
 
 
 def test_a_killed_rank_is_named_within_a_second(tmp_path):

@@ -1,7 +1,7 @@
 add_executable(qreduce-system-tests
   accuracy_test.cc arguments_test.cc collectives_test.cc column_scales_test.cc exact_test.cc
-  feedback_test.cc fixture.cc fused_test.cc lossy_test.cc main.cc mismatch_test.cc ordering_test.cc
-  parking_test.cc registration_test.cc shapes_test.cc stage.cc timing_test.cc)
+  experts_test.cc feedback_test.cc fixture.cc fused_test.cc lossy_test.cc main.cc messages_test.cc
+  mismatch_test.cc ordering_test.cc parking_test.cc registration_test.cc shapes_test.cc stage.cc timing_test.cc)
 target_link_libraries(qreduce-system-tests PRIVATE qr_jury qr_quickreduce qr_gtest)
 
 # Two and three ranks run all. The others leave out what does not depend on their number, and five

@@ -14,9 +14,13 @@ class FailurePrinter : public testing::EmptyTestEventListener {
 }  // namespace
 
 int main(int argc, char** argv) {
-  // Streams that share a queue wait for each other, and a Parking test needs seven that do not.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);  // NOLINT(concurrency-mt-unsafe)
   MPI_Init(&argc, &argv);
+  // Streams that share a queue wait for each other, and a Parking test needs seven that do not. But
+  // under MPS all ranks draw their queues from one pool, which 32 each would exhaust.
+  const char* const queues = qr::test::mpi_world() <= 2   ? "32"
+                             : qr::test::mpi_world() <= 4 ? "16"
+                                                          : "8";
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", queues, 0);  // NOLINT(concurrency-mt-unsafe)
   testing::InitGoogleTest(&argc, argv);
   if (qr::test::mpi_rank() != 0) {
     testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();

@@ -1,5 +1,6 @@
 add_library(qreduce_nccl SHARED
-  batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc shadow_comm.cc)
+  alone.cc batch.cc directory.cc forwarded.cc interface.cc lookup.cc real.cc report.cc
+  shadow_comm.cc)
 # The tail call in dlsym must be compiled as one in every build type.
 set_source_files_properties(lookup.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 target_include_directories(qreduce_nccl PRIVATE ${PROJECT_SOURCE_DIR})

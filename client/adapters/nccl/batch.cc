@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "client/adapters/nccl/alone.h"
 #include "client/adapters/nccl/launch_order.h"
 #include "client/adapters/nccl/real.h"
 #include "client/adapters/nccl/report.h"
@@ -13,15 +14,36 @@
 namespace qr::nccl {
 namespace {
 
-Code pass_on(const Request& call) {
-  count_call(false);
-  const auto [collective, send, receive, count, type, operation, comm, stream] = call;
-  if (collective == QR_ALL_GATHER)
-    return QR_REAL(ncclAllGather, send, receive, count, type, comm, stream);
-  if (collective == QR_ALL_REDUCE) {
-    return QR_REAL(ncclAllReduce, send, receive, count, type, operation, comm, stream);
+Code call_nccl(const Request& call) {
+  const auto [collective, send, receive, count, type, operation, comm, stream, root, receives] =
+      call;
+  if (receives) return QR_REAL(ncclRecv, receive, count, type, root, comm, stream);
+  if (!collective) return QR_REAL(ncclSend, send, count, type, root, comm, stream);
+  switch (*collective) {
+    case QR_ALL_GATHER:
+      return QR_REAL(ncclAllGather, send, receive, count, type, comm, stream);
+    case QR_ALL_REDUCE:
+      return QR_REAL(ncclAllReduce, send, receive, count, type, operation, comm, stream);
+    case QR_BROADCAST:
+      return QR_REAL(ncclBroadcast, send, receive, count, type, root, comm, stream);
+    case QR_REDUCE:
+      return QR_REAL(ncclReduce, send, receive, count, type, operation, root, comm, stream);
+    case QR_ALL_TO_ALL:
+      return call_real(real_all_to_all(), Code::kSystemError, send, receive, count, type, comm,
+                       stream);
+    case QR_GATHER:
+      return QR_REAL(ncclGather, send, receive, count, type, root, comm, stream);
+    case QR_SCATTER:
+      return QR_REAL(ncclScatter, send, receive, count, type, root, comm, stream);
+    default:
+      return QR_REAL(ncclReduceScatter, send, receive, count, type, operation, comm, stream);
   }
-  return QR_REAL(ncclReduceScatter, send, receive, count, type, operation, comm, stream);
+}
+
+Code pass_on(const Request& call) {
+  if (is_alone(call.comm)) return refuse_alone();
+  count_call(false);
+  return call_nccl(call);
 }
 
 Code run(const Request& request, const std::shared_ptr<ShadowComm>& shadow) {
@@ -29,6 +51,16 @@ Code run(const Request& request, const std::shared_ptr<ShadowComm>& shadow) {
   if (!code) return pass_on(request);
   count_call(true);
   return *code;
+}
+
+Code run(std::span<const Request> messages, const ShadowComm& shadow) {
+  const std::optional<Code> code = shadow.run(messages);
+  for (const Request& message : messages) {
+    if (code) count_call(true);
+    if (const Code passed = code ? Code::kSuccess : pass_on(message); passed != Code::kSuccess)
+      return passed;
+  }
+  return code.value_or(Code::kSuccess);
 }
 
 // NCCL gives a null handle if it does not support windows here. Programs may then pass any memory.
@@ -45,7 +77,7 @@ Batch& Batch::of_this_thread() {
 }
 
 Code Batch::serve(const Request& request) {
-  if (is_from_real()) return pass_on(request);
+  if (is_from_real()) return call_nccl(request);
   std::shared_ptr<ShadowComm> shadow = shadow_of(request.comm);
   note_stream(request.comm, request.stream);
   if (!is_open() || !shadow || !shadow->wants(request)) return run(request, shadow);
@@ -101,6 +133,17 @@ Code Batch::simulate(void* estimate) {
   return QR_REAL(ncclGroupSimulateEnd, estimate);
 }
 
+Code Batch::launch_messages(Comm comm) const {
+  std::vector<Request> messages;
+  const ShadowComm* shadow = nullptr;
+  for (const Held& held : held_) {
+    if (held.request.collective || held.request.comm != comm) continue;
+    messages.push_back(held.request);
+    shadow = held.shadow.get();
+  }
+  return shadow != nullptr ? run(messages, *shadow) : Code::kSuccess;
+}
+
 Code Batch::launch() const {
   Code first_error = Code::kSuccess;
   const auto note = [&](Code code) {
@@ -117,13 +160,18 @@ Code Batch::launch() const {
   };
 
   std::vector<Caller> callers;
-  callers.reserve(held_.size());
-  for (const auto& [request, shadow] : held_) callers.push_back({shadow->name(), request.comm});
+  std::vector<const Held*> collectives;
+  for (const Held& held : held_) {
+    if (!held.request.collective) continue;
+    callers.push_back({held.shadow->name(), held.request.comm});
+    collectives.push_back(&held);
+  }
   // qreduce's calls go first: NCCL may launch its own from another thread, and all ranks need the
   // same order.
   join_streams(&ShadowComm::join_streams);
   for (const size_t call : launch_order(callers))
-    note(run(held_[call].request, held_[call].shadow));
+    note(run(collectives[call]->request, collectives[call]->shadow));
+  for (const auto& [comm, streams] : streams_) note(launch_messages(comm));
   join_streams(&ShadowComm::join_streams);
   const Code code = QR_REAL(ncclGroupEnd);
   join_streams(code == Code::kInProgress ? &ShadowComm::join_streams_when_ready

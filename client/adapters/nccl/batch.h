@@ -1,4 +1,4 @@
-// A thread's collectives. They run at once, or inside an NCCL group are held until ncclGroupEnd.
+// A thread's calls. They run at once, or inside an NCCL group are held until ncclGroupEnd.
 #pragma once
 
 #include <memory>
@@ -44,6 +44,7 @@ class Batch {
   };
 
   Code launch() const;
+  Code launch_messages(Comm comm) const;
   Code register_windows() const;
 
   int depth_ = 0;

@@ -120,6 +120,17 @@ std::shared_ptr<ShadowComm> shadow_of(Comm comm, bool give_up) {
   return found != all.shadows.end() ? found->second : nullptr;
 }
 
+std::optional<Place> place_if_alone(Comm comm) {
+  const std::scoped_lock lock(directory().mutex);
+  const auto found = directory().shadows.find(comm);
+  return found != directory().shadows.end() ? found->second->place_if_alone() : std::nullopt;
+}
+
+void add_shadow(Comm comm, std::shared_ptr<ShadowComm> shadow) {
+  const std::scoped_lock lock(directory().mutex);
+  directory().shadows[comm] = std::move(shadow);
+}
+
 std::shared_ptr<ShadowComm> remove_shadow(Comm comm) {
   const std::scoped_lock lock(directory().mutex);
   auto node = directory().shadows.extract(comm);

@@ -37,6 +37,9 @@ Code state_of(Comm comm);
 // Null if `comm` has no shadow communicator. Waits until `comm` and its children are settled;
 // `give_up` cancels their joins.
 std::shared_ptr<ShadowComm> shadow_of(Comm comm, bool give_up = false);
+// Never waits. Empty unless `comm` is a stand-in: see alone.h.
+std::optional<Place> place_if_alone(Comm comm);
+void add_shadow(Comm comm, std::shared_ptr<ShadowComm> shadow);
 std::shared_ptr<ShadowComm> remove_shadow(Comm comm);
 
 std::string name_of_new(const UniqueId& id, int rank);

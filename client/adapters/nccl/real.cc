@@ -41,6 +41,11 @@ void* open_real() {
   return library;
 }
 
+void* look_up(const char* name) {
+  static void* const library = open_real();
+  return library != nullptr ? system_dlsym()(library, name) : nullptr;
+}
+
 }  // namespace
 
 Dlsym system_dlsym() noexcept {
@@ -51,10 +56,14 @@ Dlsym system_dlsym() noexcept {
 }
 
 void* find_real(const char* name) {
-  static void* const library = open_real();
-  void* const function = library != nullptr ? system_dlsym()(library, name) : nullptr;
+  void* const function = look_up(name);
   if (function == nullptr) warn_once(std::string("the real NCCL has no ") + name);
   return function;
+}
+
+void* real_all_to_all() {
+  static void* const rccls = look_up("ncclAllToAll");
+  return rccls != nullptr ? rccls : QR_FIND_REAL(ncclAlltoAll);
 }
 
 }  // namespace qr::nccl

@@ -12,6 +12,9 @@ Dlsym system_dlsym() noexcept;
 // Null if the library, or this function of it, is missing.
 void* find_real(const char* name);
 
+// NCCL and RCCL spell it differently.
+void* real_all_to_all();
+
 // NCCL calls some of its own exported functions, and those calls arrive here too.
 inline thread_local int depth_in_real = 0;
 inline bool is_from_real() { return depth_in_real != 0; }

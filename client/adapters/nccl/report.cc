@@ -20,7 +20,7 @@ std::mutex error_mutex;
 std::string& last_error = *new std::string;
 
 [[gnu::destructor]] void print_report() {
-  if (taken + passed == 0 || !switch_variable("QREDUCE_NCCL_REPORT").value_or(true)) return;
+  if (taken + passed == 0 || !is_reporting()) return;
   (void)std::fprintf(stderr, "qreduce: process %d took %lu calls and passed on %lu\n", getpid(),
                      taken.load(), passed.load());
   if (variable("QREDUCE_CODEC").empty()) return;
@@ -47,6 +47,11 @@ const char* last_error_after(const char* nccl_error) {
   thread_local std::string both;
   both = nccl_error[0] == '\0' ? last_error : nccl_error + ("\n" + last_error);
   return both.c_str();
+}
+
+bool is_reporting() {
+  static const bool kIsOn = switch_variable("QREDUCE_NCCL_REPORT").value_or(true);
+  return kIsOn;
 }
 
 void count_quantized_calls(uint64_t calls) {

@@ -14,6 +14,7 @@ void remember_error(const std::string& message);
 const char* last_error_after(const char* nccl_error);
 
 // The counts are printed at exit, if QREDUCE_NCCL_REPORT asks for it.
+bool is_reporting();
 void count_call(bool is_taken);
 void count_quantized_calls(uint64_t calls);
 

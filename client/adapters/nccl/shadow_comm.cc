@@ -1,5 +1,6 @@
 #include "client/adapters/nccl/shadow_comm.h"
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <functional>
@@ -39,6 +40,13 @@ constexpr std::array<Number, 12> kNumbers{{{QR_I8, 1},
                                            {QR_U8, 1}}};
 constexpr std::array kOps{QR_SUM, QR_PROD, QR_MAX, QR_MIN, QR_AVG};
 
+bool is_known(Type type) { return static_cast<size_t>(type) < kNumbers.size(); }
+
+// Too many to be real, if it overflows.
+size_t bytes_of(const Request& request) {
+  return std::min(request.count, SIZE_MAX / 8) * kNumbers[static_cast<size_t>(request.type)].bytes;
+}
+
 bool can_reduce(Type type, Operation operation) {
   if (static_cast<size_t>(operation) >= kOps.size() || type > Type::kBf16) return false;
   // Unsigned types run as signed, which gives the same bits only for wrapping sums and products.
@@ -62,6 +70,12 @@ Code code_of(qr_status status) {
     default:
       return Code::kSystemError;
   }
+}
+
+// The daemon executor cannot be captured in a graph. NCCL requires all ranks to capture a call or
+// none, so all fall back together.
+std::optional<Code> code_unless_unsupported(qr_status status) {
+  return status != QR_UNSUPPORTED ? std::optional(code_of(status)) : std::nullopt;
 }
 
 qr_comm_options options_with(std::function<bool()>& ends_wait) {
@@ -104,15 +118,43 @@ std::string ShadowComm::name_of_shrunk(const std::string& excluded) {
 }
 
 void ShadowComm::join(Comm comm, bool is_blocking, const std::atomic<bool>& give_up) {
-  int rank = 0;
-  int world = 0;
-  int ordinal = 0;
-  if (QR_REAL(ncclCommUserRank, comm, &rank) != Code::kSuccess ||
-      QR_REAL(ncclCommCount, comm, &world) != Code::kSuccess ||
-      QR_REAL(ncclCommCuDevice, comm, &ordinal) != Code::kSuccess || world == 1 ||
-      world > kMaxRanks) {
-    return;
+  Place place{};
+  if (QR_REAL(ncclCommUserRank, comm, &place.rank) == Code::kSuccess &&
+      QR_REAL(ncclCommCount, comm, &place.world) == Code::kSuccess) {
+    join(comm, place, is_blocking, give_up);
   }
+}
+
+bool ShadowComm::join_alone(Comm comm, Place place) {
+  alone_ = place;
+  join(comm, place, true, false);
+  return group_.has_value();
+}
+
+std::optional<Place> ShadowComm::place_in_split(int color, int key) const try {
+  const auto [rank, world] = alone_.value_or(Place{});
+  std::function<bool()> never = [] { return false; };
+  qr_comm_options options = options_with(never);
+  options.backend = QR_BACKEND_CPU;
+  const qreduce::Communicator meeting("nccl-split-" + name_ + std::to_string(splits_), rank, world,
+                                      options);
+  const std::array own{color, key, rank};
+  std::vector<std::array<int, 3>> all(world);
+  meeting.all_gather(own.data(), all.data(), own.size(), QR_I32);
+  std::erase_if(all, [&](const auto& other) { return other[0] != color; });
+  const auto before = std::ranges::count_if(all, [&](const auto& other) { return other < own; });
+  return Place{static_cast<int>(before), static_cast<int>(all.size())};
+} catch (const qreduce::Error& failure) {
+  remember_error(failure.what());
+  return std::nullopt;
+}
+
+void ShadowComm::join(Comm comm, Place place, bool is_blocking, const std::atomic<bool>& give_up) {
+  const auto [rank, world] = place;
+  int ordinal = 0;
+  if (QR_REAL(ncclCommCuDevice, comm, &ordinal) != Code::kSuccess || world == 1 ||
+      world > kMaxRanks)
+    return;
   // Starting a GPU is slow, so the ranks first join a CPU group, and use it to agree on whether the
   // GPU join succeeded.
   const auto deadline = Clock::now() + kMeetWithin;
@@ -139,7 +181,7 @@ void ShadowComm::join(Comm comm, bool is_blocking, const std::atomic<bool>& give
     ends_wait_ = [&] { return give_up.load(); };
     meeting->barrier();
     plan_ = group.info();
-    if (plan_.takeover_max_bytes != 0) group_ = std::move(group);
+    if (plan_.takeover_max_bytes != 0 || alone_) group_ = std::move(group);
   } catch (const qreduce::Error& failure) {
     if (meeting) meeting->abort();
     const bool is_incomplete = failure.status() == QR_ABORTED || failure.status() == QR_PEER_LOST;
@@ -165,39 +207,62 @@ Code ShadowComm::remove_window(Window window) {
 }
 
 std::optional<qr_call> ShadowComm::call_for(const Request& request) const {
-  const bool reduces = request.collective != QR_ALL_GATHER;
-  if (!group_ || is_aborted_ || request.count == 0 ||
-      static_cast<size_t>(request.type) >= kNumbers.size() ||
+  const qr_collective what = request.collective.value_or(QR_BARRIER);
+  const bool reduces = what == QR_ALL_REDUCE || what == QR_REDUCE_SCATTER || what == QR_REDUCE;
+  if (!group_ || is_aborted_ || (request.count == 0 && !alone_) || !is_known(request.type) ||
       (reduces && !can_reduce(request.type, request.operation))) {
     return std::nullopt;
   }
   const auto [dtype, value_bytes] = kNumbers[static_cast<size_t>(request.type)];
-  const size_t shares = request.collective == QR_ALL_REDUCE ? 1 : plan_.world;
-  if (request.count > plan_.takeover_max_bytes / shares / value_bytes) return std::nullopt;
+  const bool is_whole = what == QR_ALL_REDUCE || what == QR_REDUCE || what == QR_BROADCAST;
+  const size_t shares = is_whole ? 1 : plan_.world;
+  if (!alone_ && request.count > plan_.takeover_max_bytes / shares / value_bytes)
+    return std::nullopt;
   qr_call call{};
   call.struct_size = sizeof call;
-  call.collective = request.collective;
-  call.dtype = dtype;
+  call.collective = what;
+  // NCCL lets ranks name different types for data that it only moves.
+  const bool is_bytes = !reduces && what != QR_ALL_GATHER;
+  call.dtype = is_bytes ? QR_U8 : dtype;
+  call.count = is_bytes ? bytes_of(request) : request.count;
   call.op = reduces ? kOps[static_cast<size_t>(request.operation)] : QR_SUM;
-  // An all-gather stays exact: its data is often weights, or bits that are not really of this type.
+  // What is only moved stays exact: it is often weights, or bits that are not really of this type.
   call.codec = reduces ? QR_CODEC_AUTO : QR_CODEC_EXACT;
   call.in = request.send;
   call.out = request.receive;
-  call.count = request.count;
+  call.root = request.root;
   return call;
 }
 
+// Messages of all sizes are taken. If NCCL got some, a group of both kinds would not run as one.
+bool ShadowComm::wants(const Request& request) const {
+  if (request.collective) return call_for(request).has_value();
+  return group_ && !is_aborted_ && is_known(request.type);
+}
+
+std::optional<Code> ShadowComm::run(std::span<const Request> messages) const {
+  if (!group_ || !wants(messages[0])) return std::nullopt;
+  std::vector<qr_message> batch;
+  for (const Request& message : messages) {
+    // In NCCL an empty message needs no other end.
+    if (message.count == 0) continue;
+    batch.push_back({sizeof(qr_message), message.receives ? 1U : 0U, message.root, QR_U8,
+                     message.receives ? message.receive : const_cast<void*>(message.send),
+                     bytes_of(message)});
+  }
+  return code_unless_unsupported(
+      qr_send_recv(group_->get(), batch.data(), batch.size(), messages[0].stream));
+}
+
 std::optional<Code> ShadowComm::run(const Request& request) const {
+  if (!request.collective) return run(std::span(&request, 1));
   const std::optional<qr_call> call = call_for(request);
   if (!call) return std::nullopt;
-  const bool has_codec = plan_.codec != QR_CODEC_EXACT;
-  const uint64_t quantized = has_codec ? group_->info().quantized_calls : 0;
+  const bool counts = plan_.codec != QR_CODEC_EXACT && is_reporting();
+  const uint64_t quantized = counts ? group_->info().quantized_calls : 0;
   const qr_status status = qr_submit(group_->get(), &*call, request.stream);
-  if (has_codec) count_quantized_calls(group_->info().quantized_calls - quantized);
-  // The daemon executor cannot be captured in a graph. NCCL requires all ranks to capture a call or
-  // none, so all fall back together.
-  if (status == QR_UNSUPPORTED) return std::nullopt;
-  return code_of(status);
+  if (counts) count_quantized_calls(group_->info().quantized_calls - quantized);
+  return code_unless_unsupported(status);
 }
 
 Code ShadowComm::join_streams(const std::vector<Stream>& streams) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,9 @@
 
 namespace qr::nccl {
 
-// An all-reduce, a reduce-scatter or an all-gather, as NCCL's caller made it.
+// A call as NCCL's caller made it.
 struct Request {
-  qr_collective collective;
+  std::optional<qr_collective> collective;  // none for a send or a receive
   const void* send;
   void* receive;
   size_t count;
@@ -24,6 +25,14 @@ struct Request {
   Operation operation;
   Comm comm;
   Stream stream;
+  int root = 0;  // or a message's peer
+  bool receives = false;
+};
+
+// A rank's place in a communicator.
+struct Place {
+  int rank;
+  int world;
 };
 
 class ShadowComm {
@@ -37,6 +46,12 @@ class ShadowComm {
 
   // Collective. All ranks end up with a group, or none does. `give_up` ends the wait.
   void join(Comm comm, bool is_blocking, const std::atomic<bool>& give_up);
+  // The same for ranks that NCCL has refused. `comm` is a stand-in that has only this rank, and
+  // must get no call. Returns whether there is a group.
+  bool join_alone(Comm comm, Place place);
+  const std::optional<Place>& place_if_alone() const { return alone_; }
+  // Collective, for such ranks: this rank's place among those of its color.
+  std::optional<Place> place_in_split(int color, int key) const;
 
   // Collective, once NCCL has registered the window. Its memory then is a group buffer too.
   Code add_window(Window window, void* memory, size_t size_bytes);
@@ -46,9 +61,11 @@ class ShadowComm {
   std::string name_of_split(int color);
   std::string name_of_shrunk(const std::string& excluded);
 
-  bool wants(const Request& request) const { return call_for(request).has_value(); }
+  bool wants(const Request& request) const;
   // Empty if the call must go to NCCL after all. All ranks decide alike.
   std::optional<Code> run(const Request& request) const;
+  // The same for sends and receives, which run as one batch on the first one's stream.
+  std::optional<Code> run(std::span<const Request> messages) const;
 
   // Makes each stream wait for the others. The second form defers that to status(), for when NCCL
   // launches a group's calls from its own thread.
@@ -61,10 +78,12 @@ class ShadowComm {
   void abort();
 
  private:
+  void join(Comm comm, Place place, bool is_blocking, const std::atomic<bool>& give_up);
   std::optional<qr_call> call_for(const Request& request) const;
 
   const std::string name_;
   const int max_blocks_;
+  std::optional<Place> alone_;
   bool takes_windows_ = false;
   std::map<Window, void*> windows_;
   uint64_t splits_ = 0;

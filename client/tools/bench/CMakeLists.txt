@@ -1,6 +1,7 @@
 # The tests also use qr_reference, qr_platform and qr_jury.
 add_library(qr_reference STATIC
-  reference/array.cc reference/exact.cc reference/fused.cc reference/inputs.cc reference/judge.cc)
+  reference/array.cc reference/exact.cc reference/experts.cc reference/fused.cc
+  reference/inputs.cc reference/judge.cc)
 target_include_directories(qr_reference PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 target_link_libraries(qr_reference PUBLIC qr_headers)
 target_compile_options(qr_reference PRIVATE -ffp-contract=off)

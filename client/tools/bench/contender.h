@@ -21,7 +21,7 @@ struct Contender {
   Work reset{};
 };
 
-inline bool is_plain(Form form) { return form <= Form::kAllToAll; }
+inline bool is_plain(Form form) { return form <= Form::kRing; }
 
 // What every contender is set up with.
 struct Arena {

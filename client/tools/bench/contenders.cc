@@ -34,8 +34,12 @@ std::string add_mpi(const Arena& arena, std::vector<Contender>& contenders) {
                                  MPI_UINT8_T, MPI_INT32_T, MPI_INT64_T}[options.dtype - QR_F32];
   MPI_Op op = std::array{MPI_SUM, MPI_SUM, MPI_MIN, MPI_MAX, MPI_PROD}[options.op];
   const auto add = [&](const char* library, const MpiCalls& calls) {
-    const auto run = [=](const qr_call& call) {
+    const auto run = [=, &options](const qr_call& call) {
       const auto count = static_cast<int>(call.count);
+      if (options.form == Form::kRing) {
+        return MPI_Sendrecv(call.in, count, type, next_rank(), 0, call.out, count, type,
+                            previous_rank(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      }
       switch (call.collective) {
         case QR_REDUCE_SCATTER:
           return calls.reduce_scatter(call.in, call.out, count, type, op, MPI_COMM_WORLD);
@@ -126,6 +130,13 @@ void add_separate(const Arena& arena, const qreduce::Communicator& comm,
                         arena.in, arena.out, run, [&comm] { comm.throw_if_failed(); }, is_fused});
 }
 
+void submit(const Arena& arena, const qreduce::Communicator& comm, const qr_call& call) {
+  if (arena.options.form != Form::kRing) return comm.submit(call, arena.stream);
+  comm.send_recv({{0, 0, next_rank(), call.dtype, const_cast<void*>(call.in), call.count},
+                  {0, 1, previous_rank(), call.dtype, call.out, call.count}},
+                 arena.stream);
+}
+
 void add_refined(const Arena& arena, const qreduce::Communicator& comm, const Contender& plain,
                  std::vector<Contender>& contenders) {
   Contender scaled = plain;
@@ -152,15 +163,14 @@ void add_qreduce(const Arena& arena, const qreduce::Communicator& comm, const ch
                  std::vector<Contender>& contenders) {
   const auto add = [&](const char* memory, const Memory& input, const Memory& output) {
     for (const qr_codec codec : arena.options.codecs) {
-      const Contender plain{
-          library,
-          memory,
-          static_cast<int>(comm.info().blocks),
-          codec,
-          input,
-          output,
-          [&comm, &arena](const qr_call& call) { comm.submit(call, arena.stream); },
-          [&comm] { comm.throw_if_failed(); }};
+      const Contender plain{library,
+                            memory,
+                            static_cast<int>(comm.info().blocks),
+                            codec,
+                            input,
+                            output,
+                            [&comm, &arena](const qr_call& call) { submit(arena, comm, call); },
+                            [&comm] { comm.throw_if_failed(); }};
       contenders.push_back(plain);
       if (arena.options.refined && codec != QR_CODEC_EXACT)
         add_refined(arena, comm, plain, contenders);

@@ -8,6 +8,8 @@ namespace qr::bench {
 
 int mpi_rank();
 int mpi_world();
+inline int next_rank() { return (mpi_rank() + 1) % mpi_world(); }
+inline int previous_rank() { return (mpi_rank() + mpi_world() - 1) % mpi_world(); }
 
 // This rank's slice of every rank's array, in multiples of `unit` values.
 std::vector<Array> exchange_slices(const Array& own, size_t unit = kJudgedBlockValues);

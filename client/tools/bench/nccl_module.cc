@@ -46,13 +46,26 @@ Memory window(const Comm& comm, size_t size_bytes) {
           }};
 }
 
+void pass_round(const qr_call& call, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream) {
+  int rank = 0;
+  int world = 0;
+  must(ncclCommUserRank(comm, &rank));
+  must(ncclCommCount(comm, &world));
+  must(ncclGroupStart());
+  must(ncclSend(call.in, call.count, type, (rank + 1) % world, comm, stream));
+  must(ncclRecv(call.out, call.count, type, (rank + world - 1) % world, comm, stream));
+  must(ncclGroupEnd());
+}
+
 void add(const Arena& arena, int blocks, std::vector<Contender>& contenders) {
   const Options& options = arena.options;
   const auto type = std::array{ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64,
                                ncclInt8,    ncclUint8,    ncclInt32,   ncclInt64}[options.dtype];
   const auto op = std::array{ncclSum, ncclAvg, ncclMin, ncclMax, ncclProd}[options.op];
   const Comm comm = join(blocks);
-  const auto call = [=, stream = static_cast<cudaStream_t>(arena.stream)](const qr_call& c) {
+  const auto call = [=, &options,
+                     stream = static_cast<cudaStream_t>(arena.stream)](const qr_call& c) {
+    if (options.form == Form::kRing) return pass_round(c, type, comm.get(), stream);
     switch (c.collective) {
       case QR_REDUCE_SCATTER:
         return must(ncclReduceScatter(c.in, c.out, c.count, type, op, comm.get(), stream));

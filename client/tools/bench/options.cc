@@ -85,8 +85,8 @@ void check(const Options& options) {
   const bool lossy =
       std::ranges::any_of(options.codecs, [](qr_codec codec) { return codec > QR_CODEC_EXACT; });
   for (const Form form : options.forms) {
-    if (!lossy || (form != Form::kBroadcast && form != Form::kAllToAll && form != Form::kNorm &&
-                   form < Form::kPermute))
+    if (!lossy || (form != Form::kBroadcast && form != Form::kAllToAll && form != Form::kRing &&
+                   form != Form::kNorm && form < Form::kPermute))
       continue;
     throw CLI::ValidationError(std::string(kFormNames[static_cast<size_t>(form)]) +
                                " is measured with the exact codec alone");

@@ -19,6 +19,7 @@ enum class Form : uint8_t {
   kBroadcast,
   kReduce,
   kAllToAll,
+  kRing,  // each rank sends to the next, and receives from the one before, as one batch
   kSplitK,
   kNorm,
   kGatherRows,
@@ -27,8 +28,9 @@ enum class Form : uint8_t {
   kPermuteInPlace,
 };
 inline constexpr std::array kFormNames{
-    "all-reduce", "reduce-scatter", "all-gather",  "broadcast",    "reduce",  "all-to-all",
-    "split-k",    "norm",           "gather-rows", "scatter-rows", "permute", "permute-in-place"};
+    "all-reduce",   "reduce-scatter", "all-gather",      "broadcast", "reduce",
+    "all-to-all",   "ring",           "split-k",         "norm",      "gather-rows",
+    "scatter-rows", "permute",        "permute-in-place"};
 
 struct Options {
   std::vector<Form> forms{Form::kAllReduce};

@@ -13,6 +13,8 @@ namespace {
 
 qr_collective collective_of(Form form) {
   if (form <= Form::kAllToAll) return static_cast<qr_collective>(form);
+  // Its sizes are those of a broadcast. The contenders know it by its form.
+  if (form == Form::kRing) return QR_BROADCAST;
   if (form == Form::kGatherRows) return QR_ALL_GATHER;
   if (form == Form::kScatterRows) return QR_REDUCE_SCATTER;
   return form >= Form::kPermute ? QR_PERMUTE : QR_ALL_REDUCE;
@@ -167,6 +169,12 @@ Judgement Workload::judge(const Array& input) const {
     }
     case Form::kAllToAll:
       return equal_to(joined(received(input, true)));
+    case Form::kRing: {
+      Array previous = input;
+      MPI_Sendrecv_replace(previous.data(), static_cast<int>(input.size_bytes()), MPI_BYTE,
+                           next_rank(), 0, previous_rank(), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      return equal_to(previous);
+    }
     case Form::kNorm:
       return normed(*this, input);
     default:

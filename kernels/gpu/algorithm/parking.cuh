@@ -9,12 +9,6 @@
 
 namespace qr::gpu {
 
-// Thread 0 asks, and every thread gets the answer.
-template <class Question>
-QR_DEVICE bool ask_once(Question question) {
-  return all_of_block(threadIdx.x != 0 || question());
-}
-
 QR_DEVICE volatile uint32_t& mark_of(const GroupView& group, uint32_t block) {
   return state_of(group, block).parked;
 }

@@ -179,8 +179,7 @@ class Primitives {
       const auto source_of = [&](int i) -> Source {
         if (distance + i >= world_) return {rank_, 0};
         if constexpr (kIsLl) return {distance + i, 1};
-        const uint32_t unwrapped = rank_ + distance + i;
-        const uint32_t peer = unwrapped < world_ ? unwrapped : unwrapped - world_;
+        const uint32_t peer = wrapped(rank_ + distance + i, world_);
         return {peer, io.bytes(peer)};
       };
       passes<Batch::kPackets>(tile.share_bytes(0), [&](uint32_t first) { body(first, source_of); });

@@ -98,7 +98,7 @@ class Streamed {
     return min(protocol_.copies(exchange), world_ - 1);
   }
   QR_DEVICE uint32_t rank_after(uint32_t distance) const {
-    return rank_ + distance < world_ ? rank_ + distance : rank_ + distance - world_;
+    return wrapped(rank_ + distance, world_);
   }
   QR_DEVICE bool copies_own_share() const {
     return gathers(call_.collective) && input(0) != output(rank_);

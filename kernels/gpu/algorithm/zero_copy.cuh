@@ -113,8 +113,7 @@ struct ZeroCopy {
   static QR_DEVICE bool stream_own_share(const Context& context, const Places& places,
                                          const Tile& tile) {
     const uint32_t turn = min(threadIdx.x % kMaxGpuRanks, context.world - 1);
-    const uint32_t ahead = context.rank + turn;
-    const uint32_t to = ahead < context.world ? ahead : ahead - context.world;
+    const uint32_t to = wrapped(context.rank + turn, context.world);
     const uint32_t size_bytes = tile.share_bytes(context.rank);
     std::byte* const in = tile.start(places.in[turn], context.rank);
     std::byte* const out = tile.start(places.out[to], context.rank);

@@ -86,7 +86,7 @@ class PeerChannel {
 
     QR_DEVICE const GroupView& group() const { return *view; }
     QR_DEVICE Suspects suspects() const { return {load_relaxed(flag) < step ? 1U << peer : 0, 0}; }
-    QR_DEVICE void describe_mismatch(uint32_t, Failure&) const {}
+    QR_DEVICE void describe(Failure&) const {}
   };
 
   QR_DEVICE std::byte* address(uint32_t offset) const { return group_.staging[peer_] + offset; }

@@ -16,6 +16,12 @@ QR_DEVICE BlockState& state_of(const GroupView& group, uint32_t block) {
   return reinterpret_cast<BlockState*>(group.state + 1)[block];
 }
 
+// Thread 0 asks, and every thread gets the answer.
+template <class Question>
+QR_DEVICE bool ask_once(Question question) {
+  return all_of_block(threadIdx.x != 0 || question());
+}
+
 // What a wait does once it has run out of patience: see algorithm/parking.cuh.
 enum class Impatience : uint8_t {
   kStays,
@@ -29,7 +35,7 @@ enum class Impatience : uint8_t {
 //   Impatience impatience
 //   const GroupView& group()
 //   Suspects suspects()
-//   void describe_mismatch(peer, Failure&)    for a peer that is `different`
+//   void describe(Failure&)    adds what was being done, to a record that has its culprits
 struct Suspects {
   uint32_t absent;     // they have not reached this operation
   uint32_t different;  // they are in another
@@ -61,18 +67,19 @@ QR_DEVICE bool mark_failed(const GroupView& group) {
   return true;
 }
 
-template <class Diagnosis>
-QR_DEVICE void report(const Diagnosis& diagnosis, Status status, uint32_t culprits) {
-  const GroupView& group = diagnosis.group();
+QR_DEVICE uint32_t first_culprit(const Failure& record) {
+  return __ffs(static_cast<int>(record.culprits)) - 1;
+}
+
+template <class Describe>
+QR_DEVICE void report(const GroupView& group, Status status, uint32_t culprits, Describe describe) {
   if (!mark_failed(group)) return;
   const uint32_t rank = rank_of_this_block(group);
   Failure& record = own_page(group).kernel_failure;
   record.status = status;
   record.reporter = static_cast<int32_t>(rank);
   record.culprits = culprits;
-  record.call = load_relaxed(&group.state->call);
-  if (status == Status::kMismatch)
-    diagnosis.describe_mismatch(__ffs(static_cast<int>(culprits)) - 1, record);
+  describe(record);
   // Pairs with the acquire in ControlBlock::find_record.
   store_release(&group.page->abort_flags.kernel[rank], 1);
 }
@@ -115,7 +122,7 @@ QR_DEVICE bool should_abort(const Diagnosis& diagnosis, uint32_t awaited, bool p
   } else if (!past_deadline) {
     return false;
   }
-  report(diagnosis, status, culprits);
+  report(group, status, culprits, [&](Failure& record) { diagnosis.describe(record); });
   return true;
 }
 
@@ -131,15 +138,12 @@ QR_DEVICE bool is_overdue(const GroupView& group, Stall& stall, uint64_t waited_
          waited_ticks - group.timeout_ticks > kLongestSuspensionUs * group.ticks_per_us;
 }
 
-// Reads the abort flags and the deadline, if that is due. False if the group has failed.
+// Reads the abort flags and the deadline, if that is due. False if the group has failed. A wait
+// that `leads` checks for the other blocks of its kernel too.
 template <class Diagnosis>
-QR_DEVICE bool may_still_succeed(const Diagnosis& diagnosis, uint32_t awaited, uint64_t since,
-                                 uint64_t now) {
+QR_DEVICE bool may_still_succeed(const Diagnosis& diagnosis, uint32_t awaited, Stall& stall,
+                                 bool leads, uint64_t since, uint64_t now) {
   const GroupView& group = diagnosis.group();
-  const bool is_keeper = diagnosis.impatience == Impatience::kMovesOn;
-  const bool leads = is_keeper || diagnosis.block == 0;
-  Stall& stall = is_keeper ? group.state->keeper.stall : state_of(group, diagnosis.block).stall;
-  if (is_keeper) since = group.state->keeper.waits_since;
   const uint64_t interval =
       uint64_t{leads ? kFirstBlockChecksEveryUs : kOtherBlocksCheckEveryUs} * group.ticks_per_us;
   if (static_cast<int64_t>(now - since - interval) < 0) return true;
@@ -164,7 +168,12 @@ QR_COLD uint64_t keep_waiting(Diagnosis diagnosis, uint32_t awaited, uint64_t si
   if (has_failed_by_now(group)) return 0;
   const uint64_t now = clock_ticks();
   if (since == 0) since = now;
-  if (!may_still_succeed(diagnosis, awaited, since, now)) return 0;
+  const bool is_keeper = diagnosis.impatience == Impatience::kMovesOn;
+  Stall& stall = is_keeper ? group.state->keeper.stall : state_of(group, diagnosis.block).stall;
+  if (!may_still_succeed(diagnosis, awaited, stall, is_keeper || diagnosis.block == 0,
+                         is_keeper ? group.state->keeper.waits_since : since, now)) {
+    return 0;
+  }
   if (diagnosis.impatience == Impatience::kStays) return since;
   // Read both: a choice between the two addresses would make AMD's compiler copy the kernel's
   // arguments to scratch memory.

@@ -41,6 +41,9 @@ class Lossy {
         on_fast_link_(args.group.link.is_fast()),
         dtype_(kValueBytes == 4 ? Dtype::kF32 : args.call.dtype),
         sum_unit_(args.call.sum_unit) {}
+  // For values that are only encoded and decoded.
+  QR_DEVICE Lossy(Dtype dtype, const Link& link)
+      : saturate_(false), on_fast_link_(link.is_fast()), dtype_(dtype), sum_unit_(1) {}
 
   QR_DEVICE Values widen(const Raw& raw) const {
     Values values;

@@ -35,7 +35,7 @@ struct Stage {
   std::byte* local_copy = nullptr;  // if not null, also gets each encoded run
 
   QR_DEVICE uint32_t rank_at(uint32_t turn, uint32_t world) const {
-    return origin + turn < world ? origin + turn : origin + turn - world;
+    return wrapped(origin + turn, world);
   }
 };
 

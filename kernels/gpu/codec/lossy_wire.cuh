@@ -48,9 +48,13 @@ class LossyWire {
 
   // Reads a run from the shared memory that start_read() has filled.
   static QR_DEVICE EncodedRun unpack(const Atom* shared) {
-    const Atom low = shared[kThreads];
-    const Atom high = shared[2 * kThreads];
-    EncodedRun encoded{{}, shared->word[0] >> threadIdx.x % 2 * 16 & 0xffff};
+    return unpack(shared[kThreads], shared[2 * kThreads],
+                  shared->word[0] >> threadIdx.x % 2 * 16 & 0xffff);
+  }
+
+  template <class Low, class High>
+  static QR_DEVICE EncodedRun unpack(const Low low, const High high, uint32_t tag) {
+    EncodedRun encoded{{}, tag};
     if constexpr (kBits == 8) {
       QR_UNROLL
       for (int i = 0; i < 4; ++i) {
@@ -71,6 +75,18 @@ class LossyWire {
     if constexpr (kHigh != 0) {
       store_at<Sharing::kStaging>(rows, offset(4 * kHigh), plane_offset(kLow), packed.high);
     }
+  }
+
+  // The inverse of write(), in pass 0.
+  static QR_DEVICE Packed read(std::byte* slot) {
+    Packed packed{};
+    packed.tag = load_at<Sharing::kStaging, uint16_t>(slot, offset(2));
+    packed.low = load_at<Sharing::kStaging, Words<kLow>>(slot, offset(4 * kLow), plane_offset(0));
+    if constexpr (kHigh != 0) {
+      packed.high =
+          load_at<Sharing::kStaging, Words<kHigh>>(slot, offset(4 * kHigh), plane_offset(kLow));
+    }
+    return packed;
   }
 
   // Prefetches a run into three atoms of shared memory, kThreads apart. An asynchronous copy takes

@@ -1,5 +1,5 @@
 // Copies or sums whole atoms through a ring of loads that stays full, so that a block moves as much
-// as its multiprocessor can store, however far away the sources are.
+// as its multiprocessor can load, however far away the sources are.
 #pragma once
 
 #include "kernels/gpu/device/addresses.cuh"

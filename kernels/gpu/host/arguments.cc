@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/codec/codec.h"
+#include "runtime.h"
 
 namespace qr::gpu {
 
@@ -13,6 +14,22 @@ GroupView view_of_group(const Plan& plan, std::span<const Mapping> staging) {
   view.layout = staging_layout(plan);
   std::ranges::transform(staging, view.staging, [](const Mapping& part) { return part.get(); });
   return view;
+}
+
+void set_deadline(GroupView& view, std::chrono::milliseconds timeout) {
+  view.timeout_ticks = std::chrono::microseconds(timeout).count() * uint64_t{view.ticks_per_us};
+  // How far RankPage::awake_ms must rise before a kernel times out. It is less than the timeout,
+  // since a stalled kernel takes its first reading a little late, and its last may be a period old.
+  view.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
+}
+
+// The keeper does the work of all parked blocks alone, at about 8 GB/s. Blocks wait far longer than
+// that would take, so parking adds little to the wait for a peer that is merely late.
+uint64_t patience_ticks(const GroupView& view, const Plan& plan, uint64_t message_bytes) {
+  constexpr uint64_t kBytesPerUs = 1000;
+  constexpr uint64_t kTimeSlicesUs = 2'000'000;
+  const uint64_t least_us = plan.ranks_take_turns != 0 ? kTimeSlicesUs : vendor::kPatienceUs;
+  return (least_us + message_bytes / kBytesPerUs) * view.ticks_per_us;
 }
 
 CallView view_of_call(const Task& task, const Route& route, uint32_t world) {

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "kernels/gpu/algorithm/kernel_addresses.h"
+#include "kernels/gpu/algorithm/message_args.h"
+#include "kernels/gpu/experts/expert_args.h"
 #include "kernels/gpu/local/local_kernels.h"
 #include "proto/base/error.h"
 #include "proto/base/text_field.h"
@@ -23,7 +25,8 @@ const void* address_of(KernelId kernel) {
 
 // The dynamic shared memory of one block.
 constexpr uint32_t shared_bytes(const KernelRow& row) {
-  return row.prefetches ? vendor::kPrefetchBytes : 0;
+  const bool prefetches = is_lossy(row.codec) || (row.streams && vendor::kCopiesAsynchronously);
+  return prefetches ? vendor::kPrefetchBytes : 0;
 }
 
 // Asking for a kernel's attributes loads it.
@@ -103,8 +106,13 @@ Result<> Gpu::load_kernels() {
     const auto attributes = QR_TRY(load(address_of(static_cast<LocalKernel>(kernel))));
     overlaps_launches_ = vendor::can_overlap_launches(attributes);
   }
-  QR_TRY(load(gate_address()));
-  QR_TRY(load(column_scales_address()));
+  for (const void* const kernel :
+       {gate_address(), column_scales_address(), messages_address(), message_gate_address(),
+        ordered_copy_address(), expert_handshake_address()})
+    QR_TRY(load(kernel));
+  for (const auto& [send, spread, sum] : expert_kernels()) {
+    for (const void* const kernel : {send, spread, sum}) QR_TRY(load(kernel));
+  }
   for (uint32_t row = 0; row < kKernels.size(); ++row) {
     const void* const kernel = address_of(static_cast<KernelId>(row));
     QR_TRY(load(kernel));
@@ -131,6 +139,13 @@ Result<Mapping> Gpu::allocate_private(size_t size_bytes) const {
   void* memory = nullptr;
   QR_TRY(check(QR_GPU(Malloc)(&memory, size_bytes), "allocate GPU memory"));
   return Mapping(static_cast<std::byte*>(memory), released(QR_GPU(Free)));
+}
+
+Result<Mapping> Gpu::allocate_zeroed(size_t size_bytes) const {
+  Mapping memory = QR_TRY(allocate_private(size_bytes));
+  QR_TRY(check(QR_GPU(MemsetAsync)(memory.get(), 0, size_bytes, stream()), "clear memory"));
+  QR_TRY(synchronize());
+  return memory;
 }
 
 Result<Mapping> Gpu::pin(Mapping host, size_t size_bytes) const {
@@ -162,6 +177,13 @@ Result<> Gpu::launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t
   return vendor::launch({address_of(kernel), dim3(ceil_div(blocks, packed), ranks),
                          dim3(kThreads, packed), &args, stream, overlaps_launches_,
                          packed * shared_bytes(row_of(kernel))});
+}
+
+Result<> Gpu::launch_blocks(const void* kernel, vendor::Argument argument, uint32_t blocks,
+                            uint32_t multiprocessors, Stream stream) const {
+  const uint32_t packed = blocks > multiprocessors ? packed_blocks_ : 1;
+  return vendor::launch({kernel, ceil_div(blocks, packed), dim3(kThreads, packed), argument, stream,
+                         overlaps_launches_});
 }
 
 Result<> Gpu::launch_gate(KernelArgs& args, Stream stream) const {

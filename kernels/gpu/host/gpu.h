@@ -25,6 +25,11 @@ class Gpu {
   int ordinal() const { return ordinal_; }
   const DeviceInfo& info() const { return info_; }
   uint32_t ticks_per_us() const { return ticks_per_us_; }
+  // For HandOffWait::bound_ticks.
+  uint64_t longest_wait_ticks(std::chrono::milliseconds timeout) const {
+    return std::chrono::microseconds(timeout + kLongestSuspension).count() *
+           uint64_t{ticks_per_us_};
+  }
   bool overlaps_launches() const { return overlaps_launches_; }
 
   // The functions below need this GPU to be current. Any thread may destroy what they return.
@@ -37,6 +42,7 @@ class Gpu {
 
   Result<OwnedEvent> make_event(unsigned flags = QR_GPU(EventDisableTiming)) const;
   Result<Mapping> allocate_private(size_t size_bytes) const;
+  Result<Mapping> allocate_zeroed(size_t size_bytes) const;
   Result<Mapping> pin(Mapping host, size_t size_bytes) const;
   Result<Mapping> import_memory(const Fd& fd, const IpcHandle& handle, size_t size_bytes) const;
 
@@ -44,6 +50,8 @@ class Gpu {
   // `multiprocessors`, several are packed into each launched block.
   Result<> launch(KernelId kernel, KernelArgs& args, uint32_t ranks, uint32_t multiprocessors,
                   Stream stream) const;
+  Result<> launch_blocks(const void* kernel, vendor::Argument argument, uint32_t blocks,
+                         uint32_t multiprocessors, Stream stream) const;
   Result<> launch_gate(KernelArgs& args, Stream stream) const;
   Result<> launch_column_scales(KernelArgs& args, uint32_t ranks, Stream stream) const;
 

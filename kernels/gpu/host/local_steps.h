@@ -15,6 +15,7 @@ class LocalSteps {
   Result<> load(const Task& task, const HandOff& piece) const;
   // The epilogue. It poisons the output instead if `done` has not reached the piece's ticket.
   Result<> store(const Task& task, const HandOff& piece, const uint64_t* done, RankPage& own) const;
+  Result<> move(MoveArgs args) const;
   Result<> copy_word(CopyWordArgs args) const;
   Result<> poison(const Task& task) const;
 
@@ -26,7 +27,6 @@ class LocalSteps {
   Result<> permute(const Permutation& permutation) const;
 
  private:
-  Result<> move(MoveArgs args) const;
   // `awaits` says that the kernel calls await_previous_kernel().
   Result<> launch(LocalKernel kernel, uint64_t blocks, vendor::Argument argument,
                   bool awaits = false) const;

@@ -1,59 +1,18 @@
 #include "kernels/gpu/host/rank_executor.h"
 
 #include <algorithm>
-#include <array>
 #include <thread>
 
-#include "kernels/api/host_access.h"
 #include "kernels/gpu/host/arguments.h"
+#include "kernels/gpu/host/expert_executor.h"
 #include "kernels/gpu/host/local_steps.h"
+#include "kernels/gpu/host/messenger.h"
+#include "kernels/gpu/host/region_check.h"
 #include "kernels/gpu/host/stream_order.h"
 #include "proto/base/error.h"
 
 namespace qr::gpu {
 namespace {
-
-// Caches the ranges that the driver has confirmed as reachable, so that a steady loop never queries
-// it again.
-class RangeCheck {
- public:
-  bool is_on(const Gpu& gpu, const std::byte* data, size_t size_bytes) {
-    if (size_bytes == 0) return true;
-    const uint64_t hash = reinterpret_cast<uintptr_t>(data) * 0x9e37'79b9'7f4a'7c15;
-    Range& known = known_[hash >> (64 - kIndexBits)];
-    if (known.data == data && known.size_bytes >= size_bytes) return true;
-    if (!vendor::can_reach(gpu.ordinal(), data) ||
-        !vendor::can_reach(gpu.ordinal(), data + size_bytes - 1)) {
-      return false;
-    }
-    known = {data, size_bytes};
-    return true;
-  }
-
- private:
-  static constexpr int kIndexBits = 10;
-  struct Range {
-    const std::byte* data;
-    size_t size_bytes;
-  };
-  std::array<Range, 1 << kIndexBits> known_{};
-};
-
-// The driver does not recognize memory from a graph's allocation node until the graph is launched.
-bool may_belong_to_graph(const Gpu& gpu, const std::byte* data) {
-  return vendor::gpu_holding(data).value_or(gpu.ordinal()) == gpu.ordinal() &&
-         !cpu_can_read(data).value_or(false);
-}
-
-// The keeper does the work of all parked blocks alone, at about 8 GB/s. Blocks wait far longer than
-// that would take, so parking adds little to the wait for a peer that is merely late.
-std::chrono::microseconds patience(const Plan& plan, uint64_t message_bytes) {
-  constexpr uint64_t kBytesPerUs = 1000;
-  constexpr uint64_t kTimeSlicesUs = 2'000'000;
-  return std::chrono::microseconds(
-      (plan.ranks_take_turns != 0 ? kTimeSlicesUs : vendor::kPatienceUs) +
-      message_bytes / kBytesPerUs);
-}
 
 class GpuRankExecutor final : public StreamExecutor {
  public:
@@ -73,28 +32,15 @@ class GpuRankExecutor final : public StreamExecutor {
     view_.ranks = rank_;
     view_.ticks_per_us = gpu_->ticks_per_us();
     drain_token_ = QR_TRY(gpu_->allocate_private(1));
-    if (group_.plan.executor == Executor::kInline) return make_private_state();
-    state_ = QR_TRY(gpu_->allocate_private(sizeof(RankPage::done)));
-    return Ok{};
+    return group_.plan.executor == Executor::kInline ? make_private_state() : make_least_state();
   }
 
   Result<> check(std::span<const Region> regions, void* handle) override {
     auto* const stream = static_cast<Stream>(handle);
     const auto scope = gpu_->make_current();
-    QR_TRY(gpu_->check_stream(stream));
-    for (const auto& [role, data, size_bytes] : regions) {
-      if (ranges_.is_on(*gpu_, data, size_bytes)) continue;
-      if (QR_TRY(capture_id(stream)) != 0 && may_belong_to_graph(*gpu_, data)) continue;
-      return error(Status::kInvalidArgument,
-                   "the {} ({} bytes at {}) is not memory that this communicator's GPU can "
-                   "reach; for host memory, join with the cpu back end",
-                   role, size_bytes, fmt::ptr(data));
-    }
-    if (group_.plan.executor == Executor::kInline) return Ok{};
-    if (QR_TRY(capture_id(stream)) == 0) return Ok{};
-    return error(Status::kUnsupported,
-                 "the daemon executor cannot be captured in a graph; use the inline executor, "
-                 "under MPS if ranks share a GPU");
+    QR_TRY(check_stream(*gpu_, group_.plan, stream));
+    for (const Region& region : regions) QR_TRY(regions_.check(*gpu_, region, stream));
+    return Ok{};
   }
 
   Result<> begin_call(void* stream) override {
@@ -110,9 +56,9 @@ class GpuRankExecutor final : public StreamExecutor {
   Result<> exchange(const ResolvedCall& resolved, const Task& task, void* stream) override {
     const Plan& plan = group_.plan;
     const uint64_t message_bytes = task.call.message_bytes(plan.world);
-    set_deadline();
-    view_.patience_ticks = ticks_of(patience(plan, message_bytes));
     KernelArgs args{view_, view_of_call(task, resolved.route, plan.world)};
+    set_deadline(args.group, group_.control->timeout());
+    args.group.patience_ticks = patience_ticks(view_, plan, message_bytes);
     std::ranges::copy(resolved.signature, args.call.handshake);
     args.call.handshake[kRouteWord] = sign(resolved.route);
     if (resolved.route.protocol == Protocol::kZeroCopy) {
@@ -140,19 +86,19 @@ class GpuRankExecutor final : public StreamExecutor {
   }
 
   Result<> hand_off(const Task& task, const HandOff& piece, void* stream) override {
-    const uint64_t bound_ticks = ticks_of(group_.control->timeout() + kLongestSuspension);
     const auto scope = gpu_->make_current();
     const LocalSteps local = local_steps(stream);
     if (piece.in != nullptr) QR_TRY(local.load(task, piece));
     if (piece.carry != nullptr) QR_TRY(local.load(carry_task(task), piece.of_carry()));
-    QR_TRY(vendor::signal_and_wait(static_cast<Stream>(stream),
-                                   {view_.page, rank_, piece.ticket, bound_ticks}));
     RankPage& own = view_.page->rank(rank_);
+    QR_TRY(vendor::signal_and_wait(static_cast<Stream>(stream),
+                                   {view_.page, rank_, &own.ready, &own.done, piece.ticket,
+                                    gpu_->longest_wait_ticks(group_.control->timeout())}));
     uint64_t* done = &own.done;
     if (piece.size_bytes > 2 * kMoveBlockBytes) {
       // Each block that read `done` across PCIe would add a microsecond, so the blocks read a copy
       // of it in GPU memory.
-      done = reinterpret_cast<uint64_t*>(state_.get());
+      done = done_copy_;
       QR_TRY(local.copy_word({done, &own.done}));
     }
     if (piece.carry != nullptr) QR_TRY(local.store(carry_task(task), piece.of_carry(), done, own));
@@ -223,11 +169,16 @@ class GpuRankExecutor final : public StreamExecutor {
     return Ok{};
   }
 
- private:
-  uint64_t ticks_of(std::chrono::microseconds time) const {
-    return time.count() * uint64_t{view_.ticks_per_us};
+  Result<std::unique_ptr<ExpertExecutor>> make_experts(const ExpertShape& shape,
+                                                       std::vector<Mapping> inboxes) override {
+    return make_expert_executor(*gpu_, group_, view_, shape, std::move(inboxes));
   }
 
+  std::unique_ptr<GpuMessenger> make_messenger() const override {
+    return gpu::make_messenger(*gpu_, group_, view_);
+  }
+
+ private:
   // Each copy has a fixed cost of some microseconds.
   bool suits_copy_engines(const Task& task, const Route& route) const {
     return group_.uses_copy_engines && route.protocol == Protocol::kZeroCopy &&
@@ -264,16 +215,16 @@ class GpuRankExecutor final : public StreamExecutor {
     return message_bytes > 4 * kMiB || launched > gpu_->info().multiprocessors / 4;
   }
 
-  void set_deadline() {
-    const std::chrono::milliseconds timeout = group_.control->timeout();
-    view_.timeout_ticks = ticks_of(timeout);
-    // How far RankPage::awake_ms must rise before a kernel times out. It is less than the timeout,
-    // since a stalled kernel takes its first reading a little late, and its last may be a period
-    // old.
-    view_.least_awake_ms = std::max<int64_t>(0, (timeout - awake_period(timeout) - kNap).count());
-  }
-
   LocalSteps local_steps(void* stream) const { return {*gpu_, static_cast<Stream>(stream)}; }
+
+  // Under the daemon executor, only the experts' handshake needs a state, and it is one block.
+  Result<> make_least_state() {
+    constexpr size_t kStateBytes = sizeof(RankState) + sizeof(BlockState);
+    state_ = QR_TRY(gpu_->allocate_zeroed(kStateBytes + sizeof *done_copy_));
+    view_.state = reinterpret_cast<RankState*>(state_.get());
+    done_copy_ = reinterpret_cast<uint64_t*>(state_.get() + kStateBytes);
+    return Ok{};
+  }
 
   // One allocation holds the RankState, each BlockState, ChunkNorm's inboxes, the column scales,
   // and the local copy (see local_copy_bytes()).
@@ -312,12 +263,13 @@ class GpuRankExecutor final : public StreamExecutor {
   const JoinedGroup group_;
   const int rank_;
   StreamOrder order_;
-  GroupView view_;
+  GroupView view_;  // it does not change after start()
   Mapping page_;
-  Mapping state_;  // inline: the RankState and other private memory; daemon: a copy of `done`
+  Mapping state_;  // the RankState, and other private memory
+  uint64_t* done_copy_ = nullptr;
   uint16_t* scales_ = nullptr;
   Mapping drain_token_;
-  RangeCheck ranges_;
+  RegionCheck regions_;
 };
 
 }  // namespace

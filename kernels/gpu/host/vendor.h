@@ -86,10 +86,12 @@ Result<> record_in_graph(Stream stream, QR_GPU(Event_t) event, QR_GPU(GraphNode_
 struct HandOffWait {
   GroupPage* page;
   int32_t rank;
+  uint64_t* ready;
+  uint64_t* done;
   uint64_t ticket;
   uint64_t bound_ticks;  // a last-resort limit, in case the rank's process stays suspended
 };
-// Queues two steps: store `ticket` in the rank's `ready`, then wait for its `done` to reach it.
+// Queues two steps: store `ticket` in `ready`, then wait for `done` to reach it.
 Result<> signal_and_wait(Stream stream, HandOffWait wait);
 
 }  // namespace vendor

@@ -68,7 +68,10 @@ struct ByHandshake {
     return found;
   }
 
-  QR_DEVICE void describe_mismatch(uint32_t peer, Failure& record) const {
+  QR_DEVICE void describe(Failure& record) const {
+    record.call = load_relaxed(&group().state->call);
+    if (record.status != Status::kMismatch) return;
+    const uint32_t peer = first_culprit(record);
     const uint64_t calls_before = state_of(group(), block).calls;
     QR_NO_UNROLL
     for (uint32_t word = 0; word < kSignatureWords; ++word) {

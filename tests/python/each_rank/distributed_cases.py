@@ -171,14 +171,6 @@ def test_what_qreduce_lacks_goes_to_the_other_library():
     bits = torch.tensor([1 << RANK])
     dist.all_reduce(bits, dist.ReduceOp.BOR)
     assert bits.item() == (1 << WORLD) - 1
-    received, before = torch.empty(1 << 20, device=DEVICE), (RANK - 1) % WORLD
-    ring = [
-        dist.P2POp(dist.isend, values(1 << 20), (RANK + 1) % WORLD),
-        dist.P2POp(dist.irecv, received, before),
-    ]
-    for work in dist.batch_isend_irecv(ring):
-        work.wait()
-    same(received, values(1 << 20, rank=before))
 
 
 def test_the_groups_timeout_names_the_late_rank():

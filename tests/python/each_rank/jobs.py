@@ -49,6 +49,19 @@ def captured():
     dist.destroy_process_group()
 
 
+def weights_to_a_server():
+    """With no setting for NCCL, whichever backend the test names."""
+    dist.init_process_group(os.environ["TEST_BACKEND"])
+    weights = [values(3000, 3000, dtype=torch.bfloat16), values(7)]
+    for tensor in weights:
+        dist.broadcast(tensor, 0)
+    same(weights, [values(3000, 3000, dtype=torch.bfloat16, rank=0), values(7, rank=0)])
+    answer = values(100_000)
+    dist.send(answer, 0) if RANK == 1 else dist.recv(answer, 1)
+    same(answer, values(100_000, rank=1))
+    dist.destroy_process_group()
+
+
 def two_nodes():
     dist.init_process_group("qreduce")
     own, pair = values(8), dist.new_group([0, 1])

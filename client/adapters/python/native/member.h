@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -36,11 +37,11 @@ class Member {
   }
 
   // Python's garbage collector may call this at any point. On a GPU that could be during a graph
-  // capture, which freeing would invalidate, so there the buffer is kept until free_dropped().
-  void drop(void* buffer) {
+  // capture, which freeing would invalidate, so there `free` waits for free_dropped().
+  void drop(std::function<void(qr_comm*)> free) {
     {
       const std::scoped_lock lock(dropped_mutex_);
-      dropped_.push_back(buffer);
+      dropped_.push_back(std::move(free));
     }
     if (is_on_gpu_ || is_busy_here()) return;
     if (const std::unique_lock turn(turn_, std::try_to_lock); turn) free_dropped();
@@ -49,7 +50,7 @@ class Member {
   // The caller must hold the lock, as in in_turn().
   void free_dropped() {
     const std::scoped_lock lock(dropped_mutex_);
-    for (void* const buffer : dropped_) qr_buffer_free(comm_, buffer);
+    for (const auto& free : dropped_) free(comm_);
     dropped_.clear();
   }
 
@@ -59,7 +60,7 @@ class Member {
   std::mutex turn_;
   std::atomic<std::thread::id> user_;
   std::mutex dropped_mutex_;
-  std::vector<void*> dropped_;
+  std::vector<std::function<void(qr_comm*)>> dropped_;
 };
 
 }  // namespace qr::python

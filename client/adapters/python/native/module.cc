@@ -7,64 +7,16 @@
 #include <bit>
 #include <string>
 
+#include "client/adapters/python/native/calling.h"
 #include "client/adapters/python/native/dlpack.h"
-#include "client/adapters/python/native/member.h"
 #include "client/adapters/python/native/pools.h"
+#include "client/adapters/python/native/routing.h"
 #include "proto/wire/codecs.h"
 
 namespace qr::python {
 namespace {
 
-constexpr const char* kMemberName = "qreduce.member";
 constexpr const char* kBufferName = "qreduce.buffer";
-
-template <class T>
-PyObject* wrap(std::shared_ptr<T> held, const char* name) {
-  return PyCapsule_New(new std::shared_ptr(std::move(held)), name, [](PyObject* capsule) {
-    delete static_cast<std::shared_ptr<T>*>(
-        PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
-  });
-}
-
-template <class T>
-std::shared_ptr<T> unwrap(PyObject* capsule, const char* name) {
-  const auto* const held = static_cast<std::shared_ptr<T>*>(PyCapsule_GetPointer(capsule, name));
-  return held != nullptr ? *held : nullptr;
-}
-
-PyObject* raise(qr_status status, const std::string& message) {
-  PyObject* const errors = PyImport_ImportModule("qreduce._errors");
-  if (errors == nullptr) return nullptr;
-  Py_XDECREF(PyObject_CallMethod(errors, "raise_for", "iy", status, message.c_str()));
-  Py_DECREF(errors);
-  return nullptr;
-}
-
-// An exception that a signal handler raised takes precedence over the abort that it caused.
-bool succeeded(qr_status status) {
-  if (status != QR_OK && PyErr_Occurred() == nullptr) raise(status, qr_last_error());
-  return PyErr_Occurred() == nullptr;
-}
-
-PyObject* none_if(bool is_well) { return is_well ? Py_NewRef(Py_None) : nullptr; }
-
-template <class Call>
-bool without_gil(Call call) {
-  PyThreadState* const state = PyEval_SaveThread();
-  const qr_status status = call();
-  PyEval_RestoreThread(state);
-  return succeeded(status);
-}
-
-template <class Call>
-bool in_turn(PyObject* capsule, Call call) {
-  const auto member = unwrap<Member>(capsule, kMemberName);
-  if (!member) return false;
-  if (member->is_busy_here()) {
-    return raise(QR_INVALID_ARGUMENT, "a signal handler can only abort a waiting communicator");
-  }
-  return without_gil([&] { return member->in_turn([&] { return call(*member); }); });
-}
 
 int run_signal_handlers(void*) {
   // Python runs signal handlers only in its main thread.
@@ -119,19 +71,10 @@ PyObject* info(PyObject*, PyObject* capsule) {
   const auto member = unwrap<Member>(capsule, kMemberName);
   if (!member) return nullptr;
   const qr_comm_info of = info_of(member->comm());
-  return Py_BuildValue("(iiiii)(iiIIKKKKiisKK)", of.backend, of.executor, of.link, of.algorithm,
+  return Py_BuildValue("(iiiii)(iiIIKKKKiisKKK)", of.backend, of.executor, of.link, of.algorithm,
                        of.codec, of.rank, of.world, of.blocks, of.timeout_ms, of.staging_bytes,
                        of.codec_min_bytes, of.calls, of.bytes, of.culprit, of.ordinal, of.device,
-                       of.takeover_max_bytes, of.quantized_calls);
-}
-
-template <class T>
-T as(uint64_t word) {
-  if constexpr (std::is_pointer_v<T>) {
-    return std::bit_cast<T>(word);
-  } else {
-    return static_cast<T>(word);
-  }
+                       of.takeover_max_bytes, of.quantized_calls, of.messages);
 }
 
 // Reads the optional fields of a call from a dict. Pointers are passed as integers.
@@ -226,8 +169,9 @@ PyObject* allocate(PyObject*, PyObject* arguments) {
       })) {
     return nullptr;
   }
-  std::shared_ptr<void> buffer(
-      memory, [member = unwrap<Member>(capsule, kMemberName)](void* held) { member->drop(held); });
+  std::shared_ptr<void> buffer(memory, [member = unwrap<Member>(capsule, kMemberName)](void* held) {
+    member->drop([held](qr_comm* comm) { qr_buffer_free(comm, held); });
+  });
   return Py_BuildValue("NN", wrap(std::move(buffer), kBufferName), PyLong_FromVoidPtr(memory));
 }
 
@@ -296,19 +240,26 @@ PyMethodDef functions[] = {
     {"allocate", allocate, METH_VARARGS, nullptr},
     {"check", at_any_time<qr_comm_status>, METH_O, nullptr},
     {"codec_names", codec_names, METH_NOARGS, nullptr},
+    {"combine", combine, METH_VARARGS, nullptr},
     {"deregister", deregister_memory, METH_VARARGS, nullptr},
     {"describe_array", describe_array, METH_O, nullptr},
+    {"dispatch", dispatch, METH_VARARGS, nullptr},
     {"export_buffer", export_buffer, METH_VARARGS, nullptr},
     {"finish", finish, METH_O, nullptr},
     {"info", info, METH_O, nullptr},
     {"join", join, METH_VARARGS, nullptr},
+    {"make_experts", make_experts, METH_VARARGS, nullptr},
     {"make_pool", make_pool, METH_VARARGS, nullptr},
     {"probe", probe, METH_NOARGS, nullptr},
     {"register", register_memory, METH_VARARGS, nullptr},
+    {"send_recv", send_recv, METH_VARARGS, nullptr},
     {"set_timeout", set_timeout, METH_VARARGS, nullptr},
+    {"start", start, METH_VARARGS, nullptr},
     {"submit", std::bit_cast<PyCFunction>(&submit), METH_FASTCALL, nullptr},
     {"synchronize", synchronize, METH_VARARGS, nullptr},
+    {"test", test, METH_O, nullptr},
     {"version", version, METH_NOARGS, nullptr},
+    {"wait", wait, METH_O, nullptr},
     {},
 };
 

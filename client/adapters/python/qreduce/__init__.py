@@ -19,6 +19,7 @@ from ._errors import (
     UnsupportedError,
     VersionMismatchError,
 )
+from ._experts import Experts, Route
 from ._membership import Info
 
 __all__ = [
@@ -29,12 +30,14 @@ __all__ = [
     "DeniedError",
     "DeviceError",
     "Error",
+    "Experts",
     "Info",
     "InvalidArgumentError",
     "MismatchError",
     "NoDaemonError",
     "OutOfMemoryError",
     "PeerLostError",
+    "Route",
     "TimeoutError",
     "UnsupportedError",
     "VersionMismatchError",

@@ -24,6 +24,10 @@ def is_tensor(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def is_traced(array: object) -> bool:
+    return is_tensor(array) and bool(sys.modules["torch"].compiler.is_compiling())
+
+
 def _is_cupys(array: object) -> bool:
     return type(array).__module__.startswith("cupy")
 
@@ -66,6 +70,17 @@ def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
     if hasattr(array, "__array_function__"):
         return np.empty_like(array, shape=shape, order="C")
     raise InvalidArgumentError(f"pass `out`: qreduce cannot make a {type(array).__name__}")
+
+
+def new_array(like: Any, shape: tuple[int, ...], dtype: str, is_zeroed: bool = False) -> Any:
+    """Of the same library, and on the same device. Only PyTorch has FP8; others get its bytes."""
+    if is_tensor(like):
+        make = arrived(like).new_zeros if is_zeroed else arrived(like).new_empty
+        return make(shape, dtype=getattr(sys.modules["torch"], dtype))
+    if not hasattr(like, "__array_function__"):
+        raise InvalidArgumentError(f"qreduce cannot make a {type(like).__name__}")
+    kind = "uint8" if dtype.startswith("float8") else dtype
+    return (np.zeros_like if is_zeroed else np.empty_like)(like, kind, "C", shape=shape)
 
 
 class Operand:

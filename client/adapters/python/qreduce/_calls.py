@@ -14,9 +14,11 @@ from ._names import (
     ALL_REDUCE,
     ALL_TO_ALL,
     BROADCAST,
+    GATHER,
     PERMUTE,
     REDUCE,
     REDUCE_SCATTER,
+    SCATTER,
     Member,
 )
 
@@ -45,23 +47,23 @@ def result_shape(call: Call, shape: Sequence[int], world: int) -> tuple[int, ...
         if len(sizes) < 2:
             raise InvalidArgumentError("permute needs at least two dimensions")
         return (sizes[1], sizes[0], *sizes[2:])
-    if call.collective not in (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL):
+    if call.collective not in (ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER, SCATTER):
         return tuple(sizes)
     sizes = sizes or [1]
     if not -len(sizes) <= call.dim < len(sizes):
         raise InvalidArgumentError(f"dim is {call.dim}, and the shape is {tuple(sizes)}")
     if call.receive_counts is not None:
         sizes[0] = sum(call.receive_counts)
-    elif call.collective == ALL_GATHER:
+    elif call.collective in (ALL_GATHER, GATHER):
         sizes[call.dim] *= world
     elif sizes[call.dim] % world != 0:
         raise InvalidArgumentError(f"{world} ranks cannot share a length of {sizes[call.dim]}")
-    elif call.collective == REDUCE_SCATTER:
+    elif call.collective in (REDUCE_SCATTER, SCATTER):
         sizes[call.dim] //= world
     return tuple(sizes)
 
 
-def _operand(place: Place, values: Any, role: str, stream: int, written: bool = False) -> Operand:
+def operand_on(place: Place, values: Any, role: str, stream: int, written: bool = False) -> Operand:
     operand = Operand(values, role, stream, written)
     if operand.ordinal != place.ordinal:
         here, there = (
@@ -71,11 +73,23 @@ def _operand(place: Place, values: Any, role: str, stream: int, written: bool = 
     return operand
 
 
-def _expect(operand: Operand, role: str, dtype: str, count: int) -> None:
+def expect(operand: Operand, role: str, dtype: str, count: int) -> None:
     if (operand.dtype, operand.count) != (dtype, count):
         raise InvalidArgumentError(
             f"{role} has {operand.count} values of {operand.dtype}; it must have {count} of {dtype}"
         )
+
+
+def as_moved(operand: Operand) -> tuple[int, int]:
+    """For a call that takes any type: the library's, and how many of those make one value."""
+    if operand.dtype in _names.DTYPES:
+        return _names.DTYPES.index(operand.dtype), 1
+    return _names.BYTES, operand.width
+
+
+def as_rank(rank: int) -> int:
+    """Within a C int, and still out of range if it was."""
+    return max(-(2**31), min(rank, 2**31 - 1))
 
 
 def _unequal_shares(call: Call, shape: tuple[int, ...], world: int, row: int) -> "array.array[int]":
@@ -88,7 +102,7 @@ def _unequal_shares(call: Call, shape: tuple[int, ...], world: int, row: int) ->
 
 
 def _carry(place: Place, feedback: Any, dtype: str, shape: tuple[int, ...], stream: int) -> Operand:
-    carry = _operand(place, feedback, "the feedback", stream, True)
+    carry = operand_on(place, feedback, "the feedback", stream, True)
     if (carry.dtype, carry.shape) != (dtype, shape):
         raise InvalidArgumentError(
             f"the feedback is {carry.dtype} of shape {carry.shape}; like the values, it must be "
@@ -118,20 +132,19 @@ def run(
         stream = current_stream(place.ordinal, values)
     what, is_root = call.collective, call.root == place.rank
     is_written = what != REDUCE or is_root
-    target = _operand(place, out, "the output", stream, is_written)
-    source = target if values is out else _operand(place, values, "the input", stream)
+    target = operand_on(place, out, "the output", stream, is_written)
+    source = target if values is out else operand_on(place, values, "the input", stream)
     shape = result_shape(call, source.shape, place.world)
-    _expect(target, "the output", target.dtype if call.split_k else source.dtype, math.prod(shape))
+    expect(target, "the output", target.dtype if call.split_k else source.dtype, math.prod(shape))
 
-    # A collective that does not reduce accepts any type, and moves an unknown one as bytes.
-    if what in (ALL_REDUCE, REDUCE_SCATTER, REDUCE) or target.dtype in _names.DTYPES:
+    if what in (ALL_REDUCE, REDUCE_SCATTER, REDUCE):
         dtype, unit = _names.number(_names.DTYPES, target.dtype, "the type"), 1
     else:
-        dtype, unit = _names.BYTES, target.width
+        dtype, unit = as_moved(target)
     count = (source.count if what == ALL_GATHER else target.count) * unit
     extras: dict[str, float] = {}
     if what in (BROADCAST, REDUCE):
-        extras["root"] = max(-1, min(call.root, 2**31 - 1))
+        extras["root"] = as_rank(call.root)
     if call.saturate:
         extras["saturate"] = 1
     if call.split_k:
@@ -182,6 +195,27 @@ def run(
         carry.write_back()
 
 
+def run_rooted(
+    member: Member, place: Place, call: Call, whole: Any, own: Any, stream: int | None
+) -> None:
+    """A gather or a scatter. `whole` counts only at the root."""
+    if stream is None:
+        stream = current_stream(place.ordinal, own)
+    gathers = call.collective == GATHER
+    roles = ("the output", "the input") if gathers else ("the input", "the output")
+    share = every = operand_on(place, own, roles[1], stream, not gathers)
+    if call.root == place.rank:
+        every = operand_on(place, whole, roles[0], stream, gathers)
+        expect(every, roles[0], share.dtype, share.count * place.world)
+    source, target = (share, every) if gathers else (every, share)
+    dtype, unit = as_moved(share)
+    sides = source.address, target.address
+    extras: dict[str, float] = {"root": as_rank(call.root)}
+    _native.submit(member, stream, call.collective, dtype, 0, 0, *sides, share.count * unit, extras)
+    if not gathers or call.root == place.rank:
+        target.write_back()
+
+
 def count_refusal(member: Member, failure: Exception) -> None:
     """After a call was refused in Python, has the library refuse one too.
 
@@ -212,18 +246,18 @@ def run_norm(
 ) -> None:
     if stream is None:
         stream = current_stream(place.ordinal, values)
-    source = _operand(place, values, "the input", stream)
-    residual = _operand(place, norm.residual, "the residual", stream)
-    weight = _operand(place, norm.weight, "the weight", stream)
-    target = _operand(place, out, "the output", stream, True)
-    sums = _operand(place, norm.residual_out, "residual_out", stream, True)
+    source = operand_on(place, values, "the input", stream)
+    residual = operand_on(place, norm.residual, "the residual", stream)
+    weight = operand_on(place, norm.weight, "the weight", stream)
+    target = operand_on(place, out, "the output", stream, True)
+    sums = operand_on(place, norm.residual_out, "residual_out", stream, True)
     dtype, count = residual.dtype, residual.count
     slabs = source.shape[0] if call.split_k and source.shape else 0
     fp8 = target.dtype in ("float8_e4m3fn", "uint8")
-    _expect(source, "the input", "float32" if slabs else dtype, count * max(slabs, 1))
-    _expect(weight, "the weight", dtype, math.prod(residual.shape[-1:]))
-    _expect(target, "the output", target.dtype if fp8 else dtype, count)
-    _expect(sums, "residual_out", dtype, count)
+    expect(source, "the input", "float32" if slabs else dtype, count * max(slabs, 1))
+    expect(weight, "the weight", dtype, math.prod(residual.shape[-1:]))
+    expect(target, "the output", target.dtype if fp8 else dtype, count)
+    expect(sums, "residual_out", dtype, count)
     extras = {
         "saturate": call.saturate,
         "split_k": slabs,
@@ -235,8 +269,8 @@ def run_norm(
         "fp8": fp8,
     }
     if norm.fp8_scale is not None:
-        scale = _operand(place, norm.fp8_scale, "fp8_scale", stream)
-        _expect(scale, "fp8_scale", "float32", 1)
+        scale = operand_on(place, norm.fp8_scale, "fp8_scale", stream)
+        expect(scale, "fp8_scale", "float32", 1)
         extras["fp8_scale"] = scale.address
     if feedback is not None:
         carry = _carry(place, feedback, dtype, source.shape[call.split_k :], stream)

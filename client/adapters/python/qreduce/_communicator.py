@@ -5,19 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import _calls, _names, _native
-from ._arrays import empty_like, is_tensor, on_stream
+from ._arrays import empty_like, is_traced, on_stream
 from ._calls import Call, Norm
 from ._errors import InvalidArgumentError
-from ._membership import Membership
+from ._experts import Experts
+from ._messages import Messaging
 
 Array = TypeVar("Array")
 
 
-def _is_traced(values: object) -> bool:
-    return is_tensor(values) and bool(sys.modules["torch"].compiler.is_compiling())
-
-
-class Communicator(Membership):
+class Communicator(Messaging):
     """One rank of a group. Use it in a `with` block, or close it.
 
     Each collective takes arrays of PyTorch, NumPy or another DLPack library, and returns `out`.
@@ -115,6 +112,45 @@ class Communicator(Membership):
         call = Call(_names.ALL_TO_ALL, send_counts=send_counts, receive_counts=receive_counts)
         return self._run(call, values, out, stream)
 
+    def gather(
+        self, values: Array, out: Array | None = None, *, root: int = 0, stream: int | None = None
+    ) -> Array | None:
+        """The root gets the ranks' values, joined along the first dimension. Others get None."""
+        call = Call(_names.GATHER, root=root)
+        result: Array = self._guarded(self._gather_or_scatter, call, values, stream, out)
+        return result if root == self.rank else None
+
+    def scatter(
+        self,
+        values: Array | None,
+        out: Array | None = None,
+        *,
+        root: int = 0,
+        stream: int | None = None,
+    ) -> Array:
+        """Rank r gets the r-th part of the root's rows. Other ranks need only `out`."""
+        call, first = Call(_names.SCATTER, root=root), out if values is None else values
+        result: Array = self._guarded(
+            lambda *_: self._gather_or_scatter(call, values, stream, out), call, first, stream
+        )
+        return result
+
+    def experts(
+        self,
+        *,
+        num_experts: int,
+        max_tokens: int,
+        hidden: int,
+        top_k: int,
+        dtype: Any,
+        capacity: int | None = None,
+    ) -> Experts:
+        """Collective: routing for a mixture of experts, of which rank r holds the r-th run.
+
+        `capacity` is the most rows of one expert. By default it is all ranks' `max_tokens`.
+        """
+        return Experts(self, num_experts, max_tokens, hidden, top_k, dtype, capacity)
+
     def permute(
         self, values: Array, out: Array | None = None, *, stream: int | None = None
     ) -> Array:
@@ -161,7 +197,7 @@ class Communicator(Membership):
     def _guarded(
         self, body: Callable[..., Any], call: Call, values: Any, stream: int | None, *rest: Any
     ) -> Any:
-        if _is_traced(values):
+        if is_traced(values):
             return body(call, values, stream, *rest)
         member = self._member
         try:
@@ -178,7 +214,7 @@ class Communicator(Membership):
         like = norm.residual
         normed = empty_like(like, like.shape) if out is None else out
         sums = empty_like(like, like.shape) if norm.residual_out is None else norm.residual_out
-        if _is_traced(values):
+        if is_traced(values):
             results = sys.modules["torch"].ops.qreduce.all_reduce_norm(
                 values,
                 norm.residual,
@@ -199,15 +235,26 @@ class Communicator(Membership):
         _calls.run_norm(self._member, self._place, call, norm, values, normed, stream, feedback)
         return normed, sums
 
+    def _new_output(self, call: Call, values: Any) -> Any:
+        shape = getattr(values, "shape", None)
+        if shape is None:
+            raise InvalidArgumentError(f"pass `out` with a {type(values).__name__}")
+        return empty_like(values, _calls.result_shape(call, shape, self.world))
+
+    def _gather_or_scatter(self, call: Call, values: Any, stream: int | None, out: Any) -> Any:
+        gathers = call.collective == _names.GATHER
+        if out is None and (call.root == self.rank or not gathers):
+            out = self._new_output(call, values)
+        whole, own = (out, values) if gathers else (values, out)
+        _calls.run_rooted(self._member, self._place, call, whole, own, stream)
+        return out
+
     def _exchange(
         self, call: Call, values: Any, stream: int | None, out: Any, feedback: Any
     ) -> Any:
         if out is None:
-            shape = getattr(values, "shape", None)
-            if shape is None:
-                raise InvalidArgumentError(f"pass `out` with a {type(values).__name__}")
-            out = empty_like(values, _calls.result_shape(call, shape, self.world))
-        if not _is_traced(values):
+            out = self._new_output(call, values)
+        if not is_traced(values):
             _calls.run(self._member, self._place, call, values, out, stream, feedback)
         else:
             operator = sys.modules["torch"].ops.qreduce.collective

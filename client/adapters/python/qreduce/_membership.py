@@ -54,6 +54,7 @@ class Info:
     device: str
     takeover_max_bytes: int = 0
     quantized_calls: int = 0
+    messages: int = 0
 
 
 def _launchers_place() -> tuple[int, int]:

@@ -9,6 +9,9 @@ from ._errors import InvalidArgumentError
 Member = NewType("Member", object)
 
 ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST, REDUCE, ALL_TO_ALL, BARRIER, PERMUTE = range(8)
+GATHER, SCATTER = 9, 10
+BOTH_HALVES, SEND_HALF, RECEIVE_HALF = range(3)
+ANY_PEER = -1
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64")
 OPS = ("sum", "avg", "min", "max", "prod")

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import warnings
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ from ._backend_view import BackendView
 from ._queues import GpuQueue, HostQueue, Queue
 from ._recorder import Log
 from ._untraced import untraced
-from ._work import Work
+from ._work import MessageWork
 
 _MOST_HOST_RANKS = 64
 _MOST_GPU_RANKS = 16
@@ -59,17 +60,20 @@ class GroupBase(dist.ProcessGroup):
         is_ours = _rendezvous.share_a_daemon(cards) and size <= _MOST_HOST_RANKS
         self._host = HostQueue(self._join("cpu")) if is_ours else None
         self._gpu: GpuQueue | None = None
+        self._pairs: dict[int, GpuQueue] = {}  # by peer
+        self._under_way: dict[MessageWork, None] = {}
         self._pool: Any = None
         self._is_coalescing = False
         self._is_shut_down = False
         self._made_for_cpp: list[GroupBase | None] = []
 
-    def _join(self, device: object) -> Communicator:
+    def _join(self, device: object, pair: Sequence[int] = ()) -> Communicator:
+        """Of all ranks, or else of the two in `pair`."""
         on_host = device == "cpu"
         return Communicator(
-            f"torch-{'cpu' if on_host else 'gpu'}-{self._token}",
-            self._rank,
-            self._size,
+            f"torch-{'cpu' if on_host else 'gpu'}-{self._token}" + "".join(f"-{n}" for n in pair),
+            pair.index(self._rank) if pair else self._rank,
+            len(pair) or self._size,
             device=device,
             backend="cpu" if on_host else "hip" if torch.version.hip else "cuda",
             max_blocks=0 if on_host else _block_limit.least(self._store, self._size),
@@ -79,27 +83,29 @@ class GroupBase(dist.ProcessGroup):
             order_graphs=os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0",
         )
 
+    def _takes(self, tensor: object) -> bool:
+        if self._host is None or not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            return False
+        if isinstance(tensor, torch._subclasses.FakeTensor):
+            return False
+        return bool(tensor.is_cpu or (tensor.is_cuda and self._size <= _MOST_GPU_RANKS))
+
     def _queue_for(self, tensors: list[Tensor]) -> Queue | None:
         """The queue for the first tensor's device, or None if the call goes to Gloo or NCCL."""
-        if self._host is None or not tensors:
+        if not tensors or not self._takes(tensors[0]):
             return None
-        tensor = tensors[0]
-        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-            return None
-        if isinstance(tensor, torch._subclasses.FakeTensor):
-            return None
-        if tensor.is_cpu:
-            return self._host
-        if not tensor.is_cuda or self._size > _MOST_GPU_RANKS:
-            return None
+        return self._host if tensors[0].is_cpu else self._gpu_queue(tensors[0].device)
+
+    def _gpu_queue(self, device: torch.device) -> GpuQueue:
+        """Collective the first time."""
         if self._gpu is None:
             if self._is_shut_down:
                 raise InvalidArgumentError("this process group has been destroyed")
-            place = self._store, self._rank, self._size, tensor.device
-            self._gpu = GpuQueue(*_takeover.join(*place, lambda: self._join(tensor.device)))
+            place = self._store, self._rank, self._size, device
+            self._gpu = GpuQueue(*_takeover.join(*place, lambda: self._join(device)))
             self._log.watch(self._gpu.comm)
             if self._gpu.shares_calls:
-                self._inner.start_nccl(tensor.device)
+                self._inner.start_nccl(device)
         return self._gpu
 
     def communicator(self, device: torch.device | str) -> Communicator | None:
@@ -111,7 +117,7 @@ class GroupBase(dist.ProcessGroup):
         return None if queue is None else queue.comm
 
     def _queues(self) -> list[Queue]:
-        queues = () if self._is_shut_down else (self._gpu, self._host)
+        queues = () if self._is_shut_down else (*self._pairs.values(), self._gpu, self._host)
         return [queue for queue in queues if queue is not None]
 
     def _bind(self, device: torch.device | None) -> None:
@@ -196,6 +202,7 @@ class GroupBase(dist.ProcessGroup):
         self._pool = None
         for queue in queues:
             queue.close()
+        self._under_way.clear()
         self._inner.shutdown()
 
     def getBackendName(self) -> str:
@@ -221,15 +228,3 @@ class GroupBase(dist.ProcessGroup):
         warnings.warn("qreduce: a group's pre- and post-hooks are never called", stacklevel=2)
 
     register_post_hook = register_pre_hook
-
-    def _start_coalescing(self, device: torch.device) -> None:
-        # `_end_coalescing` returns NCCL's handle, which does not cover qreduce's calls. So those
-        # run synchronously until then.
-        self._is_coalescing = True
-        if device.type == "cuda":
-            self._inner.group._start_coalescing(device)
-
-    def _end_coalescing(self, device: torch.device) -> dist.Work:
-        self._is_coalescing = False
-        work = self._inner.group._end_coalescing(device) if device.type == "cuda" else None
-        return work or Work([])

@@ -19,7 +19,7 @@ from .._communicator import Communicator
 from .._names import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 from . import _checks, _short_forms, _tasks
 from ._queues import Queue
-from ._running import HAS_CONFIG, RunningGroup, is_plain, tensors_in
+from ._running import ENDED, HAS_CONFIG, RunningGroup, is_plain, tensors_in
 from ._short_forms import also, formerly, value_for_options
 from ._tasks import Reduction
 from ._untraced import untraced
@@ -30,7 +30,6 @@ Tensors = list[Tensor]
 _CPU = torch.device("cpu")
 # dist.all_reduce only waits on a synchronous call's Work and drops it, so one Work serves all.
 _ALL_REDUCE = inspect.unwrap(dist.all_reduce).__code__
-_ENDED = Work([])
 
 
 @untraced
@@ -62,9 +61,10 @@ class ProcessGroup(RunningGroup):
         if len(arguments) == 2 and type(opts := arguments[1]) is dist.AllreduceOptions:
             tensors = arguments[0]
             is_one = type(tensors) is list and len(tensors) == 1 and is_plain(own := tensors[0])
-            if is_one and self._ran_at_once(ALL_REDUCE, own, own, opts):
+            if is_one and (work := self._run_fast(ALL_REDUCE, own, own, opts)) is not None:
                 caller = sys._getframe().f_back
-                return _ENDED if caller and caller.f_code is _ALL_REDUCE else Work(tensors)
+                is_dropped = caller is not None and caller.f_code is _ALL_REDUCE
+                return Work(tensors) if work is ENDED and not is_dropped else work
         return self._allreduce(*arguments, **named)
 
     @value_for_options
@@ -116,8 +116,9 @@ class ProcessGroup(RunningGroup):
     ) -> dist.Work:
         opts, outs, wholes = opts or dist.ReduceScatterOptions(), [outputTensor], [inputTensor]
         is_flat = self._are_flat_shares(inputTensor, outputTensor)
-        if is_flat and self._ran_at_once(REDUCE_SCATTER, inputTensor, outputTensor, opts):
-            return Work(outs)
+        work = self._run_fast(REDUCE_SCATTER, inputTensor, outputTensor, opts) if is_flat else None
+        if work is not None:
+            return Work(outs) if work is ENDED else work
         if (queue := self._reduction(outs, opts, wholes)) is None:
             arguments = outputTensor, inputTensor, opts
             return self._pass_on("_reduce_scatter_base", "reduce_scatter", wholes, *arguments)
@@ -159,10 +160,11 @@ class ProcessGroup(RunningGroup):
     @formerly(whole="output", own="input")
     def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         opts, method = opts or AllgatherOptions(), "_allgather_base"
-        if self._are_flat_shares(output, input) and self._ran_at_once(
-            ALL_GATHER, input, output, opts
-        ):
-            return Work([output])
+        is_flat = self._are_flat_shares(output, input)
+        if (
+            work := self._run_fast(ALL_GATHER, input, output, opts) if is_flat else None
+        ) is not None:
+            return Work([output]) if work is ENDED else work
         if (queue := self._route([input], opts, output)) is None:
             return self._pass_on(method, "all_gather", [input], output, input, opts)
         return self._all_gather_each(queue, [output], [input], opts)
@@ -207,7 +209,7 @@ class ProcessGroup(RunningGroup):
             return self._pass_on("scatter", "scatter", output_tensors, *arguments)
         (out,), root = output_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(input_tensors, out, self._size, root == self._rank)
-        task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received={root: out})
+        task = partial(_tasks.scatter, parts=parts, out=out, root=root)
         return self._run(queue, "scatter", task, parts, [out], opts)
 
     @also(_short_forms.gather)
@@ -220,7 +222,7 @@ class ProcessGroup(RunningGroup):
             return self._pass_on("gather", "gather", input_tensors, *arguments)
         (own,), root = input_tensors, _checks.root(opts, self._size)
         parts = _checks.roots_list(output_tensors, own, self._size, root == self._rank)
-        task = partial(_tasks.exchange, sent={root: own}, received=dict(enumerate(parts)))
+        task = partial(_tasks.gather, own=own, parts=parts, root=root)
         return self._run(queue, "gather", task, [own], parts, opts)
 
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
@@ -238,7 +240,7 @@ class ProcessGroup(RunningGroup):
         _checks.one_for_each_rank(parts, self._size)
         _checks.one_for_each_rank(outs, self._size)
         _checks.one_kind([*parts, *outs])
-        task = partial(_tasks.exchange, sent=dict(enumerate(parts)), received=dict(enumerate(outs)))
+        task = partial(_tasks.all_to_all_lists, sends=parts, receives=outs)
         return self._run(queue, "all_to_all", task, parts, outs, opts)
 
     @formerly(
@@ -289,15 +291,6 @@ class ProcessGroup(RunningGroup):
                 others.wait()
 
         return self._run(self._host, "barrier", task, [], [], opts)
-
-    def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
-        return self._inner.point_to_point("send", "send", tensors, dstRank, tag)
-
-    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
-        return self._inner.point_to_point("recv", "recv", tensors, srcRank, tag)
-
-    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
-        return self._inner.point_to_point("recv_anysource", "recvAnySource", tensors, tag)
 
     # As later releases of PyTorch name them.
     all_gather_single = _allgather_base

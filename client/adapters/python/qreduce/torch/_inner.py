@@ -90,10 +90,6 @@ class Inner:
         backends = [one for one in (self.gloo, self.nccl) if one is not None]
         return int(sum(one._get_sequence_number_for_group() for one in backends) - self._own_calls)
 
-    def point_to_point(self, method: str, title: str, tensors: list[Tensor], *rest: Any) -> Any:
-        with _profiler.marked(title, tensors):
-            return getattr(self.group, method)(tensors, *rest)
-
     def collective(self, method: str, title: str, inputs: list[Tensor], *arguments: Any) -> Any:
         with _profiler.marked(title, inputs):
             work = getattr(self.group, method)(*arguments)

@@ -7,16 +7,18 @@ import queue
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._arrays import arrived
 from .._communicator import Communicator
 from .._errors import Error
+from .._messages import Message
 from ._dumps import write_after_failure
-from ._work import GpuWork, HostWork, Work
+from ._work import GpuWork, HostWork, Work, current_stream
 
 Task = Callable[[Communicator], object]
 
@@ -98,7 +100,8 @@ class HostQueue:
 class GpuQueue:
     """Runs large asynchronous calls on a stream of its own, so that they overlap with compute."""
 
-    def __init__(self, comm: Communicator, max_bytes: float) -> None:
+    def __init__(self, comm: Communicator, max_bytes: float, is_pair: bool = False) -> None:
+        self._is_pair = is_pair
         self.comm = comm
         self.max_bytes = max_bytes  # NCCL gets the calls from this size on
         self.shares_calls = 0 < max_bytes < math.inf
@@ -108,20 +111,27 @@ class GpuQueue:
         self.is_ahead = False
         self.ordinal = comm.info.ordinal
         self._stream = torch.cuda.Stream(self.ordinal, priority=-1)
-        self._known: dict[int, Any] = {}
+        self._fork = torch.cuda.Event()
+        self._flows: dict[object, Any] = {}
 
-    def _current_stream(self) -> Any:
-        handle = torch._C._cuda_getCurrentRawStream(self.ordinal)
-        if handle not in self._known:
-            self._known[handle] = torch.cuda.current_stream(self.ordinal)
-        return self._known[handle]
-
-    def _own_stream(self, used: list[Tensor]) -> Any:
-        self._stream.wait_stream(self._current_stream())
+    def _follow(self, stream: Any, used: Sequence[Tensor]) -> Any:
+        """Makes `stream` wait for the current one, and lends it the tensors."""
+        current = current_stream(self.ordinal)
+        self._fork.record(current)
+        self._fork.wait(stream)
         for tensor in used:
-            tensor.record_stream(self._stream)
+            tensor.record_stream(stream)
+        return stream
+
+    def _own_stream(self, used: Sequence[Tensor]) -> Any:
         self.is_ahead = self.shares_calls
-        return torch.cuda.stream(self._stream)
+        return self._follow(self._stream, used)
+
+    def stream_for(self, used: Sequence[Tensor]) -> Any:
+        """The stream for an asynchronous call, ready for it."""
+        if self.is_ahead or sum(tensor.nbytes for tensor in used) >= _OVERLAP_BYTES:
+            return self._own_stream(used)
+        return current_stream(self.ordinal)
 
     def _catch_up(self) -> None:
         if not self.is_ahead:
@@ -131,22 +141,33 @@ class GpuQueue:
             is_captured = torch.cuda.is_current_stream_capturing()
         # A capture cannot wait for work outside it.
         if is_captured == torch.cuda.is_current_stream_capturing():
-            self._current_stream().wait_stream(self._stream)
+            current_stream(self.ordinal).wait_stream(self._stream)
 
     def run(self, task: Task, used: list[Tensor], outputs: list[Tensor], later: bool) -> Work:
-        if later and (self.is_ahead or sum(tensor.nbytes for tensor in used) >= _OVERLAP_BYTES):
-            with self._own_stream(used):
+        if later:
+            with torch.cuda.stream(stream := self.stream_for(used)):
                 task(self.comm)
-            return GpuWork(outputs, self.comm, self._stream)
+            return GpuWork(outputs, self.comm, stream)
         self._catch_up()
         task(self.comm)
-        return GpuWork(outputs, self.comm, self._current_stream())
+        return GpuWork(outputs, self.comm, current_stream(self.ordinal))
+
+    def run_messages(self, messages: Sequence[Message], flow: object) -> Work:
+        """Each `flow` has a stream, so that one that waits holds up no other."""
+        if flow not in self._flows:
+            self._flows[flow] = torch.cuda.Stream(self.ordinal, priority=-1)
+        if self._is_pair:
+            messages = [one._replace(peer=1 - self.comm.rank) for one in messages]
+        tensors = [arrived(one.array) for one in messages]
+        with torch.cuda.stream(stream := self._follow(self._flows[flow], tensors)):
+            self.comm._send_recv(messages, None)
+        return GpuWork(tensors, self.comm, stream)
 
     def run_in_nccl(self, call: Callable[[], Any], used: list[Tensor], later: bool) -> Any:
         if not later:
             self._catch_up()
             return call()
-        with self._own_stream(used):
+        with torch.cuda.stream(self._own_stream(used)):
             work = call()
             work.wait()
         return GpuWork(work.get_future().value(), self.comm, self._stream)

@@ -14,7 +14,8 @@ from .._arrays import arrived
 from .._communicator import Communicator
 from .._errors import Error
 from . import _dumps, _profiler, _tasks
-from ._base import GroupBase, seconds
+from ._base import seconds
+from ._point_to_point import MessagingGroup
 from ._queues import Queue, Task
 from ._recorder import shapes
 from ._untraced import untraced
@@ -22,6 +23,8 @@ from ._work import GpuWork, Work
 
 # Newer releases of PyTorch pass per-call NCCL settings in `opts.config`.
 HAS_CONFIG = hasattr(dist.AllreduceOptions, "config")
+
+ENDED = Work([])
 
 _SUM = dist.ReduceOp.SUM
 _OP_NUMBERS = {
@@ -55,7 +58,7 @@ def tensors_in(value: object) -> list[Tensor]:
 
 
 @untraced
-class RunningGroup(GroupBase):
+class RunningGroup(MessagingGroup):
     def _run(
         self,
         queue: Queue,
@@ -114,29 +117,37 @@ class RunningGroup(GroupBase):
             return call()
         return gpu.run_in_nccl(call, used, arguments[-1].asyncOp and not self._is_coalescing)
 
-    def _ran_at_once(self, what: int, source: Tensor, target: Tensor, opts: Any) -> bool:
-        """The fast path for a blocking call on checked tensors. False if it did not apply."""
-        if opts.asyncOp:
-            return False
+    def _run_fast(self, what: int, source: Tensor, target: Tensor, opts: Any) -> Work | None:
+        """The fast path, for checked tensors. None if it did not apply.
+
+        For a blocking call it returns ENDED, which has no outputs.
+        """
+        later = opts.asyncOp
+        if later and (self._is_coalescing or _allow_inflight_collective_as_graph_input()):
+            return None
         dtype, log = source.dtype, self._log
         how = _SUM if what == _names.ALL_GATHER else opts.reduceOp
         kind, op = _tasks.NUMBERS.get(dtype), 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
         if kind is None or op is None:
-            return False
+            return None
         if opts.timeout.days >= 0 or self._extra_seconds or log.is_detailed or _profiler.is_on():
-            return False
+            return None
         if HAS_CONFIG and opts.config is not None:
-            return False
+            return None
         share, whole = (source, target) if what == _names.ALL_GATHER else (target, source)
         if (gpu := self._gpu) is not None and source.get_device() == gpu.ordinal:
-            if whole.nbytes >= gpu.max_bytes or gpu.is_ahead:
-                return False
+            if whole.nbytes >= gpu.max_bytes or (gpu.is_ahead and not later):
+                return None
             member, on_gpu = gpu.comm._member, True
-            log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
-        elif (host := self._host) is not None and source.is_cpu and host.is_free():
+            if later:
+                aside = gpu.stream_for([source, target])
+                stream = aside.cuda_stream
+            else:
+                log.last_stream = stream = torch._C._cuda_getCurrentRawStream(gpu.ordinal)
+        elif (host := self._host) is not None and source.is_cpu and host.is_free() and not later:
             member, on_gpu, stream = host.comm._member, False, 0
         else:
-            return False
+            return None
         title, codec = _FAST_CALLS[what]
         extras = {"row_length": source.shape[-1]} if source.dim() > 1 else None
         inputs = ((source.shape, dtype),)
@@ -150,7 +161,11 @@ class RunningGroup(GroupBase):
             raise
         if not on_gpu:
             log.host_done = number
-        return True
+        if gpu is None or not later:
+            return ENDED
+        work = GpuWork([target], gpu.comm, aside)
+        log.launched(number, stream, work.event)
+        return work
 
     def _are_flat_shares(self, whole: Tensor, own: Tensor) -> bool:
         """Whether the two suit the fast path, as FSDP's do."""

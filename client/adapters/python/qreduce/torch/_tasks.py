@@ -103,12 +103,18 @@ def all_gather_list(comm: Communicator, own: Tensor, parts: Sequence[Tensor]) ->
         comm.broadcast(own if root == comm.rank else part, part, root=root)
 
 
-def exchange(comm: Communicator, sent: dict[int, Tensor], received: dict[int, Tensor]) -> None:
-    """An unequal all-to-all. `sent` and `received` are keyed by the peer's rank."""
-    nothing = [*sent.values(), *received.values()][0].new_empty(0)
-    sends, receives = (
-        [side.get(rank, nothing) for rank in range(comm.world)] for side in (sent, received)
-    )
+def gather(comm: Communicator, own: Tensor, parts: Sequence[Tensor], root: int) -> None:
+    if (whole := comm.gather(own.detach().reshape(-1), root=root)) is not None:
+        _deal(whole, parts)
+
+
+def scatter(comm: Communicator, parts: Sequence[Tensor], out: Tensor, root: int) -> None:
+    comm.scatter(_joined(parts) if parts else None, out, root=root)
+
+
+def all_to_all_lists(
+    comm: Communicator, sends: Sequence[Tensor], receives: Sequence[Tensor]
+) -> None:
     whole = comm.all_to_all(
         _joined(sends),
         send_counts=[part.numel() for part in sends],

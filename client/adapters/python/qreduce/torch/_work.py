@@ -3,7 +3,8 @@
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -13,14 +14,34 @@ from torch import Tensor
 from torch._C._distributed_c10d import WorkResult, _register_work
 from torch.futures import Future
 
+from .. import _native
 from .._communicator import Communicator
 from .._errors import Error, TimeoutError
+from .._messages import Message, Packed
 from ._bindings import hold_for_cpp
 from ._dumps import write_after_failure
 from ._untraced import untraced
 
 _POLL_SECONDS = 50e-6
 _LARGE_BYTES = 1 << 16
+
+_streams: dict[tuple[int, int], Any] = {}
+
+
+def current_stream(ordinal: int) -> Any:
+    """As torch.cuda.current_stream, which takes as long as a whole call."""
+    key = ordinal, torch._C._cuda_getCurrentRawStream(ordinal)
+    if key not in _streams:
+        _streams[key] = torch.cuda.current_stream(ordinal)
+    return _streams[key]
+
+
+def _poll(has_ended: Callable[[], bool], timeout: timedelta) -> None:
+    deadline = time.monotonic() + timeout.total_seconds()
+    while not has_ended():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the call has not ended within {timeout}")
+        time.sleep(_POLL_SECONDS)
 
 
 @untraced
@@ -154,6 +175,64 @@ class HostWork(Work):
 
 
 @untraced
+class MessageWork(Work):
+    """A send or a receive on the CPU, which the library moves in the background."""
+
+    def __init__(
+        self, comm: Communicator, message: Message, under_way: "dict[MessageWork, None]"
+    ) -> None:
+        """It stays in `under_way` until it ends, since the library uses its memory until then."""
+        super().__init__([message.array])
+        self._under_way = under_way
+        self._failure: Error | None = None
+        self._peer = -1
+        self._ending = threading.Lock()
+        self._packed: Packed | None = Packed(comm._place, [message], 0)
+        self._request = _native.start(comm._member, self._packed.rows)
+        under_way[self] = None
+
+    def _end(self) -> None:
+        """Waits for the message."""
+        try:
+            self._peer = _native.wait(self._request)
+        except Error as failure:
+            write_after_failure(failure)
+            self._failure = failure
+        with self._ending:
+            if self._packed is not None and self._failure is None:
+                with torch.inference_mode() if self._packed.has_copies else nullcontext():
+                    self._packed.write_back()
+            self._packed = None
+        self._under_way.pop(self, None)
+
+    def _await(self, timeout: timedelta | None) -> None:
+        if timeout:
+            _poll(self.is_completed, timeout)
+        self._end()
+        if self._failure is not None:
+            raise self._failure
+
+    def is_completed(self) -> bool:
+        if self._packed is not None:
+            with suppress(Error):
+                if not _native.test(self._request):
+                    return False
+            self._end()
+        return True
+
+    def exception(self) -> BaseException | None:
+        return self._failure
+
+    def _source_rank(self) -> int:
+        return self._peer
+
+    source_rank = _source_rank
+
+    def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
+        return self.get_future_result().then(lambda _: (self._await(None), outputs)[1])
+
+
+@untraced
 class GpuWork(Work):
     """A call that is queued on a stream."""
 
@@ -165,13 +244,12 @@ class GpuWork(Work):
 
     def _await(self, timeout: timedelta | None) -> None:
         """As in NCCL, blocks the current stream; with a timeout, the calling thread too."""
-        deadline = time.monotonic() + timeout.total_seconds() if timeout else None
-        while deadline is not None and not self.event.query():
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the call has not ended within {timeout}")
-            time.sleep(_POLL_SECONDS)
-        if torch._C._cuda_getCurrentRawStream(self.stream.device_index) != self.stream.cuda_stream:
-            torch.cuda.current_stream(self.stream.device).wait_event(self.event)
+        if timeout:
+            _poll(self.is_completed, timeout)
+        if (
+            current := current_stream(self.stream.device_index)
+        ).cuda_stream != self.stream.cuda_stream:
+            self.event.wait(current)
         if (failure := self.exception()) is not None:
             raise failure
 
