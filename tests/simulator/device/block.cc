@@ -203,6 +203,8 @@ const Gathered& Block::meet(Team team, uint32_t value) {
   if (team == Team::kRow) {
     make_ready(which * size, size);
     is_pausing_ = one_in(gpu_->random, 8);
+    // A row that spins through barriers must not starve the other.
+    if (is_pausing_) std::ranges::rotate(ready_, ready_.end() - size);
     suspend();
     return result;
   }
