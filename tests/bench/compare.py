@@ -75,7 +75,8 @@ def bench_flags(case: str, world: int, machine: Machine) -> str | None:
         "eager": f"-b 16K -e 16K -n 1000 -w 100 {peers}",
         "equal": f"{equal} -b 4M -e 256M -f 64 --memory both",
         "equal-shares": f"{equal} -b 256M -e 256M --form reduce-scatter,all-gather",
-        "ring": f"{equal} -b 16K -e 64M -f 4 -r 3 --form ring",
+        # Without NVLink, NCCL gives a peer only two blocks, whatever it is allowed.
+        "ring": "-G -n 8 --max-blocks 2,16 --nccl-blocks 2,16 -b 16K -e 64M -f 4 -r 3 --form ring",
         "few": "-b 64M -e 64M -G -n 4 -r 3 --link host --max-blocks 4,32 --no-peers",
         "few-codecs": "--codec q8,q4 -b 256M -e 256M -G -n 2 -r 3 --max-blocks 8,16 --no-peers "
         "--heavy-tails --refined",

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
@@ -147,10 +148,13 @@ class Trial {
     std::ranges::copy(values_, contender.out.get());
   }
 
-  std::vector<float> result_of(const Contender& contender) const {
+  // As bits, since a bitwise operation can give a NaN.
+  std::vector<uint32_t> result_of(const Contender& contender) const {
     write_buffers(contender);
     contender.call(contender.arguments);
-    return {contender.out.get(), contender.out.get() + values_.size()};
+    std::vector<uint32_t> bits(values_.size());
+    std::memcpy(bits.data(), contender.out.get(), values_.size() * sizeof(float));
+    return bits;
   }
 
   double time_us(const Contender& contender, int calls) const {

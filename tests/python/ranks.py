@@ -48,5 +48,6 @@ def run_ranks(world, *arguments, each=lambda rank: {}):
 
 
 def expect_success(results):
-    for code, output in results:
-        assert code == 0, output[-9000:]
+    """Shows every rank that failed, since the first may only have lost a peer."""
+    failed = [f"rank {rank}: {text[-6000:]}" for rank, (code, text) in enumerate(results) if code]
+    assert not failed, "\n".join(failed)

@@ -202,6 +202,16 @@ TEST_P(Experts, RandomRoutingMatchesTheReference) {
   }
 }
 
+// It is summed by another kernel than a short one.
+TEST_P(Experts, ALongBatchMatchesTheReference) {
+  if (GetParam().executor != QR_EXECUTOR_INLINE) GTEST_SKIP() << "one executor is enough";
+  Layer layer(join(), {0, QR_F32, static_cast<uint32_t>(mpi_world()), 33, 16387, 1});
+  layer.take_random(33, 0);
+  layer.dispatch();
+  layer.combine();
+  EXPECT_TRUE(layer.result() == combined(layer.own(), 1, [](size_t) { return 1.0; }));
+}
+
 TEST_P(Experts, AGraphReplaysWithNewRouting) {
   if (GetParam().executor != QR_EXECUTOR_INLINE) GTEST_SKIP() << "it cannot be captured";
   Layer layer(join(), small_shape());

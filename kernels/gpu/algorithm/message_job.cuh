@@ -43,7 +43,6 @@ class MessageJob {
       is_done = flow_.sends ? (is_ll ? send_ll() : send()) : (is_ll ? receive_ll() : receive());
       if (!is_done) break;
     }
-    signal_last_piece();
     save(is_done);
     return is_done ? Outcome::kDone : at_.steps != first_step ? Outcome::kMoved : Outcome::kStuck;
   }
@@ -139,16 +138,9 @@ class MessageJob {
     return await([&] { return threadIdx.x != 0 || fifo_.may_put(at_.steps); });
   }
 
-  // A piece is signalled only once the next one's loads have begun, so that they overlap the fence.
-  QR_DEVICE void signal_last_piece() {
-    if (has_unsignalled_ && threadIdx.x == kThreads - 1) fifo_.signal(at_.steps - 1, unsignalled_);
-    has_unsignalled_ = false;
-  }
-
-  QR_DEVICE bool send() {
+  QR_DEVICE bool send() const {
     Piece values;
     Span<>(piece_data(), piece_bytes()).load(threadIdx.x, values);
-    signal_last_piece();
     if (!await_room()) return false;
     const Window to = slot(fifo_.outgoing(at_.steps));
     QR_UNROLL
@@ -156,12 +148,12 @@ class MessageJob {
       store<Sharing::kStaging>(to, i * kPassBytes + threadIdx.x * kAtomBytes, values[i].atom[0]);
     finish_own_accesses();
     sync_block();
-    has_unsignalled_ = true;
-    unsignalled_ = message().header;
+    // The other warps load the next piece during its fence.
+    if (threadIdx.x == kThreads - 1) fifo_.signal(at_.steps, message().header);
     return true;
   }
 
-  QR_DEVICE bool receive() {
+  QR_DEVICE bool receive() const {
     if (!await([&] { return threadIdx.x != 0 || is_expected(fifo_.header(at_.steps)); }))
       return false;
     const Window from = slot(fifo_.incoming(at_.steps));
@@ -180,7 +172,6 @@ class MessageJob {
   QR_DEVICE bool send_ll() {
     Packet<1> value[1];
     Span<>(piece_data(), piece_bytes()).load(threadIdx.x, value);
-    signal_last_piece();
     if (!await_room()) return false;
     fifo_.put_flagged(at_.ll_steps++, value[0].atom[0]);
     if (threadIdx.x == kThreads - 1) fifo_.signal_unfenced(at_.steps, message().header);
@@ -214,8 +205,6 @@ class MessageJob {
   Cursor at_{};
   uint32_t polls_ = 0;
   bool admits_next_ = false;
-  bool has_unsignalled_ = false;
-  Header unsignalled_{};
 };
 
 }  // namespace qr::gpu

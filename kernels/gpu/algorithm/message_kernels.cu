@@ -103,9 +103,12 @@ class Runner {
 };
 
 QR_KERNEL(kThreads* kMaxPackedBlocks) void messages(QR_KERNEL_ARGUMENT(MessageArgs) args) {
-  if (this_block() >= args.blocks) return;
+  // Blocks that share a multiprocessor are far apart, so that in a ring one of them sends and one
+  // receives.
+  const uint32_t block = threadIdx.y * gridDim.x + blockIdx.x;
+  if (block >= args.blocks) return;
   await_previous_kernel();
-  Runner(args, this_block()).run();
+  Runner(args, block).run();
 }
 
 QR_KERNEL(kThreads) void message_gate(QR_KERNEL_ARGUMENT(MessageArgs) args) {

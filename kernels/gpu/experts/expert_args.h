@@ -15,6 +15,8 @@ namespace qr::gpu {
 // A "team" of threads handles one part of a row at a time. It is a whole number of warps.
 inline constexpr uint32_t kTeamThreads = 64;
 inline constexpr uint32_t kExactPartBytes = 4096;
+// A short batch is summed in smaller parts, since its time is that of one team.
+inline constexpr uint32_t kShortSumPartBytes = 1024;
 
 // In private GPU memory: what the handshake's kernel leaves for the others.
 struct ExpertState {
@@ -49,6 +51,7 @@ struct ExpertKernels {
 
 // By codec. kAuto's place has FP8 with a scale for each group.
 std::span<const ExpertKernels> expert_kernels();
+const void* expert_short_sum_address();
 const void* expert_handshake_address();
 
 }  // namespace qr::gpu

@@ -156,9 +156,17 @@ class RowPlan {
   uint32_t* const counts_;  // in shared memory: [rank][expert], the totals, and each rank's tokens
 };
 
+// Each of the last threads reads one word of the abort flags, since each read crosses PCIe.
+QR_DEVICE bool sees_abort_flag(const GroupView& group) {
+  const uint32_t word = kThreads - 1 - threadIdx.x;
+  return word < sizeof(AbortFlags) / sizeof(uint64_t) &&
+         load_relaxed(reinterpret_cast<const uint64_t*>(&group.page->abort_flags) + word) != 0;
+}
+
 // A peer that has failed may have changed its rows while this rank read them.
 QR_DEVICE void check_rows_were_kept(const ExpertArgs& args, const Handshake& handshake,
-                                    bool is_well) {
+                                    bool is_well, bool sees_flag) {
+  if (__syncthreads_and(is_well && !sees_flag) != 0) return;
   if (ask_once([&] { return is_well && !should_abort(handshake, 0, false); })) return;
   const uint64_t pattern = nan_pattern(args.shape.dtype);
   QR_NO_UNROLL
@@ -176,6 +184,7 @@ QR_KERNEL(kThreads) void expert_handshake(QR_KERNEL_ARGUMENT(ExpertArgs) args) {
   const uint32_t peer = threadIdx.x / kExpertWords;
   const uint32_t word = threadIdx.x % kExpertWords;
   Waiter waiter{!has_failed(args.group)};
+  const bool sees_flag = step == ExpertStep::kRelease && sees_abort_flag(args.group);
   if (peer < args.shape.world) {
     waiter.ok = waiter.ok && (step != ExpertStep::kCombine || has_own_route(args));
     if (waiter.ok && args.signals) handshake.send(peer, word);
@@ -190,7 +199,7 @@ QR_KERNEL(kThreads) void expert_handshake(QR_KERNEL_ARGUMENT(ExpertArgs) args) {
   admit_next_kernel();
   if (threadIdx.x == 0) state.exchanges = handshake.exchange + 1;
   if (step == ExpertStep::kDispatch) RowPlan(args, handshake.exchange, counts).write(is_well);
-  if (step == ExpertStep::kRelease) check_rows_were_kept(args, handshake, is_well);
+  if (step == ExpertStep::kRelease) check_rows_were_kept(args, handshake, is_well, sees_flag);
 }
 
 }  // namespace

@@ -19,6 +19,11 @@ QR_DEVICE std::byte* row_at(std::byte* rows, uint32_t row, uint32_t row_bytes) {
   return rows + uint64_t{row} * row_bytes;
 }
 
+// An exact token need not pass through its own rank's inbox.
+QR_DEVICE bool keeps_own_tokens(const ExpertCall& call) {
+  return call.signature.codec == Codec::kExact && !call.signature.is_fp8;
+}
+
 // A row, and the slot that it takes in the inbox of each of `ranks`.
 struct Delivery {
   std::byte* row;
@@ -32,7 +37,8 @@ QR_DEVICE Delivery delivery_of_token(const ExpertArgs& args, uint32_t token) {
   const uint64_t id = k < shape.top_k ? expert_id(args.call, token * shape.top_k + k) : -1;
   const uint32_t rank_bit =
       id < shape.experts() ? 1U << static_cast<uint32_t>(id) / shape.local_experts : 0;
-  return {row_at(args.call.values, token, shape.row_bytes()), union_of_lanes(rank_bit),
+  const uint32_t kept = keeps_own_tokens(args.call) ? 1U << args.rank : 0;
+  return {row_at(args.call.values, token, shape.row_bytes()), union_of_lanes(rank_bit) & ~kept,
           args.rank * shape.max_tokens + token};
 }
 
@@ -95,7 +101,9 @@ class Arrival {
     const Origin first =
         is_here ? args.state->firsts[rank * shape.local_experts + expert] : Origin{};
     row_ = first.row + seat.position();
-    slot = inbox.slot(slot_index);
+    slot = rank == args.rank && keeps_own_tokens(args.call)
+               ? row_at(args.call.values, token, shape.row_bytes())
+               : inbox.slot(slot_index);
     choices_ = union_of_lanes(is_here ? 1U << k : 0);
     if (!writes_route || thread_of_team() >= kMaxTopK) return;
     if (is_here) route_origins(args)[first.choice + seat.position()] = {row_, choice};
@@ -202,12 +210,13 @@ QR_DEVICE void add_weighted(float& sum, float weight, float value) {
 // 0, or NaN after a failure, when nothing may be read.
 QR_DEVICE float first_sum(bool has_failed) { return has_failed ? bits_as<float>(~kSignBit) : 0; }
 
-template <class Float>
+// The loads of `kAtOnce` rows are in flight together.
+template <class Float, uint32_t kPartBytes, int kAtOnce>
 QR_DEVICE void sum_exact_part(const ExpertArgs& args, uint32_t token, uint32_t number,
                               bool has_failed) {
-  constexpr int kAtoms = 4;
-  constexpr int kAtOnce = 4;  // rows whose loads are in flight together
-  const ExactRows::Part part(args.shape.row_bytes(), number);
+  constexpr int kAtoms = kPartBytes / kTeamThreads / kAtomBytes;
+  using Piece = typename RowPart<kAtoms>::Piece;
+  const RowPart<kAtoms> part(args.shape.row_bytes(), number);
   const Results results(args, token);
   float sums[kAtoms * Float::kValues];
   QR_UNROLL
@@ -215,7 +224,7 @@ QR_DEVICE void sum_exact_part(const ExpertArgs& args, uint32_t token, uint32_t n
   const uint32_t choices = has_failed ? 0 : results.choices;
   QR_NO_UNROLL
   for (uint32_t first = 0; first < args.shape.top_k; first += kAtOnce) {
-    ExactRows::Part::Piece pieces[kAtOnce];
+    Piece pieces[kAtOnce];
     const auto each = [&](auto body) {
       QR_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
@@ -223,10 +232,10 @@ QR_DEVICE void sum_exact_part(const ExpertArgs& args, uint32_t token, uint32_t n
       }
     };
     each([&](uint32_t k, auto& packet) {
-      part.in<Sharing::kStaging>(results.row(k)).load_aligned(thread_of_team(), packet);
+      part.template in<Sharing::kStaging>(results.row(k)).load_aligned(thread_of_team(), packet);
     });
     each([&](uint32_t k, auto& packet) {
-      part.in<Sharing::kStaging>(results.row(k)).load_rest(thread_of_team(), packet);
+      part.template in<Sharing::kStaging>(results.row(k)).load_rest(thread_of_team(), packet);
       const float weight = results.weight(k);
       QR_UNROLL
       for (int i = 0; i < kAtoms * Float::kValues; ++i)
@@ -234,18 +243,21 @@ QR_DEVICE void sum_exact_part(const ExpertArgs& args, uint32_t token, uint32_t n
                      Float::widen(packet[0].atom[i / Float::kValues], i % Float::kValues));
     });
   }
-  ExactRows::Part::Piece sum;
+  Piece sum;
   QR_UNROLL
   for (int i = 0; i < kAtoms; ++i) sum.packet[0].atom[i] = Float::narrow(&sums[i * Float::kValues]);
-  part.store<Sharing::kPrivate>(row_at(args.call.values, token, args.shape.row_bytes()), sum);
+  part.template store<Sharing::kPrivate>(row_at(args.call.values, token, args.shape.row_bytes()),
+                                         sum);
 }
 
-QR_KERNEL(2 * kThreads) void sum_exact(QR_KERNEL_ARGUMENT(ExpertArgs) args) {
+template <uint32_t kPartBytes, int kAtOnce>
+QR_KERNEL(2 * kThreads)
+void sum_exact(QR_KERNEL_ARGUMENT(ExpertArgs) args) {
   begin();
   const bool is_failed = any_of_warp(has_failed(args.group));
   with_float(args.shape.dtype, [&]<class Float>() {
     each_row_part(args.call.tokens, args.parts, 0, [&](uint32_t token, uint32_t part) {
-      sum_exact_part<Float>(args, token, part, is_failed);
+      sum_exact_part<Float, kPartBytes, kAtOnce>(args, token, part, is_failed);
     });
   });
 }
@@ -282,7 +294,8 @@ ExpertKernels kernels_for() {
             erased(&sum_coded<kCodec>)};
   } else {
     using Format = std::conditional_t<kCodec == Codec::kExact, ExactRows, Fp8Rows>;
-    return {erased(&send_rows<Format>), erased(&spread_bytes), erased(&sum_exact)};
+    return {erased(&send_rows<Format>), erased(&spread_bytes),
+            erased(&sum_exact<kExactPartBytes, 4>)};
   }
 }
 
@@ -296,6 +309,10 @@ auto kernels_by_codec(std::index_sequence<kCodecNumbers...>) {
 std::span<const ExpertKernels> expert_kernels() {
   static const auto kAll = kernels_by_codec(std::make_index_sequence<kCodecs.size()>());
   return kAll;
+}
+
+const void* expert_short_sum_address() {
+  return reinterpret_cast<const void*>(&sum_exact<kShortSumPartBytes, 8>);
 }
 
 }  // namespace qr::gpu

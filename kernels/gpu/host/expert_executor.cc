@@ -110,6 +110,11 @@ class GpuExpertExecutor final : public ExpertExecutor {
   }
 
   Result<> sum(Stream stream) {
+    const uint32_t row_bytes = args_.shape.row_bytes();
+    if (!is_coded() && uint64_t{args_.call.tokens} * row_bytes <= 2 * kMiB) {
+      args_.parts = ceil_div(row_bytes, kShortSumPartBytes);
+      return launch(expert_short_sum_address(), args_.call.tokens, 0, stream);
+    }
     args_.parts = parts(is_coded());
     return launch(kernels().sum, args_.call.tokens, 0, stream);
   }

@@ -1,9 +1,12 @@
 """Dispatch and combine from Python, against every expert's work done in one process."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 from place import DEVICE, ON_GPU, RANK, WORLD, same, values
+from torch._inductor.utils import run_and_get_code
 
 import qreduce
 
@@ -15,7 +18,7 @@ OWN = slice(RANK * LOCAL, (RANK + 1) * LOCAL)
 
 @pytest.fixture(scope="module")
 def comm():
-    with qreduce.Communicator("experts", timeout=120) as joined:
+    with qreduce.Communicator("experts", timeout=30 if ON_GPU else 120) as joined:
         yield joined
         joined.synchronize()
 
@@ -82,6 +85,18 @@ def test_results_and_gradients(moe, form, compiler):
         wanted = [x.grad, weights.grad] if rank == RANK else wanted
     for leaf, gradient in zip(leaves, [*wanted, factors.grad[OWN]], strict=True):
         torch.testing.assert_close(leaf.grad, gradient, rtol=1e-4, atol=1)
+
+
+def test_inductor_keeps_calls_in_order_though_another_would_save_memory(moe):
+    def interleaved(x, ids, weights):
+        started = [moe.dispatch(x * factor, ids) for factor in (1, 2)]
+        return [moe.combine(rows, route, weights) for rows, _, route in started]
+
+    with torch.no_grad():
+        compiled = torch.compile(interleaved, fullgraph=True)
+        _, (code,) = run_and_get_code(compiled, *batch())
+    calls = re.findall(r"= torch.ops.qreduce.(\w+)", code)
+    assert calls == ["dispatch", "dispatch", "combine", "combine"]
 
 
 def test_fp8_codecs_and_strided_bfloat16(comm):

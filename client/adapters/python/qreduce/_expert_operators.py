@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._library.effects import EffectType
 
+from . import _ordered
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._experts import Experts, by_id, new_outputs
 from ._names import BOTH_HALVES, SEND_HALF
@@ -117,12 +117,9 @@ def _reverse_combine(ctx: Any, out: Tensor) -> tuple[Tensor | None, ...]:
     return of_rows.to(rows.dtype), of_weights.chunk(2, 1)[0], *[None] * 7
 
 
-dispatch.register_fake(_trace_dispatch)
-dispatch.register_autograd(_reverse_dispatch, setup_context=_keep_dispatch)
-combine.register_fake(_trace_combine)
-combine.register_autograd(_reverse_combine, setup_context=_keep_combine)
+_ordered.register(dispatch, _trace_dispatch)
+_ordered.register(combine, _trace_combine)
 for _operator in (start_dispatch, start_combine):
-    _operator.register_fake(lambda *_: None)
-for _operator in (dispatch, combine, start_dispatch, start_combine):
-    # Peers wait for each call, so the compiler may neither drop one nor swap two.
-    _operator.register_effect(EffectType.ORDERED)
+    _ordered.register(_operator, lambda *_: None)
+dispatch.register_autograd(_reverse_dispatch, setup_context=_keep_dispatch)
+combine.register_autograd(_reverse_combine, setup_context=_keep_combine)

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._library.effects import EffectType
 
-from . import _calls, _names
+from . import _calls, _names, _ordered
 from ._calls import Call, Norm
 from ._errors import InvalidArgumentError
 from ._membership import Membership, by_id
@@ -112,6 +111,4 @@ def _trace_norm(
 
 for _real, _fake in ((collective, _trace_collective), (all_reduce_norm, _trace_norm)):
     _operator = torch.library.custom_op(f"qreduce::{_real.__name__}", _real, mutates_args=())
-    _operator.register_fake(_fake)
-    # Peers wait for each call, so the compiler may neither drop one nor swap two.
-    _operator.register_effect(EffectType.ORDERED)
+    _ordered.register(_operator, _fake)
