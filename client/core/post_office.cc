@@ -36,21 +36,21 @@ Result<std::vector<std::pair<Message, Message>>> pair_up(std::span<const Message
   return pairs;
 }
 
-// A receive may overlap no other message, except the send to this rank that it equals.
+// A receive may overlap no send, except the one to this rank that it equals. Receives may overlap
+// each other, since PyTorch's pipelines warm up so.
 Result<> check_apart(std::span<const Message> batch, int rank) {
   if (batch.size() < 2) return Ok{};
   std::vector<Message> sorted(batch.begin(), batch.end());
   std::erase_if(sorted,
                 [&](const Message& one) { return one.size_bytes == 0 || one.peer == rank; });
   std::ranges::sort(sorted, {}, &Message::data);
-  const std::byte* end_of_all = nullptr;
+  const std::byte* end_of_sends = nullptr;
   const std::byte* end_of_receives = nullptr;
   for (const Message& message : sorted) {
-    if (message.data < (message.sends ? end_of_receives : end_of_all))
-      return bad("a receive overlaps another message of its batch, at {}", fmt::ptr(message.data));
-    const std::byte* const end = message.data + message.size_bytes;
-    end_of_all = std::max(end_of_all, end);
-    if (!message.sends) end_of_receives = std::max(end_of_receives, end);
+    if (message.data < (message.sends ? end_of_receives : end_of_sends))
+      return bad("a receive overlaps a send of its batch, at {}", fmt::ptr(message.data));
+    const std::byte*& end = message.sends ? end_of_sends : end_of_receives;
+    end = std::max<const std::byte*>(end, message.data + message.size_bytes);
   }
   return Ok{};
 }

@@ -126,6 +126,11 @@ class Exchange {
   }
 
   bool lend(FifoWriter& fifo, const std::byte* data, uint64_t size_bytes) const {
+    // A gather's root reads one share at a time, and the later lenders would wait for all that.
+    if (task_.call.collective == Collective::kGather && call_.control.world() > 2 &&
+        size_bytes <= kFifoDepth * fifo.slot_bytes()) {
+      return false;
+    }
     const RemoteBytes bytes = host_heap::locate(data, size_bytes);
     // Several readers would contend for the same pages in the kernel, and staging costs them only
     // one more copy in all.

@@ -1,6 +1,6 @@
 """Runs LAMMPS and Quantum ESPRESSO with and without the MPI drop-in, in turns.
 
-It needs Debian's lammps, lammps-examples, quantum-espresso and quantum-espresso-data.
+Start it under `qreduce run`, or beside a daemon. It needs Debian's lammps, lammps-examples, quantum-espresso and quantum-espresso-data.
 """
 
 import argparse
@@ -81,18 +81,15 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=15)
     args = parser.parse_args()
 
-    preload = [str(args.bin.resolve() / "qreduce"), "run", "--mpi", "--"]
+    preload = ["-x", f"LD_PRELOAD={args.bin.resolve().parent}/lib/libqreduce_mpi.so"]
     launcher = ["mpirun", "--use-hwthread-cpus", "-np", str(args.world)]
     lines: list[Sequence[object]] = [["Program", "Taken", "Open MPI, s", "Drop-in, s"]]
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(PEPTIDE, folder, dirs_exist_ok=True)
         Path(folder, "silicon.in").write_text(SILICON)
         for name, (command, energy) in PROGRAMS.items():
-            job = [*launcher, *command.split()]
-            pairs = [
-                (run(job, energy, folder), run(preload + job, energy, folder))
-                for _ in range(args.runs)
-            ]
+            jobs = [[*launcher, *options, *command.split()] for options in ([], preload)]
+            pairs = [[run(job, energy, folder) for job in jobs] for _ in range(args.runs)]
             if not all(agree(ours, theirs) for theirs, ours in pairs):
                 sys.exit(f"{name}: the energies differ")
             calls, taken = re.findall(r"qreduce: all +(\d+) +(\d+)", pairs[0][1].report)[0]

@@ -182,9 +182,12 @@ class Trial {
 
 void measure(const Options& options, const std::string& name, const Collective& collective) {
   int rank = 0;
+  int world = 0;
   MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_size(WORLD, &world);
   const bool has_sizes = name != "barrier" && name != "passed-on" && name != "scan";
-  const size_t most_bytes = has_sizes ? options.most_bytes : options.least_bytes;
+  const size_t most_bytes =
+      has_sizes ? options.most_bytes / (collective.has_shares ? world : 1) : options.least_bytes;
   for (size_t size = options.least_bytes;; size = std::min(size * options.factor, most_bytes)) {
     const Trial trial(options, collective, size);
     const auto [mpi, drop_in] = trial.time_us();
@@ -205,7 +208,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   CLI::App app("Times MPI's collectives beside those of a preloaded drop-in");
   app.add_option("calls", options.calls, "All by default")->check(CLI::IsMember(known));
   app.add_option("-b", options.least_bytes, "The smallest share")->check(CLI::Range(4, 1 << 30));
-  app.add_option("-e", options.most_bytes, "The largest share");
+  app.add_option("-e", options.most_bytes, "The largest buffer");
   app.add_option("-f", options.factor, "From one size to the next")->check(CLI::Range(2, 1024));
   app.add_option("--rounds", options.rounds)->check(CLI::PositiveNumber);
   app.add_option("--round-ms", options.round_ms);

@@ -206,6 +206,27 @@ void user_operation() {
   MPI_Op_free(&op);
 }
 
+// The function adds the count that it sees, so a call that is cut into pieces would show.
+void commuting_operation() {
+  MPI_User_function* const add = [](void* in, void* in_out, int* count, MPI_Datatype*) {
+    for (int i = 0; i < *count; ++i)
+      static_cast<int*>(in_out)[i] += static_cast<int*>(in)[i] + *count;
+  };
+  MPI_Op op = MPI_OP_NULL;
+  MPI_Op_create(add, 1, &op);
+  for (const int count : {1, 32, 33}) {
+    const std::vector<int> own(count, rank_in());
+    const std::vector<int> wanted(count, size_of() * (size_of() - 1) / 2 + (size_of() - 1) * count);
+    std::vector<int> everywhere(count);
+    std::vector<int> at_root(count);
+    MPI_Allreduce(own.data(), everywhere.data(), count, MPI_INT, op, MPI_COMM_WORLD);
+    MPI_Reduce(own.data(), at_root.data(), count, MPI_INT, op, 1, MPI_COMM_WORLD);
+    expect(count > 32 || (everywhere == wanted && (rank_in() != 1 || at_root == wanted)),
+           "a user's operation");
+  }
+  MPI_Op_free(&op);
+}
+
 void inter_communicator() {
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm both = MPI_COMM_NULL;
@@ -420,6 +441,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"mixed-types", mixed_types},
                                                  {"contiguous-types", contiguous_types},
                                                  {"user-operation", user_operation},
+                                                 {"commuting-operation", commuting_operation},
                                                  {"inter-communicator", inter_communicator},
                                                  {"communicators", communicators},
                                                  {"progress", progress},

@@ -72,6 +72,10 @@ def test_eight_ranks_sum_in_rank_order_on_any_number_of_cores(own_mpi):
     assert own_mpi.report(8, "rank-order") == "1 calls and passed on 0"
 
 
+def test_a_users_operation_is_taken_if_it_commutes_and_is_short(mpi):
+    assert mpi.report(3, "commuting-operation") == "4 calls and passed on 2: 2 for the operation"
+
+
 def test_what_it_cannot_do_goes_to_mpi(mpi):
     assert mpi.report(3, "types", "user-operation", "inter-communicator", "mixed-types") == (
         "40 calls and passed on 3: 1 for the operation, 1 for the datatype, "

@@ -251,6 +251,10 @@ TEST_P(Messages, BadArgumentsAreRefusedAndNothingIsLost) {
   stage.comm().send_recv({send(values, next()), receive(other, previous())}, stage.stream());
   EXPECT_TRUE(other.read() == make_input(QR_F32, 100, previous()));
   EXPECT_EQ(stage.comm().info().messages, 2U);
+  EXPECT_EQ(refusal({send(values, next()), send(values, previous()), receive(other, next()),
+                     receive(other, previous())}),
+            "QR_OK");
+  stage.run({.collective = QR_BARRIER});
 }
 
 TEST_P(Messages, OnTheCpuAReceiveMayTakeAnyPeerAndThreadsMayWaitSideBySide) {

@@ -91,6 +91,16 @@ void fill(Operation& operation, const Row& row, uint16_t id, const Predefined& t
   }
 }
 
+// Only a short call is taken: qreduce would cut a long one into pieces, and many programs'
+// functions expect all items at once. It also swaps the operands.
+bool takes_user_operation(MPI_Op op, const Datatype& type, std::optional<MPI_Count> count) {
+  constexpr MPI_Count kMostBytes = 128;
+  if (op == MPI_OP_NULL || op == MPI_REPLACE || op == MPI_NO_OP) return false;
+  int commutes = 0;
+  return count && *count <= kMostBytes && *count * type.extent <= kMostBytes &&
+         PMPI_Op_commutative(op, &commutes) == MPI_SUCCESS && commutes != 0;
+}
+
 struct Table {
   Table() : by_type(predefined_types().size()) {
     for (size_t type = 0; type < by_type.size(); ++type) {
@@ -109,15 +119,20 @@ struct Table {
 
 const Operation Operation::kCopy;
 
-const Operation& Operation::of(MPI_Op op, MPI_Datatype type) {
+const Operation& Operation::of(MPI_Op op, MPI_Datatype type, std::optional<MPI_Count> count) {
   // Never destroyed: a program may make calls from its static destructors.
   static const Table& table = *new Table;
   const auto row = std::ranges::find(table.rows, op, &Row::op);
-  if (row == table.rows.end()) return table.of_user;
   const std::span<const Predefined> types = predefined_types();
   const auto known = std::ranges::find(types, type, &Predefined::handle);
-  if (known == types.end()) return table.on_derived_type;
-  return table.by_type[known - types.begin()][row - table.rows.begin()];
+  if (row != table.rows.end()) {
+    return known == types.end() ? table.on_derived_type
+                                : table.by_type[known - types.begin()][row - table.rows.begin()];
+  }
+  if (known == types.end() || !takes_user_operation(op, known->layout, count)) return table.of_user;
+  thread_local Operation own;
+  fill(own = {}, {op, ~0U}, table.rows.size() + 1, *known);
+  return own;
 }
 
 }  // namespace qr::mpi

@@ -1,6 +1,8 @@
 // An MPI operation on a datatype, in qreduce's terms. qreduce has its own loops for the usual ones.
-// For MPI's other predefined ones it moves the data, and calls MPI_Reduce_local on it.
+// For others it moves the data, and calls MPI_Reduce_local on it.
 #pragma once
+
+#include <optional>
 
 #include "client/adapters/mpi/datatype.h"
 #include "client/adapters/mpi/way.h"
@@ -9,8 +11,8 @@
 namespace qr::mpi {
 
 struct Operation {
-  // These live as long as the process.
-  static const Operation& of(MPI_Op op, MPI_Datatype type);
+  // It is valid until the thread's next call. `count` is empty unless all ranks pass the same one.
+  static const Operation& of(MPI_Op op, MPI_Datatype type, std::optional<MPI_Count> count);
   static const Operation kCopy;  // for a call that only copies bytes
 
   Way way = Way::kTaken;

@@ -57,7 +57,8 @@ qr_call Request::call() const {
 
 Request reduction(qr_collective collective, const void* send, void* receive, MPI_Count count,
                   MPI_Datatype type, MPI_Op op) {
-  Request request{collective, send, receive, 0, &Operation::of(op, type)};
+  const auto agreed = collective == QR_ALL_REDUCE ? std::optional(count) : std::nullopt;
+  Request request{collective, send, receive, 0, &Operation::of(op, type, agreed)};
   request.way = count < 0 || count > kMaxShareBytes ? Way::kArguments : request.operation->way;
   request.count = static_cast<size_t>(count) * request.operation->item_values;
   return request;

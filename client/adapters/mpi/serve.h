@@ -141,7 +141,7 @@ Outcome serve_reduce(const void* send, void* receive, auto count, MPI_Datatype t
                      int root, MPI_Comm comm) {
   return serve_movement<kOriginal>(
       {QR_REDUCE, Buffer::equal(send, count, type), Buffer::equal(receive, count, type), root,
-       Operation::of(op, type)},
+       Operation::of(op, type, count)},
       comm, send, receive, count, type, op, root);
 }
 
