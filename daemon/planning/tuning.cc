@@ -25,7 +25,8 @@ Tuning cpu_tuning(const Setting& setting) {
       .codec_min_bytes = kNoLimit,
       .blocks = 1,
       // A step's slots, one per rank, stay within a core's L2 cache.
-      .share_bytes = std::max<uint32_t>(4 * kKiB, 128 * kKiB / std::bit_ceil(setting.world)),
+      .share_bytes =
+          std::clamp<uint32_t>(256 * kKiB / std::bit_ceil(setting.world), 4 * kKiB, 64 * kKiB),
       .direct_blocks = 1,
   };
 }

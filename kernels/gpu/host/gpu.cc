@@ -75,8 +75,12 @@ Result<std::shared_ptr<Gpu>> Gpu::open(int ordinal) {
   return gpu;
 }
 
-Result<> Gpu::start() {
+Result<> Gpu::start(const Gpu* other) {
   const auto scope = make_current();
+  if (other != nullptr && other->context_ == context_ && other->is_alive_()) {
+    stream_ = other->stream_;
+    return load_kernels();
+  }
   Stream stream = nullptr;
   QR_TRY(check(QR_GPU(StreamCreateWithFlags)(&stream, QR_GPU(StreamNonBlocking)), "make a stream"));
   stream_.reset(stream, released(QR_GPU(StreamDestroy)));
@@ -108,7 +112,7 @@ Result<> Gpu::load_kernels() {
   }
   for (const void* const kernel :
        {gate_address(), column_scales_address(), messages_address(), message_gate_address(),
-        ordered_copy_address(), expert_handshake_address()})
+        ordered_copy_address(), expert_handshake_address(), expert_short_sum_address()})
     QR_TRY(load(kernel));
   for (const auto& [send, spread, sum] : expert_kernels()) {
     for (const void* const kernel : {send, spread, sum}) QR_TRY(load(kernel));

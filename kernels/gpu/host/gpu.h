@@ -15,8 +15,9 @@ class Gpu {
  public:
   // Only info() and check_alive() may be used before start().
   static Result<std::shared_ptr<Gpu>> open(int ordinal);
-  // Loads every kernel up front: a lazy load could block behind a spinning kernel.
-  Result<> start();
+  // Loads every kernel up front: a lazy load could block behind a spinning kernel. It shares the
+  // stream of `other`, if that is of the same context.
+  Result<> start(const Gpu* other = nullptr);
   static Result<std::shared_ptr<Gpu>> open_and_start(int ordinal);
 
   // An error once the application has reset the GPU. Nothing made before may then be used.

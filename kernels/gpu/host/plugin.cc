@@ -28,7 +28,16 @@ class GpuDevice final : public RankGpu {
   const DeviceInfo& info() const override { return gpu_->info(); }
 
   Result<> load_kernels() override {
-    QR_TRY(gpu_->start());
+    // A stream takes half a MiB of the GPU, so a process's communicators share one.
+    static std::mutex mutex;
+    static std::weak_ptr<Gpu> last;
+    std::unique_lock lock(mutex);
+    const std::shared_ptr<Gpu> other = last.lock();
+    lock.unlock();
+    QR_TRY(gpu_->start(other.get()));
+    lock.lock();
+    last = gpu_;
+    lock.unlock();
     scratch_ = QR_TRY(allocate(sizeof(uint64_t)));
     return Ok{};
   }
