@@ -52,30 +52,24 @@ def equal_table(rows: list[Row]) -> str:
 
 
 def ring_table(rows: list[Row]) -> str:
+    """NCCL's time is its best with any limit, since it may use fewer blocks than it is allowed."""
     rows = matching(rows, case="ring")
     lines: list[Sequence[object]] = [
         ["Ranks", "Multiprocessors", *map(size_name, SIZES), "Mean", "Least"]
     ]
-    every = []
     for world, blocks in sorted({(int(row["world"]), int(row["blocks"])) for row in rows}):
         own = matching(rows, world=world, blocks=blocks)
         times = {
             int(row["bytes"]): (
                 float(row["time_us"]),
-                best_us(own, library="nccl", bytes=row["bytes"]),
+                best_us(rows, world=world, library="nccl", bytes=row["bytes"]),
             )
             for row in matching(own, library="qreduce")
         }
         gains = [theirs / ours for ours, theirs in times.values()]
         cells = (each(times[size], "{:.1f}") for size in SIZES)
         lines.append([world, blocks, *cells, f"{geometric_mean(gains):.2f}×", f"{min(gains):.2f}×"])
-        every += gains
-    if not every:
-        return ""
-    blanks = [""] * (1 + len(SIZES))
-    return markdown(
-        [*lines, ["All", *blanks, f"{geometric_mean(every):.2f}×", f"{min(every):.2f}×"]]
-    )
+    return markdown(lines) if rows else ""
 
 
 def limits_table(rows: list[Row]) -> str:
