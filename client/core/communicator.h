@@ -148,6 +148,7 @@ class Communicator {
   uint64_t posted_ = 0;
   uint64_t unequal_calls_ = 0;
   uint16_t refused_ = 0;
+  uint8_t rooted_calls_ = 0;  // gathers and scatters
   std::atomic<bool> has_finished_ = false;
 };
 

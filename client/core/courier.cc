@@ -154,6 +154,8 @@ bool Courier::is_ready(const Flow& flow, RankSet gone) {
     if (has_room(flow.steps, load_acquire(flags.taken))) return true;
   } else if (const Header theirs{load_acquire(flags.headers[flow.steps % kFlowDepth])};
              theirs.is_at(flow.steps)) {
+    // It came after match_any_peer() had looked, and is for that earlier receive.
+    if (!from_any_.empty() && from_any_.front().number < flow.queue.front().number) return false;
     if (theirs.bits == message.header().at(flow.steps).bits) return true;
     control_.raise(make_failure(Status::kMismatch, only(message.peer), Subject::kMessage,
                                 {message.header().bits}, {theirs.bits}));

@@ -129,8 +129,8 @@ Communicator::~Communicator() {
 
 void Communicator::finish() {
   if (has_finished_.exchange(true)) return;
-  if (const std::scoped_lock lock(post_offices_mutex_); post_offices_[0])
-    post_offices_[0]->courier().drop_all();
+  const auto& office = post_offices_[static_cast<size_t>(Purpose::kMessages)];
+  if (const std::scoped_lock lock(post_offices_mutex_); office) office->courier().drop_all();
   if (const Result<> drained = drain(); !drained) {
     control_->raise(make_failure(Status::kDeviceError, RankSet{1} << rank_,
                                  fmt::format("rank {}: {}", rank_, drained.error().message)));

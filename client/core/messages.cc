@@ -10,15 +10,19 @@ static_assert(sizeof(qr_message) == kFirstMessageBytes && kAnyPeer == QR_ANY_PEE
 
 Result<Message> read_message(const qr_message& given, const Plan& plan) {
   const Dtype dtype = QR_TRY(from_c<Dtype>(given.dtype, "the dtype"));
-  if (given.receives > 1) return bad("`receives` is {}; it must be 0 or 1", given.receives);
+  if (given.receives > 2) return bad("`receives` is {}; it must be 0, 1 or 2", given.receives);
   const bool may_be_any =
       given.receives != 0 && plan.backend == BackendKind::kCpu && plan.world > 1;
   if (static_cast<uint32_t>(given.peer) >= plan.world && !(may_be_any && given.peer == kAnyPeer))
     return bad("the peer is {}; it must be a rank from 0 to {}", given.peer, plan.world - 1);
   const Region region =
       QR_TRY(read_region("message", given.data, bounded_product(given.count, size_of(dtype))));
-  return Message{const_cast<std::byte*>(region.data), region.size_bytes, dtype, given.peer,
-                 given.receives == 0};
+  return Message{const_cast<std::byte*>(region.data),
+                 region.size_bytes,
+                 dtype,
+                 given.peer,
+                 given.receives == 0,
+                 given.receives == 2};
 }
 
 // The array's stride is the caller's own size of the struct.
@@ -105,16 +109,15 @@ Result<> Communicator::gather_or_scatter(const qr_call& request, void* stream) {
   call.refused = refused_;
   Result<std::vector<Message>> messages = read_shares(request, rank_, plan_.world, call);
   if (!messages) return refuse(messages.error());
-  for (Message& message : *messages) message.refused = refused_;
   PostOffice& office = post_office(Purpose::kShares);
   if (const Result<> fit = office.check(*messages, stream); !fit) return refuse(fit.error());
-  const bool is_roots_whole = call.collective == Collective::kScatter && rank_ == call.root;
-  const bool has_share = call.collective == Collective::kGather;
+  const bool gathers = call.collective == Collective::kGather;
+  // Ranks that name different roots may both only send. A later call must not take those shares.
+  const uint16_t stamp = (gathers ? 1 : 0) | refused_ % 16 << 1 | ++rooted_calls_ << 5;
+  for (Message& message : *messages) message.stamp = stamp;
+  const uint32_t scattered_shares = rank_ == call.root ? plan_.world : 0;
   ++calls_;
-  count_call(call, sign(call),
-             call.size_bytes() * (is_roots_whole ? plan_.world
-                                  : has_share    ? 1
-                                                 : 0));
+  count_call(call, sign(call), call.size_bytes() * (gathers ? 1 : scattered_shares));
   const Result<> outcome = office.run(std::move(*messages), stream, calls_);
   return outcome ? outcome : fail(outcome.error());
 }

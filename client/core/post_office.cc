@@ -38,11 +38,16 @@ Result<std::vector<std::pair<Message, Message>>> pair_up(std::span<const Message
 
 // A receive may overlap no send, except the one to this rank that it equals. Receives may overlap
 // each other, since PyTorch's pipelines warm up so.
-Result<> check_apart(std::span<const Message> batch, int rank) {
+Result<> check_overlaps(std::span<const Message> batch, int rank) {
   if (batch.size() < 2) return Ok{};
   std::vector<Message> sorted(batch.begin(), batch.end());
-  std::erase_if(sorted,
-                [&](const Message& one) { return one.size_bytes == 0 || one.peer == rank; });
+  std::erase_if(sorted, [&](const Message& one) { return one.size_bytes == 0 || one.may_overlap; });
+  for (const auto& [to, from] : QR_TRY(pair_up(batch, rank))) {
+    if (to.data != from.data) continue;
+    std::erase_if(sorted, [rank, data = to.data](const Message& one) {
+      return !one.sends && one.peer == rank && one.data == data;
+    });
+  }
   std::ranges::sort(sorted, {}, &Message::data);
   const std::byte* end_of_sends = nullptr;
   const std::byte* end_of_receives = nullptr;
@@ -97,7 +102,7 @@ Result<std::shared_ptr<Batch>> PostOffice::start(std::vector<Message> messages) 
 }
 
 Result<> PostOffice::prepare(std::vector<Message>& messages, void* stream) {
-  QR_TRY(check_apart(messages, member_.rank));
+  QR_TRY(check_overlaps(messages, member_.rank));
   QR_TRY(check_memory(messages, stream));
   if (const Result<> well = check_peers(messages); !well)
     return fail(well.error(), messages, stream);
@@ -120,7 +125,7 @@ Result<> PostOffice::prepare(std::vector<Message>& messages, void* stream) {
 // On the CPU, asking costs a system call, so only the first message is checked.
 Result<> PostOffice::check_memory(std::span<const Message> messages, void* stream) {
   for (const Message& message : messages) {
-    if (message.size_bytes > kMaxSendBytes) return bad("the message does not fit in memory");
+    if (message.size_bytes > kMaxSendBytes) return bad("a message must fit in 1 TiB");
   }
   if (gpu_) return gpu_->check(messages, stream);
   if (has_read_memory_ || messages.empty() || messages[0].size_bytes == 0) return Ok{};

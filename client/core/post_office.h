@@ -38,7 +38,7 @@ class PostOffice {
   const Plan& plan_;
   const Purpose purpose_;
 
-  std::mutex mutex_;  // never held while waiting for a peer's message
+  std::mutex mutex_;  // held while a full stream blocks, but in no other wait for a message
   std::vector<Connection> by_peer_;
   const std::unique_ptr<GpuMessenger> gpu_;
   bool has_read_memory_ = false;

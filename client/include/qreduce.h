@@ -245,8 +245,10 @@ typedef struct qr_comm_info {
  * the same count and dtype, or the group fails with QR_MISMATCH. */
 typedef struct qr_message {
   uint32_t struct_size;
-  uint32_t receives; /* 0 sends `data`, and 1 receives into it */
-  int32_t peer;      /* the rank itself only if the batch has both ends; or QR_ANY_PEER */
+  /* 0 sends `data`, and 1 receives into it. So does 2, which may also overlap a send of the batch;
+   * what is sent is then undefined. */
+  uint32_t receives;
+  int32_t peer; /* the rank itself only if the batch has both ends; or QR_ANY_PEER */
   qr_dtype dtype;
   void* data;
   uint64_t count;
@@ -420,7 +422,7 @@ QR_API qr_status qr_recv(qr_comm* comm, void* out, size_t count, qr_dtype dtype,
 QR_API qr_status qr_send_recv_start(qr_comm* comm, const qr_message* messages, size_t count,
                                     qr_request** request);
 /* Both return the batch's outcome once it is done. The timeout applies only to waiting. `peer`,
- * which may be NULL, gets that of the first message, as for QR_ANY_PEER. */
+ * which may be NULL, gets the first peer other than this rank, as for QR_ANY_PEER. */
 QR_API qr_status qr_request_test(qr_comm* comm, qr_request* request, int* is_done);
 QR_API qr_status qr_request_wait(qr_comm* comm, qr_request* request, int* peer);
 QR_API void qr_request_free(qr_request* request);
@@ -433,7 +435,8 @@ QR_API qr_status qr_experts_destroy(qr_comm* comm, qr_experts* experts);
 QR_API qr_status qr_experts_route_bytes(qr_comm* comm, qr_experts* experts, size_t* bytes);
 
 /* Collective, and queued as by qr_submit. Too many tokens, an id out of range, or an expert over
- * its capacity fails the group with QR_INVALID_ARGUMENT. A failed dispatch has counts of 0. */
+ * its capacity fails the group with QR_INVALID_ARGUMENT. On a GPU, a failed dispatch has counts of
+ * 0. */
 QR_API qr_status qr_dispatch(qr_comm* comm, qr_experts* experts, const qr_dispatch_call* call,
                              void* stream);
 QR_API qr_status qr_combine(qr_comm* comm, qr_experts* experts, const qr_combine_call* call,

@@ -18,9 +18,10 @@ struct Message {
   Dtype dtype;
   int peer;
   bool sends;
-  uint16_t refused = 0;
+  bool may_overlap = false;  // a receive, with a send
+  uint16_t stamp = 0;
 
-  Header header() const { return Header::of(dtype, size_bytes, refused); }
+  Header header() const { return Header::of(dtype, size_bytes, stamp); }
 };
 
 // Both are null until the ranks are connected.

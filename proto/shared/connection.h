@@ -30,15 +30,15 @@ constexpr bool has_room(uint32_t step, uint64_t taken) {
   return step - static_cast<uint32_t>(taken) < kFlowDepth;
 }
 
-inline constexpr uint64_t kMaxSendBytes = (uint64_t{1} << 48) - 1;
+inline constexpr uint64_t kMaxSendBytes = (uint64_t{1} << 40) - 1;
 
 // What the two ends of a message must agree on. It goes with every piece.
 struct Header {
-  uint64_t bits;  // from the top: 8 for the step, 3 for the type, 5 for `refused`, and the size
+  uint64_t bits;  // from the top: 8 for the step, 3 for the type, 13 for the stamp, and the size
 
-  // For a gather or a scatter, `refused` is as in a Call.
-  static constexpr Header of(Dtype dtype, uint64_t size_bytes, uint64_t refused) {
-    return {static_cast<uint64_t>(dtype) << 53 | refused % 32 << 48 | size_bytes};
+  // The stamp tells one gather or scatter from another.
+  static constexpr Header of(Dtype dtype, uint64_t size_bytes, uint64_t stamp) {
+    return {static_cast<uint64_t>(dtype) << 53 | stamp % 8192 << 40 | size_bytes};
   }
   constexpr Header at(uint32_t step) const { return {uint64_t{step + 1} << 56 | bits}; }
   constexpr bool is_at(uint32_t step) const { return bits >> 56 == ((step + 1) & 0xff); }

@@ -34,8 +34,11 @@ std::string describe_mismatch(const Failure& failure) {
     return describe_difference(rank, read_signature(ours), peer, read_signature(theirs));
   if (failure.subject == Subject::kMessage) {
     if (describe(Header{ours[0]}) == describe(Header{theirs[0]}))
-      return fmt::format("one of ranks {} and {} has had a call refused that the other made", rank,
-                         peer);
+      return fmt::format(
+          "ranks {} and {} are in different gathers or scatters: they have named different roots, "
+          "or "
+          "one has had a call refused that the other made",
+          rank, peer);
     return fmt::format("rank {} expected {}, and rank {} sent {}", rank, describe(Header{ours[0]}),
                        peer, describe(Header{theirs[0]}));
   }

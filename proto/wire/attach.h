@@ -98,8 +98,7 @@ enum class RequestKind : uint8_t {
   // it has none. All get the first error, or else every rank's Export and descriptor.
   kRegister,
   // Answered once every rank has sent the same: `argument` bytes for each rank, which all can
-  // reach.
-  // `text` describes the experts that they are for. kFree releases them.
+  // reach. `text` describes the experts that they are for. kFree releases them.
   kExperts,
   // Answered at once, with the connection that `argument` names: see ConnectionId.
   kConnect,

@@ -245,6 +245,8 @@ TEST_P(Messages, BadArgumentsAreRefusedAndNothingIsLost) {
               FailsWith(QR_INVALID_ARGUMENT, "fit"));
   EXPECT_THAT(refusal({send(values, next()), receive(values, previous())}),
               FailsWith(QR_INVALID_ARGUMENT, "overlaps"));
+  EXPECT_THAT(refusal({send(values, next()), send(other, mpi_rank()), receive(values, mpi_rank())}),
+              FailsWith(QR_INVALID_ARGUMENT, "overlaps"));
   EXPECT_THAT(outcome(qr_gather(stage.comm().get(), values.data, other.data, 1, QR_F32, -1,
                                 stage.stream())),
               FailsWith(QR_INVALID_ARGUMENT, "root"));
@@ -255,6 +257,20 @@ TEST_P(Messages, BadArgumentsAreRefusedAndNothingIsLost) {
                      receive(other, previous())}),
             "QR_OK");
   stage.run({.collective = QR_BARRIER});
+}
+
+TEST_P(Messages, SharesForTheWrongRootDoNotPassForTheNextGathers) {
+  Stage stage(join(), 4096);
+  const Placed own = stage.put(input(QR_F32, 4));
+  const Placed all = stage.put(blank(QR_F32, size_t{4} * mpi_world()));
+  const auto gather = [&](int root) {
+    (void)qr_gather(stage.comm().get(), own.data, all.data, 4, QR_F32, root, stage.stream());
+  };
+  gather(next());
+  gather(0);
+  (void)qr_barrier(stage.comm().get(), stage.stream());
+  EXPECT_THAT(outcome(qr_comm_synchronize(stage.comm().get(), stage.stream())),
+              FailsWith(QR_MISMATCH, "different roots"));
 }
 
 TEST_P(Messages, OnTheCpuAReceiveMayTakeAnyPeerAndThreadsMayWaitSideBySide) {

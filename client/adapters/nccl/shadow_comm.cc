@@ -246,7 +246,8 @@ std::optional<Code> ShadowComm::run(std::span<const Request> messages) const {
   for (const Request& message : messages) {
     // In NCCL an empty message needs no other end.
     if (message.count == 0) continue;
-    batch.push_back({sizeof(qr_message), message.receives ? 1U : 0U, message.root, QR_U8,
+    // NCCL lets a receive overlap a send, and nccl-tests does so.
+    batch.push_back({sizeof(qr_message), message.receives ? 2U : 0U, message.root, QR_U8,
                      message.receives ? message.receive : const_cast<void*>(message.send),
                      bytes_of(message)});
   }

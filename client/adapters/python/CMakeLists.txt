@@ -8,7 +8,8 @@ set(package ${PROJECT_BINARY_DIR}/python/qreduce)
 set_target_properties(qreduce_python PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so)
 file(MAKE_DIRECTORY ${package})
-file(GLOB entries CONFIGURE_DEPENDS qreduce/*.py qreduce/*.pyi qreduce/py.typed qreduce/torch)
+file(GLOB entries CONFIGURE_DEPENDS qreduce/*.py qreduce/*.pyi qreduce/py.typed
+  qreduce/serving qreduce/torch)
 foreach(entry IN LISTS entries ITEMS ../../bin ../../lib)
   cmake_path(GET entry FILENAME name)
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)

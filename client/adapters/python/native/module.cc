@@ -121,7 +121,11 @@ PyObject* submit(PyObject*, PyObject* const* arguments, Py_ssize_t given) {
   call.out = as<void*>(words[6]);
   call.count = words[7];
   qr_norm norm{};
-  if (arguments[given - 1] != Py_None) read_extras(arguments[given - 1], call, norm);
+  if (PyObject* const extras = arguments[given - 1]; PyLong_CheckExact(extras)) {
+    call.row_length = PyLong_AsUnsignedLongLongMask(extras);
+  } else if (extras != Py_None) {
+    read_extras(extras, call, norm);
+  }
   return none_if(PyErr_Occurred() == nullptr && in_turn(arguments[0], [&](Member& member) {
                    return qr_submit(member.comm(), &call, as<void*>(words[0]));
                  }));

@@ -38,8 +38,11 @@ class Communicator(Messaging):
         stream: int | None = None,
     ) -> Array:
         """In place, unless there is an `out` or `split_k`."""
-        call = Call(_names.ALL_REDUCE, op, codec, saturate=saturate, split_k=split_k)
         out = values if out is None and not split_k else out
+        is_plain = feedback is None and stream is None and not (saturate or split_k)
+        if is_plain and self._plain and self._plain(self, values, out, op, codec):
+            return out  # type: ignore[return-value]
+        call = Call(_names.ALL_REDUCE, op, codec, saturate=saturate, split_k=split_k)
         return self._run(call, values, out, stream, feedback)
 
     def reduce(

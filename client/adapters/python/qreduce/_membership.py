@@ -158,8 +158,10 @@ class Membership:
         self.world = world
         self.id = next(_ids)
         by_id[self.id] = self
+        self._plain: Any = None
         if "torch" in sys.modules:
             import_module("qreduce._operators")
+            self._plain = import_module("qreduce._plain").all_reduce
 
     def __enter__(self: Self) -> Self:
         return self

@@ -99,7 +99,7 @@ def submit(
     source: int,
     target: int,
     count: int,
-    extras: dict[str, float] | None,
+    extras: dict[str, float] | int | None,  # an int is the row length
     /,
 ) -> None: ...
 def synchronize(member: Member, stream: int, /) -> None: ...

@@ -111,14 +111,15 @@ class GpuQueue:
         self.is_ahead = False
         self.ordinal = comm.info.ordinal
         self._stream = torch.cuda.Stream(self.ordinal, priority=-1)
-        self._fork = torch.cuda.Event()
+        self._fork, self._forking = torch.cuda.Event(), threading.Lock()
         self._flows: dict[object, Any] = {}
 
     def _follow(self, stream: Any, used: Sequence[Tensor]) -> Any:
         """Makes `stream` wait for the current one, and lends it the tensors."""
         current = current_stream(self.ordinal)
-        self._fork.record(current)
-        self._fork.wait(stream)
+        with self._forking:
+            self._fork.record(current)
+            self._fork.wait(stream)
         for tensor in used:
             tensor.record_stream(stream)
         return stream

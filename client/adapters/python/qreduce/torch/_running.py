@@ -149,7 +149,7 @@ class RunningGroup(MessagingGroup):
         else:
             return None
         title, codec = _FAST_CALLS[what]
-        extras = {"row_length": source.shape[-1]} if source.dim() > 1 else None
+        extras = source.shape[-1] if source.dim() > 1 else None
         inputs = ((source.shape, dtype),)
         outputs = inputs if target is source else ((target.shape, dtype),)
         number = log.add(title, inputs, outputs, on_gpu, self._timeout_seconds)

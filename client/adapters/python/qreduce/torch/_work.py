@@ -273,7 +273,7 @@ class GpuWork(Work):
 
 @untraced
 class JointWork(Work):
-    """One handle for several Gloo and NCCL calls."""
+    """One handle for several calls."""
 
     def __init__(self, parts: list[dist.Work]) -> None:
         super().__init__([])
