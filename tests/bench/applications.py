@@ -1,6 +1,7 @@
 """Runs LAMMPS and Quantum ESPRESSO with and without the MPI drop-in, in turns.
 
-Start it under `qreduce run`, or beside a daemon. It needs Debian's lammps, lammps-examples, quantum-espresso and quantum-espresso-data.
+Start it under `qreduce run`, or beside a daemon. It needs Debian's lammps, lammps-examples,
+quantum-espresso and quantum-espresso-data.
 """
 
 import argparse

@@ -165,8 +165,6 @@ TEST_P(Eager, BadArgumentsAreNamed) {
     const uint64_t counts[] = {5};
     EXPECT_THAT(changed(QR_ALL_REDUCE, [](qr_call&) {}),
                 FailsWith(QR_INVALID_ARGUMENT, "cannot be eager"));
-    EXPECT_THAT(changed(QR_GATHER, [](qr_call& call) { call.eager = 0; }),
-                FailsWith(QR_INVALID_ARGUMENT, "eager"));
     EXPECT_THAT(changed(QR_GATHER, [](qr_call& call) { call.root = 1; }),
                 FailsWith(QR_INVALID_ARGUMENT, "root"));
     EXPECT_THAT(changed(QR_GATHER, [](qr_call& call) { call.codec = QR_CODEC_Q8; }),

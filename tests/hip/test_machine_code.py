@@ -120,8 +120,8 @@ def test_every_kernel_has_its_wide_accesses_scope_bits_and_waits(built):
 def test_no_kernel_uses_scratch_memory_or_spills_a_vector_register(built):
     notes = "".join(llvm("llvm-readelf", "--notes", file) for file in built[1])
     assert set(re.findall(r"\.vgpr_spill_count:\s+(\d+)", notes)) == {"0"}
-    # LLVM may keep the frame of one scalar spill that it has removed. Nothing must touch it.
-    assert set(re.findall(r"\.private_segment_fixed_size:\s+(\d+)", notes)) <= {"0", "20"}
+    # LLVM may keep the frame of a removed spill of 4 or 8 scalars. Nothing must touch it.
+    assert set(re.findall(r"\.private_segment_fixed_size:\s+(\d+)", notes)) <= {"0", "20", "36"}
     for file in built[1]:
         assert not re.search(r"\sscratch_|\sbuffer_\w+ \S+, off,", llvm("llvm-objdump", "-d", file))
 

@@ -108,6 +108,7 @@ class Layer {
   // What the rows must be: each expert's tokens, times its factor if `has_run`, and else untouched.
   Array wanted_rows(bool has_run = false) const {
     std::vector<Array> all_ids;
+    all_ids.reserve(all.size());
     for (const Tokens& tokens : all) all_ids.push_back(tokens.ids);
     Array wanted = blank(shape.dtype, rows.count);
     const Array found_counts = counts.read();

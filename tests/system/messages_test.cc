@@ -256,6 +256,9 @@ TEST_P(Messages, BadArgumentsAreRefusedAndNothingIsLost) {
   EXPECT_EQ(refusal({send(values, next()), send(values, previous()), receive(other, next()),
                      receive(other, previous())}),
             "QR_OK");
+  qr_message overlapping = receive(values, previous());
+  overlapping.receives = 2;
+  EXPECT_EQ(refusal({send(values, next()), overlapping}), "QR_OK");
   stage.run({.collective = QR_BARRIER});
 }
 

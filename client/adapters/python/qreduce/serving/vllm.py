@@ -129,7 +129,7 @@ def register() -> None:
         return
     try:
         platform = type(resolve_name("vllm.platforms:current_platform"))
-        name = platform.get_device_communicator_cls()  # type: ignore[attr-defined]
+        name = platform.get_device_communicator_cls()
     except (AttributeError, ImportError) as cause:
         return _warn_of_version(cause)
     if not name.startswith(__name__):

@@ -229,7 +229,11 @@ class MessageWork(Work):
     source_rank = _source_rank
 
     def _future(self, outputs: list[Tensor]) -> "Future[list[Tensor]]":
-        return self.get_future_result().then(lambda _: (self._await(None), outputs)[1])
+        def checked(_: object) -> list[Tensor]:
+            self._await(None)
+            return outputs
+
+        return self.get_future_result().then(checked)
 
 
 @untraced
