@@ -297,5 +297,26 @@ TEST_P(Messages, OnTheCpuAReceiveMayTakeAnyPeerAndThreadsMayWaitSideBySide) {
   EXPECT_TRUE(arrived == letter(QR_U8, long_bytes(), previous()));
 }
 
+// The messages come while the receiver polls, so at any point of its loop.
+TEST_P(Messages, AReceiveFromAnyPeerIsNotOvertakenByALaterOne) {
+  if (platform().is_gpu()) GTEST_SKIP();
+  const qreduce::Communicator comm = join();
+  int overtaken = 0;
+  for (int round = 0; round < 300; ++round) {
+    std::array<int64_t, 2> values{1, 2};
+    comm.barrier();
+    if (mpi_rank() == 0) {
+      comm.send_recv(
+          {{0, 1, QR_ANY_PEER, QR_I64, values.data(), 1}, {0, 1, 1, QR_I64, &values[1], 1}});
+      overtaken += values[0] == 1 ? 0 : 1;
+    } else if (mpi_rank() == 1) {
+      const auto start = std::chrono::steady_clock::now();
+      while (std::chrono::steady_clock::now() - start < 5us) continue;
+      for (const int64_t& value : values) comm.send(&value, 1, QR_I64, 0);
+    }
+  }
+  EXPECT_EQ(overtaken, 0);
+}
+
 }  // namespace
 }  // namespace qr::test
