@@ -131,6 +131,15 @@ struct qr_request {  // NOLINT(readability-identifier-naming): as qreduce.h has 
 using namespace qr;          // NOLINT(google-build-using-namespace)
 using namespace qr::client;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+Result<> check_request(const qr_comm* comm, const qr_request* request) {
+  if (request != nullptr && request->comm == comm) return Ok{};
+  return bad("the request is not this communicator's");
+}
+
+}  // namespace
+
 qr_status qr_daemon_probe(const qr_comm_options* options, uint64_t* daemon_id) {
   return guarded([&]() -> Result<> {
     const qr_comm_options known = QR_TRY(read_options(options));
@@ -335,8 +344,7 @@ qr_status qr_send_recv_start(qr_comm* comm, const qr_message* messages, size_t c
 
 qr_status qr_request_test(qr_comm* comm, qr_request* request, int* is_done) {
   return with(comm, [&](Communicator& own) -> Result<> {
-    if (request == nullptr || request->comm != comm)
-      return bad("the request is not this communicator's");
+    QR_TRY(check_request(comm, request));
     if (is_done == nullptr) return is_null("is_done");
     *is_done = own.courier().is_done(*request->batch) ? 1 : 0;
     return *is_done != 0 ? request->batch->outcome : Ok{};
@@ -345,8 +353,7 @@ qr_status qr_request_test(qr_comm* comm, qr_request* request, int* is_done) {
 
 qr_status qr_request_wait(qr_comm* comm, qr_request* request, int* peer) {
   return with(comm, [&](Communicator& own) -> Result<> {
-    if (request == nullptr || request->comm != comm)
-      return bad("the request is not this communicator's");
+    QR_TRY(check_request(comm, request));
     const std::vector<Message>& messages = request->batch->messages;
     QR_TRY(own.courier().wait(*request->batch, 0));
     if (peer != nullptr) *peer = messages.empty() ? own.info().rank : messages[0].peer;

@@ -13,11 +13,10 @@ void Reducer::combine(Sources sources, const Targets& targets, size_t size_bytes
   for (size_t at = 0; at < size_bytes; at += result.size()) {
     const size_t size = std::min(result.size(), size_bytes - at);
     std::memcpy(result.data(), sources[0] + at, size);
-    for (size_t source = 1; source < sources.size(); ++source) {
+    for (const std::byte* const source : sources.subspan(1)) {
       // The combiner does not prefetch, and these lines are in other cores' caches.
-      for (size_t line = 0; line < size; line += kCacheLineBytes)
-        fetch_to_read(sources[source] + at + line);
-      combiner_->combine(sources[source] + at, result.data(), size / combiner_->item_bytes,
+      for (size_t line = 0; line < size; line += kCacheLineBytes) fetch_to_read(source + at + line);
+      combiner_->combine(source + at, result.data(), size / combiner_->item_bytes,
                          combiner_->context);
     }
     for (std::byte* const slot : targets.slots) cpu::copy(slot + at, result.data(), size);

@@ -36,8 +36,7 @@ std::string describe_mismatch(const Failure& failure) {
     if (describe(Header{ours[0]}) == describe(Header{theirs[0]}))
       return fmt::format(
           "ranks {} and {} are in different gathers or scatters: they have named different roots, "
-          "or "
-          "one has had a call refused that the other made",
+          "or one has had a call refused that the other made",
           rank, peer);
     return fmt::format("rank {} expected {}, and rank {} sent {}", rank, describe(Header{ours[0]}),
                        peer, describe(Header{theirs[0]}));

@@ -32,6 +32,15 @@ bool read_messages(PyObject* list, std::vector<qr_message>& messages) {
   return PyErr_Occurred() == nullptr;
 }
 
+// `function` is qr_dispatch or qr_combine.
+PyObject* exchange(auto function, PyObject* capsule, PyObject* handle, const auto& call,
+                   Address stream) {
+  const auto experts = unwrap<qr_experts>(handle, kExpertsName);
+  return none_if(experts && in_turn(capsule, [&](Member& member) {
+                   return function(member.comm(), experts.get(), &call, as<void*>(stream));
+                 }));
+}
+
 }  // namespace
 
 // Messages need no turn: any thread may send and receive beside a collective.
@@ -126,10 +135,7 @@ PyObject* dispatch(PyObject*, PyObject* arguments) {
   call.scales = as<float*>(scales);
   call.counts = as<int32_t*>(counts);
   call.route = as<void*>(route);
-  const auto experts = unwrap<qr_experts>(handle, kExpertsName);
-  return none_if(experts && in_turn(capsule, [&](Member& member) {
-                   return qr_dispatch(member.comm(), experts.get(), &call, as<void*>(at[0]));
-                 }));
+  return exchange(qr_dispatch, capsule, handle, call, stream);
 }
 
 PyObject* combine(PyObject*, PyObject* arguments) {
@@ -147,10 +153,7 @@ PyObject* combine(PyObject*, PyObject* arguments) {
   call.route = as<void*>(route);
   call.weights = as<float*>(weights);
   call.out = as<void*>(out);
-  const auto experts = unwrap<qr_experts>(handle, kExpertsName);
-  return none_if(experts && in_turn(capsule, [&](Member& member) {
-                   return qr_combine(member.comm(), experts.get(), &call, as<void*>(at[0]));
-                 }));
+  return exchange(qr_combine, capsule, handle, call, stream);
 }
 
 }  // namespace qr::python

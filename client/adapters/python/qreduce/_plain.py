@@ -11,7 +11,7 @@ from ._membership import Membership
 from ._names import ALL_REDUCE, CODECS, DTYPES, OPS
 from ._native import submit
 
-_DTYPES = {getattr(torch, name): number for number, name in enumerate(DTYPES)}
+DTYPE_NUMBERS = {getattr(torch, name): number for number, name in enumerate(DTYPES)}
 _OPS = {name: number for number, name in enumerate(OPS)}
 _CODECS = {name: number for number, name in enumerate(CODECS)}
 
@@ -41,7 +41,7 @@ def all_reduce(comm: Membership, values: Any, out: Any, op: str, codec: str) -> 
             target = out.data_ptr()
         else:
             return False
-        kind, how, code = _DTYPES[dtype], _OPS[op], _CODECS[codec]
+        kind, how, code = DTYPE_NUMBERS[dtype], _OPS[op], _CODECS[codec]
     except (KeyError, TypeError, RuntimeError):
         return False
     stream = 0 if ordinal == HOST else torch._C._cuda_getCurrentRawStream(ordinal)

@@ -8,11 +8,10 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 
 from .._errors import Error
-from .._names import DTYPES
+from .._plain import DTYPE_NUMBERS
 from . import is_on
 from ._joining import join
 
@@ -25,7 +24,6 @@ else:
 
 # Under "vllm", so that it gets the engine's handlers.
 _log = logging.getLogger("vllm.qreduce")
-_REDUCIBLE = {getattr(torch, name) for name in DTYPES}
 # The methods that are replaced, with the parameters that they must have.
 _METHODS = {
     "all_reduce": ["self", "input_"],
@@ -66,7 +64,7 @@ class _InFront(Base):
 
     def _takes(self, values: Tensor, shares: int = 1) -> bool:
         size_bytes = shares * values.numel() * values.element_size()
-        return values.dtype in _REDUCIBLE and size_bytes <= self._most_bytes
+        return values.dtype in DTYPE_NUMBERS and size_bytes <= self._most_bytes
 
     def _codec(self, values: Tensor) -> str:
         return "auto" if values.dim() > 1 and values.shape[0] > self._most_exact_rows else "exact"

@@ -13,6 +13,7 @@ from .. import _names, _native
 from .._arrays import arrived
 from .._communicator import Communicator
 from .._errors import Error
+from .._plain import DTYPE_NUMBERS
 from . import _dumps, _profiler, _tasks
 from ._base import seconds
 from ._point_to_point import MessagingGroup
@@ -127,7 +128,7 @@ class RunningGroup(MessagingGroup):
             return None
         dtype, log = source.dtype, self._log
         how = _SUM if what == _names.ALL_GATHER else opts.reduceOp
-        kind, op = _tasks.NUMBERS.get(dtype), 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
+        kind, op = DTYPE_NUMBERS.get(dtype), 0 if how == _SUM else _OP_NUMBERS.get(how.op.value)
         if kind is None or op is None:
             return None
         if opts.timeout.days >= 0 or self._extra_seconds or log.is_detailed or _profiler.is_on():

@@ -10,7 +10,7 @@ from torch.distributed import ReduceOp
 
 from .._arrays import arrived
 from .._communicator import Communicator
-from .._names import DTYPES
+from .._plain import DTYPE_NUMBERS
 
 OPS = {
     ReduceOp.SUM: "sum",
@@ -20,7 +20,6 @@ OPS = {
     ReduceOp.PRODUCT: "prod",
     ReduceOp.PREMUL_SUM: "sum",
 }
-NUMBERS = {getattr(torch, name): number for number, name in enumerate(DTYPES)}
 # Reductions of bool, run on uint8. PyTorch's sum of bools is a logical "or".
 _LOGIC = {"sum": "max", "max": "max", "min": "min", "prod": "min"}
 
@@ -33,7 +32,7 @@ class Reduction:
         self._is_logic = dtype == torch.bool
         self._factor = op.__getstate__()[1] if kind == ReduceOp.PREMUL_SUM else None
         self.name = OPS.get(kind, "")
-        if dtype not in NUMBERS:
+        if dtype not in DTYPE_NUMBERS:
             self.name = _LOGIC.get(self.name, "") if self._is_logic else ""
         if self._factor is not None and not dtype.is_floating_point:
             self.name = ""
