@@ -37,6 +37,12 @@ struct RowStats {
   float peak;  // only for Fp8Scaling::kByRow: the largest magnitude of a value times its weight
 };
 
+// What a row's values are multiplied by.
+struct RowFactors {
+  float norm;
+  float fp8;  // after `norm`, and not for Fp8Scaling::kByGroup
+};
+
 template <class Float>
 class RowScaler {
  public:
@@ -66,32 +72,49 @@ class RowScaler {
     return rsqrtf(mean) * (norm_.scaling == Fp8Scaling::kNone ? reciprocal(scale_) : 1);
   }
 
+  // RowFactors::fp8, unless needs_peak().
+  QR_DEVICE float static_fp8_factor() const {
+    return norm_.scaling == Fp8Scaling::kStatic ? reciprocal(scale_) : 1;
+  }
+
+  // The same for the row or group `index`, whose normalized values reach `peak`. One of its threads
+  // `stores` its scale.
+  QR_DEVICE float dynamic_fp8_factor(uint64_t index, float peak, bool stores) const {
+    const float scale = fp8_scale_of(peak);
+    if (stores) store_to(reinterpret_cast<std::byte*>(norm_.scales_out + index), scale);
+    return reciprocal(scale);
+  }
+
+  // Calls `body<kHasFp8>()`. Within an unrolled loop, this branch would scatter the usual path over
+  // several times as many lines of the instruction cache.
+  template <class Body>
+  QR_DEVICE void with_outputs(Body body) const {
+    if (__builtin_expect(norm_.fp8_out == nullptr, 1)) return body.template operator()<false>();
+    body.template operator()<true>();
+  }
+
   // Normalizes the atom at `position` of the call, and calls `store(output, words)` with an Atom,
   // with Fp8s, or with each. All lanes of a chunk must call; `is_in_row` says which have values.
-  template <class Store>
-  QR_DEVICE void scale(uint64_t position, const Atom& atom, float factor, float row_peak,
-                       const Atom& weights, bool is_in_row, Store store) const {
+  template <bool kHasFp8, class Store>
+  QR_DEVICE void scale(uint64_t position, const Atom& atom, RowFactors factors, const Atom& weights,
+                       bool is_in_row, Store store) const {
     float values[Float::kValues];
     QR_UNROLL
     for (int i = 0; i < Float::kValues; ++i)
-      values[i] = Float::widen(atom, i) * factor * weight(weights, i);
-    if (norm_.out != nullptr) store(norm_.out, Float::narrow(values));
-    if (norm_.fp8_out == nullptr) return;
-    if (__builtin_expect(norm_.scaling != Fp8Scaling::kNone, 0))
-      fit_to_fp8(position, values, factor * row_peak, is_in_row);
-    Fp8s codes;
-    QR_UNROLL
-    for (int i = 0; i < Float::kValues; i += 4) {
-      codes.word[i / 4] = narrow_e4m3({values[i], values[i + 1]}) |
-                          narrow_e4m3({values[i + 2], values[i + 3]}) << 16;
+      values[i] = Float::widen(atom, i) * factors.norm * weight(weights, i);
+    if (!kHasFp8 || norm_.out != nullptr) store(norm_.out, Float::narrow(values));
+    if constexpr (kHasFp8) {
+      if (norm_.scaling == Fp8Scaling::kByGroup)
+        factors.fp8 = fp8_factor_of_group(position, values, is_in_row);
+      store(norm_.fp8_out, to_fp8(values, factors.fp8));
     }
-    store(norm_.fp8_out, codes);
   }
 
   // For aligned rows. `position` and `at` count bytes of the call's type.
-  QR_DEVICE void scale_to(uint64_t position, uint32_t at, const Atom& atom, float factor,
-                          float row_peak, const Atom& weights) const {
-    scale(position + at, atom, factor, row_peak, weights, true, [&](std::byte* out, auto words) {
+  template <bool kHasFp8>
+  QR_DEVICE void scale_to(uint64_t position, uint32_t at, const Atom& atom, RowFactors factors,
+                          const Atom& weights) const {
+    scale<kHasFp8>(position + at, atom, factors, weights, true, [&](std::byte* out, auto words) {
       constexpr uint32_t kNarrowing = kAtomBytes / sizeof words;
       store_at<Sharing::kPrivate>(out + position / kNarrowing, at / kNarrowing, 0, words);
     });
@@ -108,27 +131,24 @@ class RowScaler {
     return Float::widen(weights, i) + norm_.weight_offset;
   }
 
-  // Divides the values by their scale. The first thread that a dynamic scale covers stores it.
-  QR_DEVICE void fit_to_fp8(uint64_t position, float (&values)[Float::kValues], float peak,
-                            bool is_in_row) const {
-    float scale = scale_;
-    if (norm_.scaling != Fp8Scaling::kStatic) {
-      uint32_t covered_bytes = norm_.row_bytes;
-      if (norm_.scaling == Fp8Scaling::kByGroup) {
-        covered_bytes = kFp8GroupValues * kValueBytes;
-        peak = 0;
-        QR_UNROLL
-        for (const float value : values) peak = larger_magnitude(peak, value);
-        peak = peak_of_lanes<kFp8GroupValues / Float::kValues>(peak);
-      }
-      scale = fp8_scale_of(peak);
-      const uint64_t index = position / covered_bytes;
-      if (is_in_row && index * covered_bytes == position)
-        store_to(reinterpret_cast<std::byte*>(norm_.scales_out + index), scale);
-    }
-    const float inverse = reciprocal(scale);
+  QR_DEVICE float fp8_factor_of_group(uint64_t position, const float (&values)[Float::kValues],
+                                      bool is_in_row) const {
+    constexpr uint32_t kGroupBytes = kFp8GroupValues * kValueBytes;
+    float peak = 0;
     QR_UNROLL
-    for (float& value : values) value *= inverse;
+    for (const float value : values) peak = larger_magnitude(peak, value);
+    return dynamic_fp8_factor(position / kGroupBytes, peak_of_lanes<kGroupBytes / kAtomBytes>(peak),
+                              is_in_row && position % kGroupBytes == 0);
+  }
+
+  static QR_DEVICE Fp8s to_fp8(const float (&values)[Float::kValues], float factor) {
+    const auto pair = [&](int i) {
+      return narrow_e4m3({values[i] * factor, values[i + 1] * factor});
+    };
+    Fp8s codes;
+    QR_UNROLL
+    for (int i = 0; i < Float::kValues; i += 4) codes.word[i / 4] = pair(i) | pair(i + 2) << 16;
+    return codes;
   }
 
   const Norm& norm_;

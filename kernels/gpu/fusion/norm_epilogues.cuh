@@ -75,37 +75,46 @@ class TileNorm : public ResidualEpilogue<Float> {
       residual_then_weights = scaler.weights_at(at - row_of(at) * call_.epilogue.norm.row_bytes);
       squares[at / kChunkBytes] = squares_of_chunk<Float>(value);
     });
-    if (__builtin_expect(scaler.needs_peak(), 0)) {
+    const uint32_t rows = row_of(Base::tile_.size_bytes());
+    const auto first_chunk = [&](uint32_t at) { return row_of(at) * Base::row_chunks(); };
+    each_row(squares, rows,
+             [&](uint32_t, float own, float further) { return scaler.factor(own + further); });
+    scaler.with_outputs([&]<bool kHasFp8> {
+      const bool is_by_row = kHasFp8 && scaler.needs_peak();
+      if (is_by_row) {
+        each_atom([&](uint32_t at, const Atom& value, const Atom& weights) {
+          peaks[at / kChunkBytes] = scaler.peak_of_chunk(value, weights);
+        });
+        const uint64_t first_row = Base::tile_.offset() / call_.epilogue.norm.row_bytes;
+        each_row(peaks, rows, [&](uint32_t row, float own, float further) {
+          const float peak = peak_of_lanes<kChunkLanes>(larger_magnitude(own, further));
+          return scaler.dynamic_fp8_factor(first_row + row,
+                                           squares[row * Base::row_chunks()] * peak,
+                                           threadIdx.x % kChunkLanes == 0);
+        });
+      }
       each_atom([&](uint32_t at, const Atom& value, const Atom& weights) {
-        peaks[at / kChunkBytes] = scaler.peak_of_chunk(value, weights);
+        const RowFactors factors{squares[first_chunk(at)],
+                                 is_by_row ? peaks[first_chunk(at)] : scaler.static_fp8_factor()};
+        scaler.template scale_to<kHasFp8>(Base::tile_.offset(), at, value, factors, weights);
       });
-    }
-    find_factors(scaler, squares, peaks, row_of(Base::tile_.size_bytes()));
-    each_atom([&](uint32_t at, const Atom& value, const Atom& weights) {
-      const uint32_t first = row_of(at) * Base::row_chunks();
-      scaler.scale_to(Base::tile_.offset(), at, value, squares[first],
-                      scaler.needs_peak() ? peaks[first] : 0, weights);
     });
   }
 
  private:
-  // Computes each row's factor and peak, and stores them over those of the row's first chunk.
-  QR_DEVICE void find_factors(const RowScaler<Float>& scaler, float* squares, float* peaks,
-                              uint32_t rows) const {
+  // 32 lanes take each row, and each passes two of its chunks' words to `reduce(row, own,
+  // further)`. The result is stored over the word of the row's first chunk.
+  template <class Reduce>
+  QR_DEVICE void each_row(float* of_chunks, uint32_t rows, Reduce reduce) const {
     const uint32_t lane = threadIdx.x % kChunkLanes;
     const uint32_t chunks = Base::row_chunks();
-    const auto part = [&](const float* parts, uint32_t at) { return at < chunks ? parts[at] : 0; };
     sync_block();
     QR_NO_UNROLL
     for (uint32_t row = threadIdx.x / kChunkLanes; row < rows; row += kThreads / kChunkLanes) {
-      float* parts = squares + row * chunks;
-      const float factor = scaler.factor(part(parts, lane) + part(parts, lane + kChunkLanes));
-      if (lane == 0) parts[0] = factor;
-      if (__builtin_expect(!scaler.needs_peak(), 1)) continue;
-      parts = peaks + row * chunks;
-      const float peak = peak_of_lanes<kChunkLanes>(
-          larger_magnitude(part(parts, lane), part(parts, lane + kChunkLanes)));
-      if (lane == 0) parts[0] = peak;
+      float* const parts = of_chunks + row * chunks;
+      const auto part = [&](uint32_t at) { return at < chunks ? parts[at] : 0; };
+      const float result = reduce(row, part(lane), part(lane + kChunkLanes));
+      if (lane == 0) parts[0] = result;
     }
     sync_block();
   }
@@ -205,8 +214,15 @@ class ChunkNorm : public ResidualEpilogue<Float> {
     // Letting the next kernel in counts for a whole launched block, whose other half may yet wait.
     if (!context_.sync_ok_and_admit_next(blockDim.y == 1) || !has_atom) return;
     store_at<Sharing::kPrivate>(Base::tile_.start(Base::out_, 0), at, 0, fresh);
-    scaler_.scale_to(0, position_, fresh, scaler_.factor(row.squares),
-                     scaler_.needs_peak() ? peak_of_lanes<kChunkLanes>(row.peak) : 0, weights_);
+    RowFactors factors{scaler_.factor(row.squares), scaler_.static_fp8_factor()};
+    scaler_.with_outputs([&]<bool kHasFp8> {
+      if (kHasFp8 && scaler_.needs_peak()) {
+        factors.fp8 = scaler_.dynamic_fp8_factor(
+            position_ / call_.epilogue.norm.row_bytes,
+            factors.norm * peak_of_lanes<kChunkLanes>(row.peak), column_ == 0);
+      }
+      scaler_.template scale_to<kHasFp8>(0, position_, fresh, factors, weights_);
+    });
     each_of_row([&](uint32_t other) { store_relaxed(inbox(chunk()) + other, 0); });
   }
 

@@ -116,13 +116,15 @@ class RowNorm {
     return peak_of_lanes<kChunkLanes>(of_chunks[threadIdx.x % (kThreads / kChunkLanes)]);
   }
 
-  QR_DEVICE void scale(Packet<1> (&values)[kBatch], const RowScaler<Float>& scaler, float factor,
-                       float row_peak) const {
-    with_weights(values, [&](uint32_t at, const Atom& value, const Atom& weights) {
-      scaler.scale(start_ + at, value, factor, row_peak, weights, at < bytes_,
-                   [&](std::byte* out, auto words) {
-                     if (at < bytes_) store(out, at, words);
-                   });
+  QR_DEVICE void scale(Packet<1> (&values)[kBatch], const RowScaler<Float>& scaler,
+                       RowFactors factors) const {
+    scaler.with_outputs([&]<bool kHasFp8> {
+      with_weights(values, [&](uint32_t at, const Atom& value, const Atom& weights) {
+        scaler.template scale<kHasFp8>(start_ + at, value, factors, weights, at < bytes_,
+                                       [&](std::byte* out, auto words) {
+                                         if (at < bytes_) store(out, at, words);
+                                       });
+      });
     });
   }
 
@@ -166,8 +168,13 @@ __global__ __launch_bounds__(kThreads) void normalize(QR_KERNEL_ARGUMENT(NormArg
     QR_UNROLL
     for (int j = 0; j < kBatch; ++j) squares[(j * kThreads + threadIdx.x) / kChunkLanes] = sums[j];
     __syncthreads();
-    const float factor = scaler.factor(squares[threadIdx.x % kChunkLanes]);
-    row.scale(values, scaler, factor, scaler.needs_peak() ? row.peak(values, scaler, squares) : 0);
+    RowFactors factors{scaler.factor(squares[threadIdx.x % kChunkLanes]),
+                       scaler.static_fp8_factor()};
+    if (scaler.needs_peak()) {
+      const float peak = factors.norm * row.peak(values, scaler, squares);
+      factors.fp8 = scaler.dynamic_fp8_factor(number, peak, threadIdx.x == 0);
+    }
+    row.scale(values, scaler, factors);
   });
 }
 
