@@ -183,26 +183,39 @@ struct BlockKind {
 
 // Statistics of a block, which decide whether to try a rotation and which values are outliers.
 struct BlockShape {
-  uint32_t scales;  // the sum of the runs' PlainScale bit fields, without their signs
+  uint32_t logarithms;  // the sum of logarithm_of() each run's scale
   float magnitudes;
   float largest;
 
+  // Of a PlainScale's size, to base 2, in 1024ths above the format's floor.
+  static constexpr uint32_t logarithm_of(uint32_t scale) {
+    return scale % PlainScale::kNegative + curvature(scale);
+  }
+
   // A rotated block may send values above this separately, as outliers.
-  constexpr float outlier_threshold() const { return mean_scale(768); }
+  constexpr float outlier_threshold() const { return 1.68F * mean_scale(); }
   // A rotation doubles a GPU's work. In normally distributed data, where a run peaks at 2.9 times
   // the mean magnitude, it gains almost nothing. Only a large gain is worth the time with 8 bits,
   // whose error is small, and on a fast link, unless the caller has asked for accuracy.
   constexpr bool is_worth_rotating(const Format& format, bool is_refined, bool on_fast_link) const {
     const bool is_lax = format.bits == 8 || (on_fast_link && !is_refined);
-    return (is_refined && !is_lax) || largest > mean_scale(is_lax ? 2048 : 1088) ||
-           mean_scale(0) > magnitudes * ((is_lax ? 5 : 3.5F) / kBlockValues);
+    const float mean = mean_scale();
+    return (is_refined && !is_lax) || largest > mean * (is_lax ? 4 : 2.09F) ||
+           mean > magnitudes * ((is_lax ? 5 : 3.5F) / kBlockValues);
   }
 
  private:
-  // The geometric mean of the scales, times 2^(raised / 1024).
-  constexpr float mean_scale(uint32_t raised) const {
-    return bits_as<float>((scales / kBlockRuns + PlainScale::kFloor + raised)
-                          << PlainScale::kCutBits);
+  // A float's bits follow its logarithm in straight lines between the powers of two. This parabola
+  // is the rest, to within 0.01. Without it a block's fate would depend on the data's unit.
+  static constexpr uint32_t curvature(uint32_t bits) {
+    const uint32_t fraction = bits % 1024;
+    return fraction * (1024 - fraction) * 88 >> 18;
+  }
+
+  // The geometric mean of the runs' scales.
+  constexpr float mean_scale() const {
+    const uint32_t mean = logarithms / kBlockRuns;
+    return PlainScale::size(mean - curvature(mean));
   }
 };
 

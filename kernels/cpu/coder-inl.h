@@ -35,7 +35,7 @@ class Coder {
     encode_plain(block, plain);
     if (!format_.is_float && kind.is_finite()) {
       BlockShape shape{0, magnitudes_of(block), bits_as<float>(largest) * kind.per_unit()};
-      for (const uint16_t tag : plain.tags) shape.scales += tag % PlainScale::kNegative;
+      for (const uint16_t tag : plain.tags) shape.logarithms += BlockShape::logarithm_of(tag);
       if (shape.is_worth_rotating(format_, is_refined_, on_fast_link_)) {
         encode_rotated(block, shape, rotated);
         if (rotated.error < plain.error) kind = kind.with_rotation();

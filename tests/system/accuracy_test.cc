@@ -56,12 +56,12 @@ TEST_P(Accuracy, TheRelativeErrorDoesNotDependOnTheScale) {
                                      {QR_BF16, 1e30}}) {
     const Array values = input(dtype, kCount, 0, Kind::kOutlierChannels, scale);
     const Jury jury(values, QR_SUM);
-    // Other factors move the estimate that decides whether a block is rotated.
+    // Other factors round the values and their scales differently.
     const bool is_power_of_two = std::exp2(std::ilogb(scale)) == scale;
     for (size_t i = 0; i < usual.size(); ++i) {
       const double error = rig.check(values, {.codec = kLossyCodecs[i]}, jury).relative_error();
       if (scale == 1) usual[i] = error;
-      EXPECT_NEAR(error / usual[i], 1, is_power_of_two ? 0.002 : 0.05) << scale;
+      EXPECT_NEAR(error / usual[i], 1, is_power_of_two ? 0.002 : 0.03) << scale;
     }
   }
 }

@@ -84,7 +84,7 @@ class Lossy {
     const PerRun factors = from_each_run(format_.levels * reciprocal(PlainScale::value(scale)));
     const uint32_t tag = scale | kind.tag_of(lane_of_block());
     if (format_.is_float) return {round_to_minifloats<Mini>(run, factors), tag};
-    const BlockShape shape{sum_of_block(scale % PlainScale::kNegative),
+    const BlockShape shape{sum_of_block(BlockShape::logarithm_of(scale)),
                            sum_of_block(magnitudes_of_lane(run)),
                            bits_as<float>(largest) * per_unit};
     const bool wanted =
