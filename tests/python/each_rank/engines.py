@@ -11,7 +11,7 @@ from types import ModuleType
 import pytest
 import torch
 import torch.distributed as dist
-from place import DEVICE, ON_GPU, RANK, WORLD, same, total, values
+from place import DEVICE, ON_GPU, RANK, WORLD, same, starve_other_threads, total, values
 
 import qreduce
 
@@ -132,6 +132,8 @@ def lose_a_worker(group, hand_out):
 
 def run_cases(cases):
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    if sys.argv[2:] == ["leaves_all"]:
+        starve_other_threads()
     dist.init_process_group("gloo")
     for case in sys.argv[2:]:
         try:
@@ -139,5 +141,4 @@ def run_cases(cases):
         except Exception:
             failed.append(case)
             print(f"failed: {case}", traceback.format_exc(), sep="\n", flush=True)
-    # A Gloo thread that frees its last call's tensors while Python exits aborts the process.
-    os._exit(len(failed))
+    sys.exit(len(failed))

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from place import DEVICE, RANK, WORLD, of_all, same, total, values
+from place import DEVICE, RANK, WORLD, of_all, same, starve_other_threads, total, values
 from torch.nn.parallel import DistributedDataParallel
 
 import qreduce.torch
@@ -234,9 +234,7 @@ def with_codec():
 
 
 def no_daemon():
-    # With one core and no turn at the GIL, what Gloo's threads have left to do meets the exit.
-    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-RANK]})
-    sys.setswitchinterval(1)
+    starve_other_threads()
     with pytest.raises(qreduce.NoDaemonError, match="rank 1.*qreduce run"):
         dist.init_process_group("qreduce")
 

@@ -1,6 +1,7 @@
 """Which rank this is, and inputs that every rank can make for any other."""
 
 import os
+import sys
 
 import torch
 
@@ -9,6 +10,12 @@ ON_GPU = os.environ["TEST_DEVICE"] == "cuda"
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count()) if ON_GPU else torch.device("cpu")
 if ON_GPU:
     torch.cuda.set_device(DEVICE)
+
+
+def starve_other_threads():
+    """With one core and no turn at the GIL, what Gloo's threads have left to do meets the exit."""
+    os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[-RANK]})
+    sys.setswitchinterval(1)
 
 
 def values(*shape, rank=RANK, dtype=torch.float32, seed=0):

@@ -146,7 +146,7 @@ def stuck(folder):
         with pytest.raises(qreduce.AbortedError):
             dist.barrier(pair)
     if RANK == 0:
-        mock.patch("qreduce.torch._rendezvous.meet", lambda *_: die()).start()
+        mock.patch("qreduce._rendezvous.meet", lambda *_: die()).start()
     with (
         mock.patch("qreduce.torch._shrinking._SETUP_TIMEOUT", timedelta(seconds=2)),
         pytest.raises(qreduce.torch.RanksGoneError) as raised,

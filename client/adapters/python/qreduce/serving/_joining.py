@@ -1,47 +1,49 @@
 """Makes a communicator for one of an engine's groups, on all of its ranks or on none."""
 
 import os
-import secrets
-from typing import Any
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
-from .. import _native
 from .._communicator import Communicator
 from .._errors import Error, UnsupportedError
+from .._rendezvous import meet, share_a_daemon
 
 # As PyTorch's, since one rank may compile or load weights for minutes longer than another.
-_TIMEOUT_SECONDS = 600
+_TIMEOUT = timedelta(minutes=10)
 
 
-def _from_all(group: dist.ProcessGroup, own: object) -> list[Any]:
-    """Raises on every rank if one brings an Error."""
-    every: list[Any] = [None] * group.size()
-    is_error = isinstance(own, Error)
-    dist.all_gather_object(every, (is_error, str(own) if is_error else own), group)
-    for rank, (has_failed, cause) in enumerate(every):
-        if has_failed:
-            raise UnsupportedError(f"rank {rank}: {cause}")
-    return [value for _, value in every]
+def _first_problem(group: dist.ProcessGroup, token: str, own: Error | None) -> str:
+    store, problem = group.get_group_store(), f"rank {group.rank()}: {own}" if own else ""
+    keys = [f"qreduce/{token}/problem{rank}" for rank in range(group.size())]
+    store.set(keys[group.rank()], problem.encode(errors="replace").decode())
+    store.wait(keys, _TIMEOUT)
+    problems: list[bytes] = store.multi_get(keys)
+    return next(filter(None, problems), b"").decode()
+
+
+def _open(group: dist.ProcessGroup, token: str, device: torch.device, title: str) -> Communicator:
+    timeout = None if os.environ.get("QREDUCE_TIMEOUT_MS") else _TIMEOUT.total_seconds()
+    place = f"{title}-{token[:16]}", group.rank(), group.size()
+    try:
+        comm = Communicator(*place, device=device, timeout=timeout, job="serving")
+    except Error as failure:
+        raise UnsupportedError(_first_problem(group, token, failure)) from failure
+    if problem := _first_problem(group, token, None):
+        comm.close()
+        raise UnsupportedError(problem)
+    return comm
 
 
 def join(group: dist.ProcessGroup, device: torch.device, title: str) -> Communicator:
     """`group` is the engine's group on the CPU."""
-    card: object
+    # By the store: Gloo's thread frees a call's tensors later, which aborts a process that exits.
+    token, cards = meet(group.get_group_store(), group.rank(), group.size(), _TIMEOUT)
     try:
-        card = _native.probe(), secrets.token_hex(8)
-    except Error as failure:
-        card = failure
-    daemons, tokens = zip(*_from_all(group, card), strict=True)
-    if len(set(daemons)) > 1:
-        raise UnsupportedError("the group spans nodes")
-    timeout = None if os.environ.get("QREDUCE_TIMEOUT_MS") else _TIMEOUT_SECONDS
-    place = f"{title}-{tokens[0]}", group.rank(), group.size()
-    try:
-        comm = Communicator(*place, device=device, timeout=timeout, job="serving")
-    except Error as failure:
-        _from_all(group, failure)
-        raise
-    _from_all(group, None)
-    return comm
+        if not share_a_daemon(cards):
+            raise UnsupportedError("the group spans nodes")
+        return _open(group, token, device, title)
+    finally:
+        # The store may end with the rank that serves it.
+        group.barrier().wait()

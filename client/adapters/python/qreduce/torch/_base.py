@@ -11,9 +11,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .. import _rendezvous
 from .._communicator import Communicator
 from .._errors import Error, InvalidArgumentError
-from . import _bindings, _block_limit, _inner, _rendezvous, _takeover
+from . import _bindings, _block_limit, _inner, _takeover
 from ._backend_view import BackendView
 from ._queues import GpuQueue, HostQueue, Queue
 from ._recorder import Log

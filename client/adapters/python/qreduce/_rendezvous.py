@@ -11,8 +11,8 @@ from datetime import timedelta
 
 import torch.distributed as dist
 
-from .. import _native
-from .._errors import Error, NoDaemonError
+from . import _native
+from ._errors import Error, NoDaemonError
 
 _FIRST_PAUSE_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 0.1
