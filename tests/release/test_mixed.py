@@ -36,7 +36,9 @@ def job(daemon_bin, libraries, *flags):
     """Today's benchmark, which checks every result. A rank's library is a release's, or None."""
     words = []
     for release in libraries:
-        path = f"LD_LIBRARY_PATH={release / 'lib' if release else ''}"
+        # The GPU's driver may be on that path.
+        folders = [release and str(release / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+        path = "LD_LIBRARY_PATH=" + ":".join(filter(None, folders))
         bench = (BIN / "qreduce-bench", "--backend", BACKEND, *QUICK, *flags)
         words += [":", "-np", 1, "env", path, *bench]
     return run(daemon_bin / "qreduce", "run", "--", "mpirun", *words[1:])
