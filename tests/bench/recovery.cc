@@ -29,8 +29,10 @@ class Recovery : public FaultTest {
       while (me.reduce(comm) == "QR_OK") {
       }
       if (me.may_go()) return;
+      notices.add(me.since_event());
       qr_shrink_report report{};
       qreduce::Communicator survivors = comm.shrink({}, &report);
+      shrinks.add(me.since_event());
       EXPECT_EQ(me.reduce(survivors), "QR_OK");
       recoveries.add(me.since_event());
       if (on_gpu()) time_nccl(me, survivors);
@@ -66,6 +68,8 @@ class Recovery : public FaultTest {
   static void time_nccl(Rank&, const qreduce::Communicator&) {}
 #endif
 
+  const Samples notices;
+  const Samples shrinks;
   const Samples recoveries;
   const Samples nccl_joins;
   const Samples nccl_sums;
@@ -103,7 +107,9 @@ TEST_P(Recovery, FromAKill) {
     fmt::print("{}: {:.1f} ms; {:.1f} ms at the 99th percentile of {}\n", what,
                times.percentile(0.5), times.percentile(0.99), times.count());
   };
-  print("from a kill to a survivor's first good all-reduce", recoveries);
+  print("from a kill to a survivor's failed call", notices);
+  print("to its new communicator", shrinks);
+  print("to its first good all-reduce", recoveries);
   print("a new NCCL communicator", nccl_joins);
   print("that and its first all-reduce", nccl_sums);
 }
