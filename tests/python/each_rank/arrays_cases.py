@@ -131,13 +131,16 @@ def test_a_view_outlives_its_communicator():
 
 
 def test_ctrl_c_ends_a_wait_in_which_other_threads_run(comm):
+    # A shell's background job starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     comm.barrier()
     if RANK == 0:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
             comm.barrier()
-    while comm.info.culprit != 0:
+    while comm.info.culprit < 0:
         time.sleep(0.01)
+    assert comm.info.culprit == 0
     with pytest.raises(qreduce.AbortedError):
         comm.check()
 
