@@ -126,6 +126,14 @@ def measure(case: str, world: int, machine: Machine) -> Iterator[Row]:
             yield from ({"case": case} | row for row in csv.DictReader(rows))
 
 
+def save(rows: list[Row], table: Path) -> None:
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with table.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "build/bin")
@@ -152,11 +160,8 @@ def main() -> int:
                 except RuntimeError as failure:
                     print(failure, file=sys.stderr)
                     failures += 1
-        args.results.mkdir(parents=True, exist_ok=True)
-        with table.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))
-            writer.writeheader()
-            writer.writerows(rows)
+            # A run that is cut short keeps its finished cases.
+            save(rows, table)
 
     with table.open(newline="") as file:
         rows = list(csv.DictReader(file))
