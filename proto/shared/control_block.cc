@@ -212,8 +212,8 @@ class ControlBlock::Stall {
     if (is_helper_) return waited;
     const auto passed = std::chrono::floor<std::chrono::microseconds>(waited - counted_);
     counted_ += passed;
-    uint64_t& waited_us = control_.own().waited_us;
-    store_release(waited_us, waited_us + passed.count());
+    // Several threads of a rank may wait at once, for messages.
+    std::atomic_ref(control_.own().waited_us).fetch_add(passed.count(), std::memory_order_relaxed);
     if (waited - hooked_ >= control_.hook_.every) {
       hooked_ = waited;
       if (!control_.failed() && control_.hook_.interrupts()) control_.abort();
@@ -256,25 +256,27 @@ class ControlBlock::Stall {
 
 // Whether any peer's last wait ran on the same core as this rank's.
 bool ControlBlock::shares_core() const {
+  const uint32_t core = load_acquire(own().core);
   for (int rank = 0; rank < world_; ++rank) {
-    if (rank != rank_ && load_acquire(page().rank(rank).core) == own().core) return true;
+    if (rank != rank_ && load_acquire(page().rank(rank).core) == core) return true;
   }
   return false;
 }
 
 Clock::time_point ControlBlock::peer_yielded_at() const {
+  const uint32_t core = load_acquire(own().core);
   Clock::rep latest = 0;
   for (int rank = 0; rank < world_; ++rank) {
     RankPage& peer = page().rank(rank);
-    if (load_acquire(peer.core) != own().core) continue;
+    if (load_acquire(peer.core) != core) continue;
     latest = std::max(latest, static_cast<Clock::rep>(load_acquire(peer.yielded_at)));
   }
   return Clock::time_point(Clock::duration(latest));
 }
 
 int ControlBlock::begin_wait(Wait wait) {
-  if (const uint32_t core = sched_getcpu() + 1; !wait.is_helper && core != own().core)
-    store_release(own().core, core);
+  const uint32_t core = sched_getcpu() + 1;
+  if (!wait.is_helper && core != load_acquire(own().core)) store_release(own().core, core);
   return Core::of_this_thread().spins();
 }
 
