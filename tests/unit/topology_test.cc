@@ -78,9 +78,9 @@ TEST(Nvml, TellsWhichPairsHaveNvlinkOrWhyItCannot) {
   const auto request = [](const char* other, const char* library = FAKE_NVML) {
     return gpu::has_nvlink("0000:00:00.0", other, library);
   };
-  EXPECT_TRUE(*request("0000:01:00.0"));
-  EXPECT_FALSE(*request("0000:02:00.0"));
-  EXPECT_FALSE(*request("0000:08:00.0"));
+  EXPECT_TRUE(request("0000:01:00.0").value());
+  EXPECT_FALSE(request("0000:02:00.0").value());
+  EXPECT_FALSE(request("0000:08:00.0").value());
   EXPECT_THAT(request("0000:09:00.0").error().message, testing::HasSubstr("0000:09:00.0"));
   EXPECT_THAT(request("0000:01:00.0", "libnone.so").error().message,
               testing::HasSubstr("libnone.so"));
