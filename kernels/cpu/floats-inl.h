@@ -42,7 +42,14 @@ struct WideFloat {
 
   template <class D>
   static HWY_INLINE auto load(D d, const std::byte* in) {
-    return hn::LoadU(d, reinterpret_cast<const T*>(in));
+    // For one lane, Highway's unaligned load dereferences the pointer as a T.
+    if constexpr (hn::MaxLanes(D()) == 1) {
+      T value;
+      hwy::CopyBytes<kBytes>(in, &value);
+      return hn::Set(d, value);
+    } else {
+      return hn::LoadU(d, reinterpret_cast<const T*>(in));
+    }
   }
   template <class D, class V>
   static HWY_INLINE void store(D d, V values, std::byte* out) {
