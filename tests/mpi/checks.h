@@ -28,6 +28,7 @@ void tolerated_calls();
 void erroneous_calls();
 void barrier_while_freeing();
 void many_barriers();
+void failure_after_finalize();
 
 // Makes seeded calls twice, as MPI_ and as PMPI_ functions, and compares every byte.
 void random_calls(bool on_gpu);

@@ -1,5 +1,8 @@
 // Calls at the edge of MPI's rules, or past it. They need at least two ranks.
+#include <chrono>
+#include <cstdlib>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "checks.h"
@@ -92,4 +95,25 @@ void many_barriers() {
   }
   expect_to_work(comms.back());
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
+}
+
+// Rank 1 exits with 3, so mpirun kills rank 0, whose stderr is slow. As in PETSc, the last
+// collective is made by a callback within MPI_Finalize.
+void failure_after_finalize() {
+  const auto on_delete = [](MPI_Comm, int, void*, void*) {
+    if (rank_in() == 0) {
+      std::thread([] {
+        flockfile(stderr);
+        std::this_thread::sleep_for(std::chrono::seconds(2));
+        funlockfile(stderr);
+      }).detach();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    expect_to_work(MPI_COMM_WORLD);
+    return int{MPI_SUCCESS};
+  };
+  int key = MPI_KEYVAL_INVALID;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  if (rank_in() == 1) (void)std::atexit([] { std::_Exit(3); });
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <complex>
 #include <cstdlib>
 #include <functional>
@@ -86,6 +87,18 @@ void sizes(Where where = {}) {
   for (const int count : {0, 1, 33, 4099, 40'001, 700'003}) {
     for (const bool in_place : {false, true})
       four_collectives(MPI_COMM_WORLD, count, in_place, where);
+  }
+}
+
+// One sum of just under 16 KiB, and two of that size.
+void lossy_sums() {
+  for (const int count : {4095, 4096, 4096}) {
+    std::vector<float> values = input_of<float>(rank_in(), count);
+    MPI_Allreduce(MPI_IN_PLACE, values.data(), count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    const std::vector<float> sums = combined<float>(size_of(), count);
+    const auto is_near = [](float a, float b) { return std::abs(a - b) < 0.1F; };
+    expect(std::ranges::equal(values, sums, is_near), "a quantized sum");
+    expect((values == sums) == (count == 4095), "only the short sum is exact");
   }
 }
 
@@ -434,6 +447,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                                                  {"erroneous", erroneous_calls},
                                                  {"freeing", barrier_while_freeing},
                                                  {"many-barriers", many_barriers},
+                                                 {"late-failure", failure_after_finalize},
+                                                 {"lossy", lossy_sums},
                                                  {"random", [] { random_calls(false); }},
                                                  {"gpu-random", [] { random_calls(true); }},
                                                  {"types", types},

@@ -6,7 +6,7 @@ import resource
 from dataclasses import replace
 
 import pytest
-from harness import BIN, must_run, run
+from harness import must_run, run
 
 # Open MPI's tuned collectives hang where ranks name the same values by different types.
 UNTUNED = {"OMPI_MCA_coll": "^tuned,han"}
@@ -108,6 +108,13 @@ def test_the_report_counts_every_collective_with_its_bytes_and_time(mpi):
     assert {row[0]: tuple(map(int, row[1:4])) for row in rows} == wanted
 
 
+def test_the_report_is_whole_though_a_rank_fails_after_finalize(mpi):
+    result = mpi.launch(2, "late-failure", OMPI_MCA_odls_base_sigkill_timeout="0")
+    assert result.returncode == 3
+    assert result.stderr.count("took 1 calls and passed on 0") == 2
+    assert result.stderr.count("collectives of rank 0") == 1
+
+
 def test_a_freed_communicator_makes_room_for_another(own_mpi):
     assert own_mpi.report(4, "communicators") == "1200 calls and passed on 0"
 
@@ -158,13 +165,10 @@ def test_a_codec_that_never_applies_says_so_once_and_the_report_counts_its_calls
     assert unused.stderr.count("quantized 0 calls") == 2
     assert "no effect" in own_mpi.launch(2, "sizes", QREDUCE_CODEC_MIN_BYTES="0").stderr
 
-    job = ("mpirun", "-np", 2, BIN / "qreduce-bench", "-d", "f32", "-e", "16K", "-n", 3, "-r", 1)
-    variables = os.environ | {"QREDUCE_MPI_REPORT": "1", "QREDUCE_BACKEND": "cpu"}
-    variables |= {"QREDUCE_CODEC": "q8", "QREDUCE_CODEC_MIN_BYTES": "16384"}
-    forced = run(BIN / "qreduce", "run", "--mpi", "--", *job, env=variables).stderr
-    # The first, the five that warm up, and three each to time and to check.
-    assert forced.count("quantized 12 calls") == 2
-    assert "warning" not in forced
+    forced = own_mpi.launch(2, "lossy", QREDUCE_CODEC="q8", QREDUCE_CODEC_MIN_BYTES="16384")
+    assert forced.returncode == 0, forced.stderr
+    assert forced.stderr.count("quantized 2 calls") == 2
+    assert "warning" not in forced.stderr
 
 
 def test_a_drop_in_for_another_kind_of_mpi_says_so(mpi, own_mpi):

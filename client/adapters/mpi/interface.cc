@@ -1,4 +1,6 @@
 // The C functions that the drop-in replaces, through MPI's profiling interface.
+#include <utility>
+
 #include "client/adapters/mpi/collectives.h"
 #include "client/adapters/mpi/report.h"
 #include "client/adapters/mpi/serve.h"
@@ -9,6 +11,7 @@ namespace qr::mpi {
 namespace {
 
 int world_rank = 0;
+bool has_reported = false;
 
 template <class Run, class Size>
 int run_and_count(const char* function, Run run, Size size) {
@@ -20,6 +23,21 @@ int run_and_count(const char* function, Run run, Size size) {
   return code;
 }
 
+// Once MPI_Finalize has returned, a rank that exits with an error gets the others killed. So the
+// report comes from the callback of MPI_COMM_SELF's oldest attribute: MPI_Finalize runs it after
+// the program's own callbacks, and before it waits for all ranks.
+void report_within_finalize() {
+  const auto report = [](MPI_Comm, int, void*, void*) {
+    has_reported = Team::is_last_use();
+    if (has_reported) print_report(world_rank);
+    return int{MPI_SUCCESS};
+  };
+  int key = MPI_KEYVAL_INVALID;
+  PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, report, &key, nullptr);
+  PMPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  PMPI_Comm_free_keyval(&key);
+}
+
 template <class Start>
 int start(Start original) {
   check_mpi_kind();
@@ -28,13 +46,15 @@ int start(Start original) {
   Team::begin_use();
   PMPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
   agree_on_daemons(world_rank);
+  if (is_reporting) report_within_finalize();
   return code;
 }
 
 template <class Finalize>
 int end(Finalize original) {
   int code = MPI_SUCCESS;
-  if (Team::end_use([&] { code = original(); }) && is_reporting) print_report(world_rank);
+  const bool was_last = Team::end_use([&] { code = original(); });
+  if (was_last && is_reporting && !std::exchange(has_reported, false)) print_report(world_rank);
   return code;
 }
 

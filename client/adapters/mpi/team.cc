@@ -122,6 +122,11 @@ void Team::begin_session() {
   begin_use();
 }
 
+bool Team::is_last_use() {
+  const std::scoped_lock lock(teams().mutex);
+  return teams().uses == 1;
+}
+
 int Team::free(MPI_Comm* comm, int (*original)(MPI_Comm*)) {
   MPI_Comm handle = comm != nullptr ? *comm : MPI_COMM_NULL;
   // A callback may free other communicators.

@@ -18,6 +18,7 @@ class Team {
   // communicators, so the end of the last use leaves all groups that remain.
   static void begin_use();
   static void begin_session();
+  static bool is_last_use();
   // `finalize` is MPI's own call. Returns whether that was the last use.
   static bool end_use(const std::function<void()>& finalize);
   // An attribute's callback may make collectives on a communicator that `original` is freeing. MPI

@@ -2,6 +2,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <deque>
 #include <thread>
 
@@ -117,6 +118,8 @@ int main(int argc, char** argv) {
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only printing can throw
   MPI_Init(&argc, &argv);
   const int code = qr::bench::main(argc, argv);
+  // Afterwards, the first rank to exit with an error gets the others killed.
+  (void)std::fflush(stdout);
   MPI_Finalize();
   return code;
 }
