@@ -53,6 +53,8 @@ def test_serves_until_a_worker_dies(daemon, engine, classes):
         # The plug-ins share the code for these.
         ("vllm", "quantizes_decoding", ON | {"QREDUCE_SERVE_LOSSY": "all"}, "q8 for all"),
         ("vllm", "leaves_all", ON | {"QREDUCE_RUNTIME_DIR": "/nonexistent"}, "keeps the calls"),
+        ("vllm", "lacks_a_device", ON | {"QREDUCE_TIMEOUT_MS": "500"}, "rank 1: its GPU is lost"),
+        ("vllm", "loses_a_worker_at_the_start", ON, None),
         ("sglang", "leaves_all", ON | {"QREDUCE_SERVE_LOSSY": "decode"}, "must be prefill or all"),
     ],
 )

@@ -1,17 +1,23 @@
 """The vLLM plug-in, in front of the engine's classes or of stand-ins for them."""
 
+import os
 from functools import cache, partial
 from importlib import import_module
 from pkgutil import resolve_name
 from types import SimpleNamespace
+from unittest import mock
 
 import engines
+import pytest
 import torch
+import torch.distributed as dist
 from engines import BF16, EVERYONE, HIDDEN, IS_REAL, SIZES, check, passed
 from place import DEVICE, ON_GPU, RANK, WORLD, of_all, same, total, values
 from torch.fx.experimental.proxy_tensor import make_fx
 
+import qreduce
 from qreduce.serving._group import groups
+from qreduce.serving._joining import join
 from qreduce.serving.vllm import register
 
 stand_in = None if IS_REAL else import_module("vllm_stand_in")
@@ -290,6 +296,24 @@ def leaves_all():
 def does_not_fit():
     stand_in.Communicator.all_reduce = lambda self, input_, out=None: "vLLM"
     leaves_all()
+
+
+def lacks_a_device():
+    if RANK == 1:
+        refusal = qreduce.DeviceError("its GPU is lost")
+        mock.patch("qreduce.serving._joining.Communicator", side_effect=refusal).start()
+    leaves_all()
+
+
+def loses_a_worker_at_the_start():
+    peers = dist.new_group()
+    if RANK == 1:
+        peers.get_group_store().wait(["connected"])
+        os._exit(0)
+    peers.get_group_store().set("connected", "")
+    with pytest.raises(RuntimeError) as failure:
+        join(peers, DEVICE, "tp")
+    assert not isinstance(failure.value, dist.DistStoreError), "it waited out the store's timeout"
 
 
 def loses_a_worker():

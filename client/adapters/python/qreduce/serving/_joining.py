@@ -1,4 +1,8 @@
-"""Makes a communicator for one of an engine's groups, on all of its ranks or on none."""
+"""Makes a communicator for one of an engine's groups, on all of its ranks or on none.
+
+Ranks wait in the group's barriers, which have the engine's timeout and notice a dead worker. Data
+goes by the store: Gloo's thread frees a call's tensors later, which aborts a process that exits.
+"""
 
 import os
 from datetime import timedelta
@@ -14,13 +18,14 @@ from .._rendezvous import meet, share_a_daemon
 _TIMEOUT = timedelta(minutes=10)
 
 
-def _first_problem(group: dist.ProcessGroup, token: str, own: Error | None) -> str:
+def _shared_problem(group: dist.ProcessGroup, token: str, own: Error | None) -> str:
     store, problem = group.get_group_store(), f"rank {group.rank()}: {own}" if own else ""
     keys = [f"qreduce/{token}/problem{rank}" for rank in range(group.size())]
     store.set(keys[group.rank()], problem.encode(errors="replace").decode())
-    store.wait(keys, _TIMEOUT)
-    problems: list[bytes] = store.multi_get(keys)
-    return next(filter(None, problems), b"").decode()
+    group.barrier().wait()
+    problems: list[str] = [text.decode() for text in store.multi_get(keys) if text]
+    # A timeout may only follow from another rank's problem.
+    return min(problems, key=lambda text: "QR_TIMEOUT" in text, default="")
 
 
 def _open(group: dist.ProcessGroup, token: str, device: torch.device, title: str) -> Communicator:
@@ -29,8 +34,8 @@ def _open(group: dist.ProcessGroup, token: str, device: torch.device, title: str
     try:
         comm = Communicator(*place, device=device, timeout=timeout, job="serving")
     except Error as failure:
-        raise UnsupportedError(_first_problem(group, token, failure)) from failure
-    if problem := _first_problem(group, token, None):
+        raise UnsupportedError(_shared_problem(group, token, failure)) from failure
+    if problem := _shared_problem(group, token, None):
         comm.close()
         raise UnsupportedError(problem)
     return comm
@@ -38,7 +43,7 @@ def _open(group: dist.ProcessGroup, token: str, device: torch.device, title: str
 
 def join(group: dist.ProcessGroup, device: torch.device, title: str) -> Communicator:
     """`group` is the engine's group on the CPU."""
-    # By the store: Gloo's thread frees a call's tensors later, which aborts a process that exits.
+    group.barrier().wait()
     token, cards = meet(group.get_group_store(), group.rank(), group.size(), _TIMEOUT)
     try:
         if not share_a_daemon(cards):
