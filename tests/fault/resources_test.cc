@@ -35,7 +35,9 @@ TEST_P(Resources, IdleGroupsUseUnderOnePercentOfACore) {
       EXPECT_EQ(me.reduce(comms.back(), 8), "QR_OK");
     }
     me.get_ready();
+    // Waiting for the go polls, and leaving takes time too.
     std::this_thread::sleep_for(4s);
+    me.await_go();
   });
   job.await_ready();
   std::this_thread::sleep_for(200ms);

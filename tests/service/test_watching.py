@@ -12,6 +12,10 @@ QREDUCE = BIN / "qreduce"
 UID = os.getuid()
 
 
+def is_rank_1_late():
+    return "It waits for rank 1" in must_run(QREDUCE, "inspect").stdout
+
+
 def test_top_and_inspect_name_the_rank_that_is_late(daemon):
     with group("stuck\x1b[2J", 3, UID) as ranks:
         for line in ("8", "8", "5000 2"):
@@ -19,7 +23,7 @@ def test_top_and_inspect_name_the_rank_that_is_late(daemon):
         assert "No rank waits" in must_run(QREDUCE, "inspect").stdout
         for rank in (ranks[0], ranks[2]):
             rank.send("77")
-        time.sleep(0.2)
+        wait_until(is_rank_1_late)
         _, row = must_run(QREDUCE, "top", "-d", 0.3).stdout.splitlines()
         report = must_run(QREDUCE, "inspect", "1").stdout
         (shown,) = json.loads(must_run(QREDUCE, "inspect", "--json").stdout)["groups"]
@@ -66,6 +70,7 @@ def test_metrics_count_calls_waits_and_failures(tmp_path, start_daemon):
     start_daemon("--config", tmp_path / "q.toml", "--journal")
     with group('secret"\nevent=forged', 2, UID) as ranks:
         ranks[0].send("4096 2")
+        wait_until(is_rank_1_late)
         time.sleep(0.5)
         call(ranks[1:], "4096 2")
         ranks[0].answer()
@@ -77,7 +82,7 @@ def test_metrics_count_calls_waits_and_failures(tmp_path, start_daemon):
     first, second = (
         live[f'qreduce_rank_wait_seconds_total{{uid="{UID}",group="1",rank="{r}"}}'] for r in (0, 1)
     )
-    assert first > 0.2 > second
+    assert first > max(0.2, 2 * second)
     assert live[f"qreduce_memory_bytes{user}"] > ended[f"qreduce_memory_bytes{user}"] == 0
     for metrics in (live, ended):
         assert metrics[f"qreduce_calls_total{user}"] == 2

@@ -1,6 +1,5 @@
 """torch.distributed's functions."""
 
-import time
 from datetime import timedelta
 
 import pytest
@@ -175,7 +174,9 @@ def test_what_qreduce_lacks_goes_to_the_other_library():
 
 def test_the_groups_timeout_names_the_late_rank():
     group, own = dist.new_group(timeout=timedelta(seconds=3)), torch.ones(4)
+    store = dist.group.WORLD.get_group_store()
     if RANK == 1:
-        time.sleep(3.5)
+        store.wait(["timed out"])
     with pytest.raises(qreduce.TimeoutError, match="for rank 1"):
         dist.all_reduce(own, group=group, async_op=RANK == 0).wait()
+    store.set("timed out", "")
