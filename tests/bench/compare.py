@@ -161,7 +161,10 @@ def main() -> int:
                     print(failure, file=sys.stderr)
                     failures += 1
             # A run that is cut short keeps its finished cases.
-            save(rows, table)
+            if rows:
+                save(rows, table)
+        if not rows:
+            sys.exit("no case gave a result")
 
     with table.open(newline="") as file:
         rows = list(csv.DictReader(file))
