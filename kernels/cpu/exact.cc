@@ -113,7 +113,7 @@ HWY_NOINLINE void run_loop(Rule rule, Sources sources, Targets targets, size_t f
 template <class Loops, Op kOp>
 HWY_NOINLINE void run_short(Rule rule, Sources sources, const Targets& targets, size_t first,
                             size_t end) {
-  std::array<std::byte, kLoopBytes> result;
+  alignas(double) std::array<std::byte, kLoopBytes> result;
   size_t at = first;
   for (; at + kShortBytes <= end; at += kShortBytes)
     Loops::template run<kOp, kShortBytes>(rule, sources, at, &result[at - first]);
