@@ -97,7 +97,7 @@ void many_barriers() {
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
 }
 
-// Rank 1 exits with 3, so mpirun kills rank 0, whose stderr is slow. As in PETSc, the last
+// Rank 1 exits with 3, so mpirun kills rank 0, whose stderr is slow. As in HDF5, the last
 // collective is made by a callback within MPI_Finalize.
 void failure_after_finalize() {
   const auto on_delete = [](MPI_Comm, int, void*, void*) {
