@@ -1,6 +1,7 @@
 #include "tests/simulator/device/block.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +9,7 @@
 #include <cstring>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "proto/base/limits.h"
 
@@ -61,6 +63,13 @@ Block& Block::start(Gpu& gpu, const Launch& launch, dim3 index) {
   pool.idle.pop_back();
   block.begin(gpu, launch, index);
   return block;
+}
+
+void Block::destroy_all() {
+  const auto memory = AddressSpace::of_process().hold();
+  for (const Block* const block : std::exchange(pool.all, {})) delete block;
+  pool.idle.clear();
+  malloc_trim(0);
 }
 
 void Block::forget_addresses() {

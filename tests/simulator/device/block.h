@@ -41,8 +41,10 @@ struct Thread : Position {
 
 class Block {
  public:
-  // Blocks are used again, since fibers are slow to make, and never destroyed.
+  // Blocks are used again, since fibers are slow to make.
   static Block& start(Gpu& gpu, const Launch& launch, dim3 index);
+  // While none runs. A block's stacks take megabytes, which a check for leaks would count.
+  static void destroy_all();
   // Before memory is unmapped, with the device thread held off.
   static void forget_addresses();
 

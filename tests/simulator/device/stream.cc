@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "tests/simulator/device/block.h"
 #include "tests/simulator/device/gpu.h"
 #include "tests/simulator/device/memory.h"
 
@@ -29,6 +30,16 @@ std::atomic<uint64_t> last_id = 0;
 void rest(uint32_t idle_rounds) {
   if (idle_rounds <= 2) return std::this_thread::yield();
   std::this_thread::sleep_for(std::chrono::microseconds(std::min(10 * idle_rounds, 500U)));
+}
+
+void await_work(std::unique_lock<std::mutex>& lock) {
+  constexpr auto kBlocksKeptFor = std::chrono::milliseconds(200);
+  const auto has_work = [] { return !queues.busy.empty(); };
+  if (queues.has_work.wait_for(lock, kBlocksKeptFor, has_work)) return;
+  lock.unlock();
+  Block::destroy_all();
+  lock.lock();
+  queues.has_work.wait(lock, has_work);
 }
 
 }  // namespace
@@ -78,7 +89,7 @@ void Stream::serve() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   for (uint32_t idle_rounds = 0; fault() == nullptr;) {
     std::unique_lock lock(queues.mutex);
-    queues.has_work.wait(lock, [] { return !queues.busy.empty(); });
+    await_work(lock);
     const std::vector busy = queues.busy;
     lock.unlock();
     bool has_worked = false;
