@@ -27,6 +27,8 @@ class Agreement {
   bool commit(bool has_joined);
   // The least of the members'.
   uint64_t completed_calls() const;
+  // As this rank voted: the daemon may finish a call afterwards.
+  uint64_t own_completed_calls() const { return load_acquire(own().completed_calls); }
 
   // As check_members() and commit(), for the group's growth of this number, from 1.
   Result<> check_growth(uint64_t number) const;

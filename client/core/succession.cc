@@ -92,7 +92,7 @@ Result<Survivors> Communicator::find_survivors(Agreement& agreement,
       (*heir)->take_over(*this);
       return Survivors{std::move(*heir),
                        {sizeof(qr_shrink_report), 0, gone, agreement.completed_calls(),
-                        control_->completed_calls()}};
+                        agreement.own_completed_calls()}};
     }
     if (is_committed) return excluded(rank_);
     if (!heir && (!is_worth_a_retry(heir.error().status) || tries >= kTriesWithSameMembers))

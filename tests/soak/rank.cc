@@ -145,9 +145,11 @@ class Rank {
         seats[comm_->info().rank] != seat_) {
       throw Finding(fmt::format("the ranks are out of order: seats {}", fmt::join(seats, ", ")));
     }
-    if (report_ &&
-        std::cmp_not_equal(report_->completed_calls, std::ranges::min(column(kOwnCompletedCalls))))
-      throw Finding("completed_calls is not the least of the survivors' own");
+    const std::vector<int64_t> counts = column(kOwnCompletedCalls);
+    if (report_ && std::cmp_not_equal(report_->completed_calls, std::ranges::min(counts))) {
+      throw Finding(fmt::format("completed_calls is {}, and the survivors' own are {}",
+                                report_->completed_calls, fmt::join(counts, ", ")));
+    }
 
     const int64_t latest = std::ranges::max(column(kGeneration));
     if (generation_ != 0 && generation_ != latest) throw Finding("two generations have met");
