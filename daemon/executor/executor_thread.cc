@@ -101,7 +101,11 @@ Result<> ExecutorThread::run_in_turn(const GroupTask& task, std::span<const Tena
   }
   // The ranks may have given up meanwhile, and be using their buffers again.
   QR_TRY(control_->status());
-  return executor_->run(task);
+  QR_TRY(executor_->run(task));
+  // Or they gave up during the run, and changed what it was reading. A peer that has yet to look
+  // must not take that result for good. The fence keeps those reads ahead of this check.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return control_->status();
 }
 
 // Waits until every rank's `counter` reaches `ticket`. False if the group has failed or is ending.

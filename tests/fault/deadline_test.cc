@@ -107,5 +107,38 @@ TEST_P(Deadline, ALatePeerWritesNothingIntoBuffersThatARankHasTakenBack) {
   });
 }
 
+// Rank 0 gives up while the daemon is reading its buffer, and rank 1 wakes only after the daemon's
+// kernels have ended. A simulated GPU is slow enough for that.
+TEST_P(Deadline, ASumOfABufferThatARankHasTakenBackIsNotCalledGood) {
+  if (!on_gpu() || !by_daemon()) GTEST_SKIP() << "only for a GPU's daemon executor";
+  constexpr size_t kCount = 4 * kMiB;
+  const Job job(2, options(), [](Rank& me) {
+    const qreduce::Communicator comm = me.join();
+    const qreduce::Buffer buffer = comm.allocate(4 * kCount);
+    const auto sum = [&] { comm.all_reduce(buffer.data(), buffer.data(), kCount, QR_F32); };
+    me.platform().write(buffer.data(), filled(kCount, 1));
+    me.meet_peers();
+    const auto start = Clock::now();
+    sum();
+    comm.synchronize();
+    const auto call_time = Clock::now() - start;
+
+    sum();
+    me.meet_peers();
+    std::this_thread::sleep_for(call_time / (me.rank() == 0 ? 4 : 8));
+    if (me.rank() == 0) {
+      comm.abort();
+      std::this_thread::sleep_for(4 * call_time);
+    } else {
+      (void)raise(SIGSTOP);
+    }
+    const bool is_right = me.platform().read(buffer.data(), QR_F32, kCount) == filled(kCount, 4);
+    EXPECT_TRUE(is_right || comm.info().has_failed_call != 0);
+    me.meet_peers();
+  });
+  job.await_ready(5);
+  EXPECT_TRUE(eventually([&] { return kill(job.pid(1), SIGCONT) == 0 && job.times_ready() == 6; }));
+}
+
 }  // namespace
 }  // namespace qr::test

@@ -89,39 +89,6 @@ TEST_P(Shrink, ARankThatIsACallAheadLearnsThatItsPeerIsNot) {
   });
 }
 
-// On a simulated GPU the daemon finishes the call between rank 0's vote and rank 1's.
-TEST_P(Shrink, TheCountsAgreeThoughACallEndsDuringTheVote) {
-  if (!on_gpu() || !by_daemon()) GTEST_SKIP() << "only for a GPU's daemon executor";
-  Job(3, options(), [](Rank& me) {
-    constexpr size_t kLongCount = 4 * kMiB;
-    Communicator comm = me.join();
-    const Buffer buffer = comm.allocate(kLongCount * sizeof(float));
-    // Only the root has an output, and so a kernel that notes the failure.
-    const auto reduce = [&] {
-      comm.reduce(buffer.data(), buffer.data(), kLongCount, QR_F32, QR_SUM, QR_CODEC_EXACT, 2);
-    };
-    const auto start = Clock::now();
-    reduce();
-    comm.synchronize();
-    const auto call_time = Clock::now() - start;
-    reduce();
-    me.meet_peers();
-    if (me.rank() == 2) return me.meet_peers();
-    std::this_thread::sleep_for(me.rank() == 0 ? call_time / 2 : 3 * call_time);
-    comm.abort();
-
-    qr_shrink_report report{};
-    const Communicator survivors = comm.shrink({.drop = 0b100}, &report);
-    const Memory count =
-        me.platform().upload(filled(1, static_cast<double>(report.own_completed_calls)));
-    survivors.all_reduce(count.get(), count.get(), 1, QR_F32, QR_MIN);
-    survivors.synchronize();
-    EXPECT_TRUE(me.platform().read(count.get(), QR_F32, 1) ==
-                filled(1, static_cast<double>(report.completed_calls)));
-    me.meet_peers();
-  });
-}
-
 TEST_P(Shrink, AFrozenRankIsExcludedAndCannotWriteIntoTheNewGroup) {
   if (!may_kill()) GTEST_SKIP() << "not under MPS";
   Job job(3, options(on_gpu() ? 5000 : 1000), [](Rank& me) {

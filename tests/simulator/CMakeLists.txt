@@ -81,7 +81,7 @@ qr_add_sample(h100-nvswitch 4 Messages.*_auto:Experts.*inline_auto-*Long*daemon*
 qr_add_sample(mi300x-xgmi 2 ${routing}-*_host)
 qr_add_sample(rtx4090-no-peer 2 Messages.Random*_auto:Experts.Random*_auto)
 qr_add_simulated_test(fault h100-nvswitch qreduce-fault-tests
-  --gtest_filter=RankLoss.*:Surroundings.*:Routes.*:Shrink.*:Grow.*:Adoption.*)
+  --gtest_filter=RankLoss.*:Surroundings.*:Routes.*:Shrink.*:Grow.*:Adoption.*:Deadline.ASum*)
 qr_add_simulated_test(fault mi300x-xgmi qreduce-fault-tests
   --gtest_filter=Shrink.Survivors*:Shrink.AFrozen*inline*:Grow.A*:Adoption.Planned*)
 foreach(machine h100-nvswitch mi300x-xgmi)
