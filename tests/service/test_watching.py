@@ -82,7 +82,7 @@ def test_metrics_count_calls_waits_and_failures(tmp_path, start_daemon):
     first, second = (
         live[f'qreduce_rank_wait_seconds_total{{uid="{UID}",group="1",rank="{r}"}}'] for r in (0, 1)
     )
-    assert first > max(0.2, 2 * second)
+    assert first > 0.2 > second
     assert live[f"qreduce_memory_bytes{user}"] > ended[f"qreduce_memory_bytes{user}"] == 0
     for metrics in (live, ended):
         assert metrics[f"qreduce_calls_total{user}"] == 2
