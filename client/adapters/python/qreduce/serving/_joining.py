@@ -4,6 +4,7 @@ Ranks wait in the group's barriers, which have the engine's timeout and notice a
 goes by the store: Gloo's thread frees a call's tensors later, which aborts a process that exits.
 """
 
+import json
 import os
 from datetime import timedelta
 
@@ -19,13 +20,14 @@ _TIMEOUT = timedelta(minutes=10)
 
 
 def _shared_problem(group: dist.ProcessGroup, token: str, own: Error | None) -> str:
-    store, problem = group.get_group_store(), f"rank {group.rank()}: {own}" if own else ""
+    store = group.get_group_store()
     keys = [f"qreduce/{token}/problem{rank}" for rank in range(group.size())]
-    store.set(keys[group.rank()], problem.encode(errors="replace").decode())
+    # A timeout may only follow from another rank's problem, so it sorts last.
+    problem = [isinstance(own, TimeoutError), f"rank {group.rank()}: {own}"] if own else None
+    store.set(keys[group.rank()], json.dumps(problem))
     group.barrier().wait()
-    problems: list[str] = [text.decode() for text in store.multi_get(keys) if text]
-    # A timeout may only follow from another rank's problem.
-    return min(problems, key=lambda text: "QR_TIMEOUT" in text, default="")
+    problems = filter(None, map(json.loads, store.multi_get(keys)))
+    return str(min(problems, default=[False, ""])[1])
 
 
 def _open(group: dist.ProcessGroup, token: str, device: torch.device, title: str) -> Communicator:
