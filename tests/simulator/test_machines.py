@@ -36,6 +36,15 @@ def test_a_plan_follows_the_topology_and_says_why(machine, world, plan, reason):
     assert re.search(rf"^group 1: {plan[0]} link, since .*{reason}", result.stderr, re.M)
 
 
+@pytest.mark.parametrize("gpu", [0, 2])
+def test_a_group_whose_test_writes_are_lost_takes_the_host_link(gpu):
+    result = must_simulate("h100-nvswitch", *bench(3, "64K"), options=("--cut-off", gpu))
+    assert "# wrong values: 0" in result.stdout
+    warning = r"slower host link \(rank (\d): cannot see what rank (\d) wrote to rank (\d)'s"
+    (ranks,) = re.findall(warning, result.stderr)
+    assert str(gpu) in ranks
+
+
 def test_the_topology_is_a_matrix():
     text = must_simulate("l40s-two-sockets", "qreduce", "topology").stdout
     row = re.search(r"^GPU 2 +(.*)", text, re.M)[1].split()

@@ -66,6 +66,7 @@ const Machine& machine() {
       .folder = text("FOLDER"),
       .seed = std::stoull(text("SEED")),
       .patience_us = static_cast<uint32_t>(number("PATIENCE_US")),
+      .cut_off_gpu = number("CUT_OFF"),
       .traffic_file = text("TRAFFIC"),
   };
   return *kMachine;

@@ -32,6 +32,7 @@ struct Machine {
   std::string folder;  // this run's own, which every user may write
   uint64_t seed;
   uint32_t patience_us;
+  int cut_off_gpu;           // -1 for none
   std::string traffic_file;  // empty if nobody asked for the counts
 
   Path path_between(int gpu, int peer) const;
