@@ -41,34 +41,36 @@ Result<> map_parts(Member member, const Answer& answer, bool peers_too, uint64_t
   return member.gpu->zero(memory.parts[member.rank].get(), grant.part_bytes);
 }
 
-uint64_t* probe_word(const SharedMemory& staging, int owner, int writer) {
-  return &reinterpret_cast<Mailbox*>(staging.parts[owner].get())->probes[writer];
-}
-
-uint64_t probe_value(int owner, int writer) {
-  return 0x7172'5052'4f42'0000 | static_cast<uint64_t>(owner << 8 | writer);
+Probe probe_of(const SharedMemory& staging, int owner, int writer) {
+  return {&reinterpret_cast<Mailbox*>(staging.parts[owner].get())->probes[writer],
+          0x7172'5052'4f42'0000 | static_cast<uint64_t>(owner << 8 | writer)};
 }
 
 Result<> write_probes(Member member, const SharedMemory& staging) {
-  for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
-    QR_TRY(member.gpu->write_word(probe_word(staging, peer, member.rank),
-                                  probe_value(peer, member.rank)));
-  }
-  return Ok{};
+  std::vector<Probe> probes(staging.parts.size());
+  for (int peer = 0; std::cmp_less(peer, probes.size()); ++peer)
+    probes[peer] = probe_of(staging, peer, member.rank);
+  return member.gpu->write_probes(probes);
 }
 
 // Kernels both push to peers and pull from them, so both must work.
 Result<> read_probes(Member member, const SharedMemory& staging) {
-  for (int peer = 0; peer < static_cast<int>(staging.parts.size()); ++peer) {
+  std::vector<Probe> probes;
+  std::vector<std::pair<int, int>> writers_and_owners;
+  for (int peer = 0; std::cmp_less(peer, staging.parts.size()); ++peer) {
     for (const int owner : {member.rank, peer}) {
-      if (QR_TRY(member.gpu->read_word(probe_word(staging, owner, peer))) !=
-          probe_value(owner, peer)) {
-        return error(Status::kDeviceError,
-                     "cannot see what rank {} wrote to rank {}'s memory, although the driver "
-                     "allows the access",
-                     peer, owner);
-      }
+      probes.push_back(probe_of(staging, owner, peer));
+      writers_and_owners.emplace_back(peer, owner);
     }
+  }
+  const std::vector<uint64_t> seen = QR_TRY(member.gpu->read_probes(probes));
+  for (size_t i = 0; i < probes.size(); ++i) {
+    if (seen[i] == probes[i].value) continue;
+    const auto [writer, owner] = writers_and_owners[i];
+    return error(Status::kDeviceError,
+                 "cannot see what rank {} wrote to rank {}'s memory, although the driver allows "
+                 "the access",
+                 writer, owner);
   }
   return Ok{};
 }

@@ -28,6 +28,6 @@ inline constexpr const char* kPluginEntryName = "qr_plugin_backend";
 using PluginEntry = const Plugin* (*)(const char* version);
 
 // Raise the number whenever an interface in this folder, or the kernel table, changes.
-inline constexpr const char* kPluginVersion = QR_RELEASE " interface 3";
+inline constexpr const char* kPluginVersion = QR_RELEASE " interface 4";
 
 }  // namespace qr

@@ -115,6 +115,13 @@ struct ExportedMemory {
   Fd fd;  // if the description says so
 };
 
+// A word with which a join checks that one GPU's kernels really reach another's memory.
+struct Probe {
+  uint64_t* word;
+  uint64_t value;
+};
+inline constexpr size_t kMostProbes = size_t{2} * kMaxGpuRanks;
+
 // A GPU as one rank uses it.
 class RankGpu : public Interface {
  public:
@@ -147,8 +154,9 @@ class RankGpu : public Interface {
   // These four return when the GPU has done them.
   virtual Result<> copy(std::byte* to, const std::byte* from, size_t size_bytes) = 0;
   virtual Result<> zero(std::byte* memory, size_t size_bytes) = 0;
-  virtual Result<> write_word(uint64_t* word, uint64_t value) = 0;
-  virtual Result<uint64_t> read_word(const uint64_t* word) = 0;
+  virtual Result<> write_probes(std::span<const Probe> probes) = 0;
+  // What lies at each one's address. There are kMostProbes at most.
+  virtual Result<std::vector<uint64_t>> read_probes(std::span<const Probe> probes) = 0;
 
   virtual Result<std::unique_ptr<StreamExecutor>> make_executor(JoinedGroup group) = 0;
 };

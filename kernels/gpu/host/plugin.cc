@@ -50,7 +50,7 @@ class GpuDevice final : public RankGpu {
     lock.lock();
     last = gpu_;
     lock.unlock();
-    scratch_ = QR_TRY(allocate(sizeof(uint64_t)));
+    scratch_ = QR_TRY(allocate(kMostProbes * sizeof(uint64_t)));
     return Ok{};
   }
 
@@ -101,23 +101,26 @@ class GpuDevice final : public RankGpu {
     return gpu_->synchronize();
   }
 
-  // Uses a kernel, since a copy engine could take a path that kernels cannot.
-  Result<> write_word(uint64_t* word, uint64_t value) override {
+  // Uses kernels, since a copy engine could take a path that kernels cannot. It waits only once:
+  // where ranks take turns on a GPU, each wait lasts for a turn of every rank.
+  Result<> write_probes(std::span<const Probe> probes) override {
     const auto scope = gpu_->make_current();
-    QR_TRY(LocalSteps(*gpu_, gpu_->stream()).copy_word({word, nullptr, value}));
+    const LocalSteps steps(*gpu_, gpu_->stream());
+    for (const Probe& probe : probes) QR_TRY(steps.copy_word({probe.word, nullptr, probe.value}));
     return gpu_->synchronize();
   }
 
-  Result<uint64_t> read_word(const uint64_t* word) override {
+  Result<std::vector<uint64_t>> read_probes(std::span<const Probe> probes) override {
     const auto scope = gpu_->make_current();
-    uint64_t value = 0;
-    QR_TRY(LocalSteps(*gpu_, gpu_->stream())
-               .copy_word({reinterpret_cast<uint64_t*>(scratch_.get()), word}));
-    QR_TRY(check(QR_GPU(MemcpyAsync)(&value, scratch_.get(), sizeof value,
+    const LocalSteps steps(*gpu_, gpu_->stream());
+    auto* const seen = reinterpret_cast<uint64_t*>(scratch_.get());
+    for (size_t i = 0; i < probes.size(); ++i) QR_TRY(steps.copy_word({seen + i, probes[i].word}));
+    std::vector<uint64_t> values(probes.size());
+    QR_TRY(check(QR_GPU(MemcpyAsync)(values.data(), seen, std::span(values).size_bytes(),
                                      QR_GPU(MemcpyDeviceToHost), gpu_->stream()),
                  "read GPU memory"));
     QR_TRY(gpu_->synchronize());
-    return value;
+    return values;
   }
 
   Result<std::unique_ptr<StreamExecutor>> make_executor(JoinedGroup group) override {
