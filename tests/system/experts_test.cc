@@ -340,6 +340,8 @@ TEST_P(Experts, RanksThatDisagreeGetAMismatch) {
     layer.dispatch();
     const Array old = layer.route.read();
     layer.dispatch();
+    // A slow rank's dispatch could otherwise meet the failure.
+    MPI_Barrier(MPI_COMM_WORLD);
     if (has_old_route && mpi_rank() == 0) platform().write(layer.route.data, old);
     const bool is_lossy = !has_old_route && mpi_rank() == 0;
     EXPECT_THAT(layer.try_combine(layer.combine_call(is_lossy ? QR_CODEC_Q8 : QR_CODEC_EXACT)),

@@ -174,6 +174,8 @@ TEST_P(Feedback, AnExactCallIgnoresItAndAWrongOneIsRefused) {
   EXPECT_TRUE(values.read() == exact_all_reduce(inputs, QR_SUM) && carry.read() == before);
 
   if (mpi_world() == 1) return;
+  // A slow rank would otherwise find the group failed after its good call.
+  MPI_Barrier(MPI_COMM_WORLD);
   EXPECT_THAT(with([](qr_call& call) {
                 call.codec = QR_CODEC_Q8;
                 if (mpi_rank() == 1) call.feedback = nullptr;
