@@ -1,6 +1,5 @@
 #include "client/core/session.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <bit>
@@ -162,10 +161,7 @@ void Session::outlast_daemon(std::function<void()> after_claim) {
   after_claim_ = std::move(after_claim);
 }
 
-bool Session::has_hung_up() const {
-  pollfd socket{socket_.get(), POLLRDHUP, 0};
-  return poll(&socket, 1, 0) == 1;
-}
+bool Session::has_hung_up() const { return qr::has_hung_up(socket_.fd()); }
 
 Result<> Session::await_next_daemon(const Check& check) {
   while (!QR_TRY(reattach_in_turn())) {

@@ -92,12 +92,12 @@ void Group::lose(int rank) {
 }
 
 bool Group::holds_name_locked() {
-  // Poll the pidfds now: a restarted job may join before the dead rank's thread has noticed.
+  // Poll now: a job may join again before the thread of a rank that died or gave up has noticed.
   for (int rank = 0; rank < world_; ++rank) {
     const auto& member = ranks_[rank].member;
-    if (ranks_[rank].seat == Seat::kTaken &&
-        wait_readable(std::array{member->pidfd.get()}, {}) == 0)
-      lose(rank);
+    if (ranks_[rank].seat != Seat::kTaken) continue;
+    const bool has_given_up = !resources_ && has_hung_up(member->socket);
+    if (has_given_up || wait_readable(std::array{member->pidfd.get()}, {}) == 0) lose(rank);
   }
   return !has_failed() && !(resources_ && resources_->control().left() != 0);
 }
@@ -113,9 +113,16 @@ bool Group::is_over() {
          (ranks_in(Seat::kVacated) != 0 || failure_ || adopted_after_);
 }
 
-std::optional<RankSet> Group::forming_ranks() {
+bool Group::is_forming() {
   const std::scoped_lock lock(mutex_);
-  return resources_ ? std::nullopt : std::optional(ranks_in(Seat::kTaken));
+  return !resources_;
+}
+
+// Members do not ask while they grow. So an heir here is left from a growth that they have given
+// up, and this group will fail when that heir notices.
+RankSet Group::waiting_newcomers() {
+  const std::scoped_lock lock(mutex_);
+  return resources_ || has_heirs_ ? 0 : ranks_in(Seat::kTaken);
 }
 
 Result<> Group::admit(const std::shared_ptr<Member>& member) {

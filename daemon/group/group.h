@@ -50,8 +50,10 @@ class Group {
   void handle(int rank, const Request& request, std::vector<Fd>& fds);
   void disconnect(int rank);
 
-  // The ranks that have joined, while others have not.
-  std::optional<RankSet> forming_ranks();
+  // Whether some ranks have yet to join.
+  bool is_forming();
+  // The ranks that wait in a forming group for another group to grow by them.
+  RankSet waiting_newcomers();
   // What a round of kNewcomers is answered with.
   void set_newcomers(RankSet newcomers) { newcomers_ = newcomers; }
 

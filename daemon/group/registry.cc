@@ -71,13 +71,16 @@ Result<std::shared_ptr<Group>> Registry::join(uid_t uid, const std::shared_ptr<M
   const auto turn = turn_of(uid);
   const Join& join = member->join;
   const bool is_heir = join.arrival == Arrival::kHeir;
+  // Such a join may be read late, and would then spoil the next attempt.
+  if (is_heir && has_hung_up(member->socket))
+    return error(Status::kPeerLost, "rank {} has given up its join", join.rank);
   // No request of the old group may run once its successor has started.
   if (is_heir) {
     for (const auto& namesake : namesakes_of(key)) namesake->stop_executor_if_failed();
   }
   std::shared_ptr<Group> group = holder_of(key, join.lineage);
   // A group that grows gives its name to its successor.
-  if (!group || (is_heir && !group->forming_ranks())) {
+  if (!group || (is_heir && !group->is_forming())) {
     group = add(key, join.world, QR_TRY(charge_group(key, is_heir && join.lineage != 0)));
     give_name(group, join.lineage);
   }
@@ -113,7 +116,7 @@ Result<std::shared_ptr<Group>> Registry::adopt(uid_t uid, const std::shared_ptr<
 
 RankSet Registry::newcomers_of(const Group& group) {
   const std::shared_ptr<Group> holder = holder_of(group.key());
-  const RankSet waiting = holder ? holder->forming_ranks().value_or(0) : 0;
+  const RankSet waiting = holder ? holder->waiting_newcomers() : 0;
   return waiting != 0 && std::popcount(waiting) + group.world() == holder->world() ? waiting : 0;
 }
 

@@ -167,6 +167,11 @@ Result<Packet> receive_partial_packet(const Fd& socket) {
   return packet;
 }
 
+bool has_hung_up(const Fd& socket) {
+  pollfd polled{socket.get(), POLLRDHUP, 0};
+  return poll(&polled, 1, 0) == 1;
+}
+
 int wait_readable(std::span<const int> fds, std::chrono::milliseconds timeout) {
   using Clock = std::chrono::steady_clock;
   std::vector<pollfd> polled;

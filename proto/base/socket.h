@@ -63,5 +63,7 @@ inline constexpr std::chrono::milliseconds kForever{-1};
 
 // The index of the first of `fds` that is readable or closed, or -1 after the timeout.
 int wait_readable(std::span<const int> fds, std::chrono::milliseconds timeout);
+// Whether the other end has closed the connection, even if there is still something to read.
+bool has_hung_up(const Fd& socket);
 
 }  // namespace qr

@@ -5,6 +5,7 @@
 #include "proto/base/text_field.h"
 #include "proto/wire/attach.h"
 #include "tests/control/fixture.h"
+#include "tests/control/raw_rank.h"
 
 namespace qr::test {
 namespace {
@@ -15,6 +16,23 @@ class Joining : public DaemonTest {
  protected:
   static std::string join(const std::string& group, int rank, int world, qr_comm_options options) {
     return outcome([&] { qreduce::Communicator(group, rank, world, options); });
+  }
+
+  // Returns once the daemon has seated one of two rivals, by refusing the other.
+  RawRank seat_in_a_group_of_two(int rank, Arrival arrival) const {
+    Join join = RawRank::lone_join("g");
+    write_text(join.job, "job");
+    join.rank = rank;
+    join.world = 2;
+    join.arrival = arrival;
+    std::array rivals{RawRank(folder()), RawRank(folder())};
+    for (const RawRank& rival : rivals) rival.send(join);
+    const int refused =
+        wait_readable(std::array{rivals[0].socket().get(), rivals[1].socket().get()}, 10s);
+    EXPECT_THAT(read_text(rivals.at(refused).receive().text), testing::HasSubstr("is taken"));
+    RawRank& seated = rivals.at(1 - refused);
+    EXPECT_EQ(wait_readable(std::array{seated.socket().get()}, 0s), -1) << "both were refused";
+    return std::move(seated);
   }
 
   template <class Message>
@@ -86,6 +104,20 @@ TEST_F(Joining, TwoJobsNeverMeetAndOneRankJoinsOnce) {
   EXPECT_THAT(join("g", 1, 2, options("first")), FailsWith(QR_INVALID_ARGUMENT, "is taken"));
   EXPECT_THAT(join("g", 2, 3, options("first")), FailsWith(QR_MISMATCH, "world of 2"));
   EXPECT_EQ(first[0].status(), QR_OK);
+}
+
+TEST_F(Joining, ARankThatGivesUpItsJoinMayJoinAgainAtOnce) {
+  for (int i = 0; i < 300 && !HasFailure(); ++i) seat_in_a_group_of_two(0, Arrival::kNew);
+}
+
+TEST_F(Joining, AMemberThatIsLeftFromAnEarlierGrowthIsNoNewcomer) {
+  const qreduce::Communicator survivor = qreduce::Communicator("g", 0, 1, options()).shrink();
+  {
+    const RawRank member = seat_in_a_group_of_two(0, Arrival::kHeir);
+    EXPECT_EQ(survivor.newcomers(), 0U);
+  }
+  const RawRank newcomer = seat_in_a_group_of_two(1, Arrival::kNew);
+  EXPECT_EQ(survivor.newcomers(), 0b10U);
 }
 
 TEST_F(Joining, TheDaemonRefusesAnUnknownVersionAndNamesBoth) {

@@ -4,7 +4,6 @@
 // would send next, and then alters its bytes, its length and its descriptors.
 #include <fcntl.h>
 #include <linux/sockios.h>
-#include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -214,11 +213,6 @@ class Scene {
                                   std::chrono::seconds(30)));
   }
 
-  static bool has_hung_up(const Rank& rank) {
-    pollfd socket{rank.socket.get(), POLLRDHUP, 0};
-    return poll(&socket, 1, 0) == 1;
-  }
-
   static void await_socket(const Rank& rank, const std::function<bool()>& condition,
                            const char* promise) {
     const Fd changes(epoll_create1(0));
@@ -231,7 +225,7 @@ class Scene {
   static void hang_up(Rank& rank) {
     if (!rank.socket) return;
     shutdown(rank.socket.get(), SHUT_WR);
-    await_socket(rank, [&] { return has_hung_up(rank); }, "the daemon lets a rank go");
+    await_socket(rank, [&] { return has_hung_up(rank.socket); }, "the daemon lets a rank go");
     rank.socket.reset();
   }
 
@@ -300,7 +294,7 @@ class Scene {
       return ioctl(rank.socket.get(), SIOCOUTQ, &unread) == 0 && unread <= 1;
     };
     await_socket(
-        rank, [&] { return is_read() || has_hung_up(rank); },
+        rank, [&] { return is_read() || has_hung_up(rank.socket); },
         "the daemon reads a message or hangs up");
   }
 
