@@ -9,6 +9,7 @@ add_library(qr_proto STATIC
   base/socket.cc shared/control_block.cc shared/failure.cc wire/attach.cc wire/call.cc
   wire/names.cc wire/plan.cc)
 target_link_libraries(qr_proto PUBLIC qr_headers Threads::Threads PRIVATE Boost::headers)
+target_link_options(qr_proto INTERFACE LINKER:--undefined=keep_own_fmt)
 target_include_directories(qr_proto SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 

@@ -2,6 +2,10 @@
 // shared library, which would load the system's libstdc++ into a rank.
 #include <fmt/format-inl.h>
 
+// The linker is told to find this, and so takes this file even if libfmt comes first in its list.
+// That would call the older fmt in Debian's libspdlog, which escapes invalid UTF-8 wrongly.
+extern "C" void keep_own_fmt() {}
+
 // Other files see only the declarations of these.
 namespace fmt::detail {
 
