@@ -149,9 +149,11 @@ Result<Answer> Session::send(const Request& request, const Check& check, Fd fd) 
     Result<Answer> answer = receive(check);
     if (const std::scoped_lock held(holdings_mutex_); answer && holdings_)
       holdings_->add(request, answer->reply, answer->fds ? *answer->fds : std::span<const Fd>());
-    const bool is_orphaned = !answer && answer.error().status == Status::kDaemonLost &&
-                             after_claim_ && !control_->failed() && has_hung_up();
+    const bool is_orphaned =
+        !answer && answer.error().status == Status::kDaemonLost && after_claim_ && has_hung_up();
     if (!is_orphaned || daemons == kMostDaemonsAsked) return answer;
+    // If the group has failed meanwhile, that is the cause: a restart alone fails no request.
+    QR_TRY(control_->status());
     QR_TRY(await_next_daemon(check));
   }
 }

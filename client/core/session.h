@@ -59,7 +59,7 @@ class Session {
 
   // From now on, waits use the control block's timeout, which pauses while a peer loads its
   // kernels.
-  void follow(const ControlBlock& control) { control_ = &control; }
+  void follow(ControlBlock& control) { control_ = &control; }
   // Call when the join is complete. From now on, a new daemon gets a claim, and then any request
   // that the old one left unanswered. `after_claim` runs whenever socket() is a new connection.
   void outlast_daemon(std::function<void()> after_claim);
@@ -92,7 +92,7 @@ class Session {
   const std::chrono::milliseconds timeout_;
   const WaitHook hook_;
   const bool warns_;
-  const ControlBlock* control_ = nullptr;
+  ControlBlock* control_ = nullptr;
   // Set when a reply never came, since a late one would be mistaken for the next request's.
   bool out_of_step_ = false;
 

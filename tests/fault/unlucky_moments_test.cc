@@ -93,6 +93,26 @@ TEST_P(UnluckyMoment, AnAllocationEndsIfAPeerDiesBeforeItHasFoundTheNewDaemon) {
   job.kill(1);
 }
 
+TEST_P(UnluckyMoment, ARequestThatARestartHasCutOffReportsAPeersDeath) {
+  if (!may_kill()) GTEST_SKIP() << "not under MPS";
+  if (by_daemon() && backend_under_test() == QR_BACKEND_HIP) GTEST_SKIP() << "it is not adopted";
+  Job job(3, options(kNeverMs), [](Rank& me) {
+    const Communicator comm = me.join();
+    me.get_ready();
+    if (me.rank() != 0) me.await_go();
+    EXPECT_THAT(outcome([&] { comm.allocate(100); }), FailsWith(QR_PEER_LOST, "rank 1"));
+  });
+  job.await_ready();
+  let_things_settle();
+  // Rank 2 records the death, so rank 0 wakes to both that and the old daemon's hang-up.
+  kill(job.pid(0), SIGSTOP);
+  stop_daemon(SIGTERM);
+  start_next_daemon();
+  job.kill(1);
+  let_things_settle();
+  kill(job.pid(0), SIGCONT);
+}
+
 TEST_P(UnluckyMoment, AGrowthEndsForAllOnceOneMemberHasGivenItUp) {
   if (on_gpu()) GTEST_SKIP() << "a GPU's driver needs descriptors too";
   Job(2, options(kNeverMs), [](Rank& me) {
